@@ -1,0 +1,6 @@
+# The squared loss on the network's own output
+format: 1
+model:
+  init_args:
+    solver: null
+    loss: SquaredLoss

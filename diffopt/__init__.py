@@ -1,0 +1,37 @@
+"""Differentiable sorting, ranking, top-k, shortest paths, and any solver that you bring."""
+
+from . import losses, problems, solvers
+from .functional import (
+    argmax,
+    median,
+    permutation,
+    quantile,
+    quantile_normalize,
+    rank,
+    sort,
+    sort_by,
+    topk,
+    topk_mask,
+)
+from .kernels.dispatch import backend
+from .kernels.guards import ConvergenceWarning
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "argmax",
+    "backend",
+    "losses",
+    "median",
+    "permutation",
+    "problems",
+    "quantile",
+    "quantile_normalize",
+    "rank",
+    "solvers",
+    "sort",
+    "sort_by",
+    "topk",
+    "topk_mask",
+]

@@ -1,0 +1,195 @@
+"""Differentiable counterparts of torch's sorting functions.
+
+Each takes `dim`, a `mask` in the input's shape that is True for real entries, and a `solver`. Without a solver,
+`argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the others `EntropicOT()`.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .problems import Argmax, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
+from .problems.order import interpolate
+from .problems.rows import check_input
+from .solvers import DifferentiableSolver, EntropicOT, SoftTopK
+
+Solver = DifferentiableSolver | None
+
+_FOR_ORDER, _FOR_TOP = EntropicOT(), SoftTopK()
+
+
+def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False) -> Tensor:
+    """Solve along `dim`, leaving the answer's own dimensions last."""
+    check_input(x, mask)
+    if solver is None:
+        solver = _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER
+    if not isinstance(solver, DifferentiableSolver):
+        raise TypeError(f"solver must be a DifferentiableSolver, such as EntropicOT(0.01); got {solver!r}")
+    if reverse:
+        x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, torch.finfo(x.dtype).max))
+    answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1))
+    return answer
+
+
+def _mix(weights: Tensor, values: Tensor) -> Tensor:
+    """weights @ values, where a weight of 0 silences whatever padding holds."""
+    unused = (weights == 0).all(-2)
+    return weights.to(values.dtype) @ torch.where(unused[..., None] & ~values.isfinite(), 0, values)
+
+
+def rank(
+    x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """Ranks from 1, for the smallest entry or, if `descending`, the largest.
+
+    Example:
+        >>> rank(torch.tensor([0.3, -1.0, 2.0]), descending=True).round()
+        tensor([2., 3., 1.])
+    """
+    return _solve(Ranks(), x, dim, mask, solver, descending).movedim(-1, dim)
+
+
+def sort(
+    x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """The sorted values, real ones first. There are no indices; see `permutation`.
+
+    Example:
+        >>> sort(torch.tensor([3.0, -1.0, 2.0, 7.0])).round()
+        tensor([-1.,  2.,  3.,  7.])
+    """
+    values = _solve(Sort(), x, dim, mask, solver, descending).movedim(-1, dim)
+    return 0 - values if descending else values
+
+
+def permutation(
+    x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """The weight of item i in place j, shaped (the other dimensions, n, n).
+
+    Example:
+        >>> permutation(torch.tensor([5.0, 1.0])).round()
+        tensor([[0., 1.],
+                [1., 0.]])
+    """
+    return _solve(Permutation(), x, dim, mask, solver, descending)
+
+
+def sort_by(
+    values: Tensor,
+    keys: Tensor,
+    dim: int = -1,
+    descending: bool = False,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+) -> Tensor:
+    """`values` in the order of `keys`, with gradients for both.
+
+    `values` has the shape of `keys`, and may have further dimensions after it. `dim` and `mask` refer to `keys`.
+
+    Example:
+        >>> sort_by(torch.tensor([10.0, 20.0, 30.0]), keys=torch.tensor([0.3, -1.0, 2.0])).round()
+        tensor([20., 10., 30.])
+    """
+    weights = permutation(keys, dim, descending, mask, solver)
+    if values.shape[: keys.ndim] != keys.shape:
+        raise ValueError(
+            f"values has shape {tuple(values.shape)}; it must start with the keys' shape, {tuple(keys.shape)}"
+        )
+    dim, last = dim % keys.ndim, keys.ndim - 1
+    moved = values.to(torch.promote_types(values.dtype, keys.dtype)).movedim(dim, last)
+    flat = moved.reshape(*moved.shape[: keys.ndim], math.prod(moved.shape[keys.ndim :]))
+    mixed = _mix(weights.mT, flat)
+    return mixed.reshape(*mixed.shape[:-1], *moved.shape[keys.ndim :]).movedim(last, dim)
+
+
+def argmax(x: Tensor, dim: int = -1, mask: Tensor | None = None, solver: Solver = None) -> Tensor:
+    """The one-hot vector of the largest entry, in the shape of `x`.
+
+    Example:
+        >>> argmax(torch.tensor([0.3, -1.0, 2.0])).round()
+        tensor([0., 0., 1.])
+    """
+    return _solve(Argmax(), x, dim, mask, solver).movedim(-1, dim)
+
+
+def topk_mask(
+    x: Tensor, k: int | Tensor, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """The indicator of the k largest entries, or the k smallest, in the shape of `x`.
+
+    Example:
+        >>> topk_mask(torch.tensor([0.3, -1.0, 2.0]), 2).round()
+        tensor([1., 0., 1.])
+    """
+    return _solve(TopK(k), x, dim, mask, solver, not largest).movedim(-1, dim)
+
+
+def topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """The k largest values, or the k smallest, best first.
+
+    Example:
+        >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2)
+        tensor([7., 3.])
+    """
+    weights = _solve(SortedTopK(k), x, dim, mask, solver, not largest)
+    return _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
+
+
+def quantile(
+    x: Tensor,
+    q: float | Sequence[float] | Tensor,
+    dim: int = -1,
+    keepdim: bool = False,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+) -> Tensor:
+    """Quantiles at the levels `q`. As in `torch.quantile`, several levels make a new first dimension.
+
+    Example:
+        >>> quantile(torch.tensor([[4.0, 0.0, 2.0], [1.0, 5.0, 3.0]]), [0.25, 1.0]).round()
+        tensor([[1., 2.],
+                [4., 5.]])
+    """
+    values = _solve(Quantiles(q), x, dim, mask, solver).movedim(-1, 0)
+    values = values.unsqueeze(dim % x.ndim + 1) if keepdim else values
+    return values if isinstance(q, Sequence) or getattr(q, "ndim", 0) > 0 else values[0]
+
+
+def median(
+    x: Tensor, dim: int = -1, keepdim: bool = False, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """The quantile at 0.5: of an even count, the mean of the middle two.
+
+    Example:
+        >>> median(torch.tensor([9.0, 0.0, 2.0, 4.0])).round()
+        tensor(3.)
+    """
+    return quantile(x, 0.5, dim, keepdim, mask, solver)
+
+
+def quantile_normalize(
+    x: Tensor, reference: Tensor, dim: int = -1, mask: Tensor | None = None, solver: Solver = None
+) -> Tensor:
+    """Give each row the distribution of `reference`, keeping its order.
+
+    The entry in place j of n becomes the reference's quantile at j / (n - 1). `reference` is a vector of any
+    length, in any order, and gets a gradient too.
+
+    Example:
+        >>> quantile_normalize(torch.tensor([0.3, -1.0, 2.0]), torch.tensor([10.0, 30.0])).round()
+        tensor([20., 10., 30.])
+    """
+    if reference.ndim != 1 or len(reference) == 0:
+        raise ValueError(f"reference must be a vector of values, got shape {tuple(reference.shape)}")
+    weights = permutation(x, dim, mask=mask, solver=solver)
+    places = (weights != 0).any(-2)
+    last = places.sum(-1, keepdim=True) - 1
+    steps = torch.arange(places.shape[-1], dtype=torch.float64, device=x.device)
+    positions = torch.where(last > 0, (steps / last).clamp(max=1), 0.5) * (len(reference) - 1)
+    values = interpolate(reference.to(x.dtype).sort().values[None], positions.reshape(1, -1)).view(positions.shape)
+    return _mix(weights, values[..., None])[..., 0].movedim(-1, dim)

@@ -1,0 +1,73 @@
+"""Errors and warnings that depend on tensors' values, and still fire under `vmap` and `torch.compile`."""
+
+import math
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .dispatch import Kernel, is_plain
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solver stopped before some rows met its tolerance."""
+
+
+_CATEGORIES = {"convergence": ConvergenceWarning, "warning": RuntimeWarning}
+_INTERNAL_FOLDERS = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent))
+
+
+def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Sequence[int] = ()) -> Tensor:
+    """Report the rows that are not `ok`, and hand `carrier` back.
+
+    Use the result: a compiler drops a check on which nothing depends.
+
+    Args:
+        carrier: Any tensor of numbers.
+        ok: One flag a row.
+        kind: "error" raises ValueError; "convergence" and "warning" warn.
+        message: What to say, with `{instance}` standing for the rows at fault.
+        batch_shape: The shape that the rows were flattened from.
+    """
+    if is_plain(ok):
+        _report(ok, kind, message, batch_shape)
+        return carrier
+    (zeros,) = _REPORT(ok, kind, message, tuple(batch_shape))
+    return carrier + zeros.sum().to(carrier.dtype)
+
+
+def _report(ok: Tensor, kind: str, message: str, batch_shape: Sequence[int]) -> None:
+    if ok.all():
+        return
+    if kind != "error":
+        # No row numbers here: Python repeats a warning whenever its text changes.
+        warnings.warn(message, _CATEGORIES[kind], stacklevel=_caller_level())
+        return
+    faulty = (~ok).nonzero().flatten().tolist()
+    shape = batch_shape if math.prod(batch_shape) == len(ok) else (len(ok),)
+    index = tuple(int(i) for i in np.unravel_index(faulty[0], shape)) if shape else (0,)
+    others = f" (and {len(faulty) - 1} more)" if len(faulty) > 1 else ""
+    raise ValueError(message.replace("{instance}", f"instance {index[0] if len(index) == 1 else index}{others}"))
+
+
+def _caller_level() -> int:
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL_FOLDERS):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _zeros(ok: Tensor, *_: object) -> list[Tensor]:
+    return [ok.new_zeros(ok.shape, dtype=torch.int32)]
+
+
+def _report_then_zeros(ok: Tensor, kind: str, message: str, batch_shape: Sequence[int]) -> list[Tensor]:
+    _report(ok, kind, message, batch_shape)
+    return _zeros(ok)
+
+
+_REPORT = Kernel("report", allocate=_zeros, portable=_report_then_zeros)

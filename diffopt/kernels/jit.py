@@ -1,0 +1,83 @@
+"""Compile row loops with Numba, and spread their rows over threads."""
+
+import inspect
+import os
+import sys
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+Array = np.ndarray[Any, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# An unsigned index spares Numba the test for negative indices, which would stop a loop from vectorising.
+at: Any = np.uint64
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_REORDER_SUMS = {"reassoc", "contract", "nsz"}
+_NANOSECONDS_WORTH_A_THREAD = 250_000
+
+
+def jit(function: Function) -> Function:
+    """Compile on first use, with arithmetic in the order written."""
+    return _compile(function, fastmath=False)
+
+
+def jit_vectorised(function: Function) -> Function:
+    """Compile on first use, letting the compiler reorder sums."""
+    return _compile(function, fastmath=_REORDER_SUMS)
+
+
+def _compile(function: Function, fastmath: set[str] | bool) -> Function:
+    # Numba's cache watches only the function's own file. The name carries the files that it calls into.
+    function.__qualname__ += f"_{_imports_digest(function.__module__):08x}"
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # No folder is writable.
+        return cast(Function, numba.njit(**options)(function))
+
+
+@cache
+def _imports_digest(module: str) -> int:
+    origins = {getattr(inspect.getmodule(value), "__name__", "") for value in vars(sys.modules[module]).values()}
+    digest = 0
+    for origin in sorted(origins - {module}):
+        if origin.startswith(f"{__package__}."):
+            source = Path(str(sys.modules[origin].__file__)).read_bytes()
+            digest = zlib.crc32(source, digest ^ _imports_digest(origin))
+    return digest
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="diffopt")
+
+
+# Numba's own parallel loops kill forked workers. A forked child has lost our threads too, so it makes new ones.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def over_rows(loop: Callable[..., None], rows: int, nanoseconds_a_row: float, *arguments: Any) -> None:
+    """Call `loop(first, stop, *arguments)` on shares of `range(rows)`, with tensors passed as arrays.
+
+    The loop writes its results into arguments, which must be contiguous.
+    """
+    arrays = [a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
+    shares = max(1, min(torch.get_num_threads(), rows, int(rows * nanoseconds_a_row / _NANOSECONDS_WORTH_A_THREAD)))
+    others = [
+        _pool().submit(loop, rows * share // shares, rows * (share + 1) // shares, *arrays)
+        for share in range(1, shares)
+    ]
+    loop(0, rows // shares, *arrays)
+    for other in others:
+        other.result()

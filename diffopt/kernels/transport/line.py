@@ -1,0 +1,80 @@
+"""A batch of transport problems on the line, and the plan that given shifts imply."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_MASS_ROUNDING = 1e-9
+
+
+class Line(NamedTuple):
+    """Transport problems, one a row, in float64. A typical point has mass 1.
+
+    Attributes:
+        points: (rows, n) positions.
+        masses: (rows, n), zero for padding.
+        targets: (rows, m) increasing positions.
+        demands: (rows, m), with the same total as the masses. Zeros may lead or trail.
+        epsilon: (rows,) strength of the entropy.
+        power: Exponent of the cost.
+    """
+
+    points: Tensor
+    masses: Tensor
+    targets: Tensor
+    demands: Tensor
+    epsilon: Tensor
+    power: float
+
+    def cuts(self) -> Tensor:
+        """(rows, m): where the exact plan passes from target j - 1 to target j."""
+        ascending, order = self.points.detach().masked_fill(self.masses == 0, math.inf).sort()
+        supplied = self.masses.gather(1, order).cumsum(1)
+        needed = self.demands.cumsum(1) - self.demands
+        last = (self.masses > 0).sum(1, keepdim=True) - 1
+        below, above = (
+            ascending.gather(1, torch.searchsorted(supplied, needed + slack).minimum(last))
+            for slack in (-_MASS_ROUNDING, _MASS_ROUNDING)
+        )
+        return below / 2 + above / 2
+
+    def saving(self, positions: Tensor) -> Tensor:
+        """(rows, ., m): cost saved by going to target j rather than j - 1, from (rows, ., 1 or m) positions."""
+        targets = self.targets[:, None]
+        return (positions - targets.roll(1, 2)).abs() ** self.power - (positions - targets).abs() ** self.power
+
+    def logits(self, cuts: Tensor, shifts: Tensor) -> Tensor:
+        """(rows, n, m): log Q, up to a constant for each point."""
+        points, cuts = self.points[:, :, None], cuts[:, None]
+        if self.power == 2:
+            gain = (points - cuts) * (2 * (self.targets - self.targets.roll(1, 1)))[:, None]
+        else:
+            gain = self.saving(points) - self.saving(cuts)
+        live = (self.demands > 0)[:, None]
+        has_step = torch.nn.functional.pad(live[..., 1:] & live[..., :-1], (1, 0))
+        steps = torch.where(has_step, gain / self.epsilon[:, None, None] + shifts[:, None], 0)
+        # Summing falls from the left and rises from the right measures each logit from the point's peak.
+        falls = steps.clamp(max=0)
+        rises_after = (steps - falls).roll(-1, 2).flip(2).cumsum(2).flip(2)
+        return (falls.cumsum(2) - rises_after).masked_fill(~live, -math.inf)
+
+    def shares(self, cuts: Tensor, shifts: Tensor) -> Tensor:
+        """(rows, n, m): Q."""
+        return self.logits(cuts, shifts).softmax(2)
+
+    def exact_shares(self) -> Tensor:
+        """Q without entropy: the overlap of each point's and each target's stretch of cumulative mass."""
+        order = self.points.masked_fill(self.masses == 0, math.inf).argsort(stable=True)
+        supplied = self.masses.gather(1, order).cumsum(1).gather(1, order.argsort())[:, :, None]
+        needed, masses = self.demands.cumsum(1)[:, None], self.masses[:, :, None]
+        overlap = supplied.minimum(needed) - (supplied - masses).maximum(needed - self.demands[:, None])
+        return overlap.clamp(min=0) / torch.where(masses > 0, masses, 1)
+
+    def means(self, shares: Tensor, payload: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's mean cumulative demand (its rank), and the mean payload that each target receives."""
+        plan = shares * self.masses[:, :, None]
+        received = plan.sum(1)
+        ranks = (shares * self.demands.cumsum(1)[:, None]).sum(2)
+        return ranks, (plan * payload[:, :, None]).sum(1) / torch.where(received > 0, received, 1)

@@ -1,0 +1,11 @@
+"""Constants that the two Newton solves share."""
+
+# The Newton matrix is a Laplacian: singular along constants, and more so once blocks decouple.
+RIDGE_PER_RESIDUAL = 1e-3
+RIDGE_FLOOR = 1e-13
+
+# Newton's method closes a gap in the marginals by one factor of e a step; a Sinkhorn step closes most of it at once.
+SINKHORN_ABOVE = 1.0
+
+SUFFICIENT_RISE = 1e-2
+HALVINGS = 40

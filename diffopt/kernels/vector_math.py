@@ -1,0 +1,70 @@
+"""Elementary functions as plain arithmetic, so that the loops that call them vectorise. Libm's do not."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending
+
+from .jit import jit
+
+intrinsic: Any = extending.intrinsic
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def exp(typing_context: Any, x: Any) -> Any:
+    """e^x in the precision of x, for |x| below 87 in float32 and 708 in float64."""
+    degree, mantissa_bits, bias = {32: (6, 23, 127), 64: (12, 52, 1023)}[x.bitwidth]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        real, integer = arguments[0].type, ir.IntType(x.bitwidth)
+        nearest = builder.module.declare_intrinsic("llvm.rint", [real], ir.FunctionType(real, [real]))
+        doublings = builder.fmul(arguments[0], real(1 / math.log(2)))
+        whole = builder.call(nearest, [doublings])
+        fraction = builder.fsub(doublings, whole)
+        series = real(math.log(2) ** degree / math.factorial(degree))
+        for power in reversed(range(degree)):
+            product = builder.fmul(series, fraction, flags=["contract"])
+            series = builder.fadd(product, real(math.log(2) ** power / math.factorial(power)), flags=["contract"])
+        exponent = builder.add(builder.sext(builder.fptosi(whole, ir.IntType(32)), integer), integer(bias))
+        return builder.fmul(series, builder.bitcast(builder.shl(exponent, integer(mantissa_bits)), real))
+
+    return x(x), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _split_exponent(typing_context: Any, x: Any) -> Any:
+    """The float32 pair (e, m) with x = 2^e m and m within a factor of the root of 2 from 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        real, integer = ir.FloatType(), ir.IntType(32)
+        bits = builder.bitcast(arguments[0], integer)
+        root_of_half = integer(int(np.float32(math.sqrt(0.5)).view(np.int32)))
+        exponent = builder.ashr(builder.sub(bits, root_of_half), integer(23))
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, integer(23))), real)
+        return context.make_tuple(builder, signature.return_type, [builder.sitofp(exponent, real), mantissa])
+
+    return extending.types.UniTuple(x, 2)(x), generate
+
+
+@jit
+def log32(x: np.float32) -> np.float32:
+    """The logarithm of a positive, normal float32, by the series of artanh."""
+    exponent, mantissa = _split_exponent(x)
+    ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
+    square = ratio * ratio
+    tail = square * (np.float32(2 / 3) + square * (np.float32(2 / 5) + square * np.float32(2 / 7)))
+    result: np.float32 = exponent * np.float32(math.log(2)) + ratio * (np.float32(2) + tail)
+    return result
+
+
+@jit
+def sin32(x: np.float32) -> np.float32:
+    """The sine of a float32 between -pi/2 and pi/2."""
+    square = x * x
+    series = np.float32(1) - square * np.float32(1 / 110)
+    series = np.float32(1) - square * np.float32(1 / 72) * series
+    series = np.float32(1) - square * np.float32(1 / 42) * series
+    series = np.float32(1) - square * np.float32(1 / 20) * series
+    return x * (np.float32(1) - square * np.float32(1 / 6) * series)

@@ -1,0 +1,103 @@
+"""What all losses share."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from .._arguments import one_of
+from ..problems import LinearProblem, Problem, Ranks
+from ..problems.rows import Rows
+from ..solvers import DifferentiableSolver
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+class Loss(nn.Module):
+    """A loss with one value an instance. Half precision is computed, and returned, in float32.
+
+    Args:
+        reduction: "mean" or "sum" over the instances, or "none" to keep the batch shape. A fully masked instance
+            has loss 0 and does not count in the mean.
+    """
+
+    def __init__(self, reduction: Reduction = "mean") -> None:
+        super().__init__()
+        self.reduction = one_of("reduction", reduction, ("mean", "sum", "none"))
+
+    def _reduce(self, losses: Tensor, rows: Rows) -> Tensor:
+        counted = rows.real().flatten(1).any(1)
+        losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
+        if self.reduction == "none":
+            return rows.unflatten(losses)
+        return losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()
+
+
+class StructuredLoss(Loss, ABC):
+    """A loss called as `loss(problem, scores, target, mask=None)`, where the target is an answer to the problem."""
+
+    def forward(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+        rows = self._rows(problem, scores, mask)
+        return self._reduce(self.row_losses(rows, flat_target(rows, target)), rows)
+
+    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
+        return Rows(problem, scores, mask)
+
+    @abstractmethod
+    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+        """(rows,): the loss of each checked row."""
+
+
+def checked_solver(solver: DifferentiableSolver) -> DifferentiableSolver:
+    if not isinstance(solver, DifferentiableSolver):
+        raise TypeError(f"solver must be a DifferentiableSolver, such as Perturbed(); got {solver!r}")
+    return solver
+
+
+def flat_target(rows: Rows, target: Tensor, name: str = "target") -> Tensor:
+    if not isinstance(target, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(target).__name__}")
+    if tuple(target.shape[: len(rows.batch_shape)]) != rows.batch_shape:
+        raise ValueError(
+            f"{name} has shape {tuple(target.shape)}; it must start with the batch shape, {rows.batch_shape}"
+        )
+    return rows.flatten(target).to(rows.scores.dtype)
+
+
+def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
+    """The target with 0 for padding, whatever that held."""
+    if target.shape != mask.shape:
+        raise ValueError(
+            f"Each instance of {name} has shape {tuple(target.shape[1:])}; it must be {tuple(mask.shape[1:])}"
+        )
+    return torch.where(mask, target, 0)
+
+
+def linear(problem: Problem, loss: Loss) -> LinearProblem:
+    if not isinstance(problem, LinearProblem):
+        raise TypeError(
+            f"{type(loss).__name__} needs a problem whose answer optimises an inner product, such as TopK or Ranks; "
+            f"{type(problem).__name__} does not. Use SquaredLoss."
+        )
+    return problem
+
+
+class MetricLoss(Loss, ABC):
+    """A metric of each row, made differentiable by a solver. Called as `loss(scores, target, mask=None)`."""
+
+    def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        self.solver = checked_solver(solver)
+
+    def forward(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+        rows = Rows(Ranks(), scores, mask)
+        return self._reduce(self.row_losses(rows, flat_target(rows, target)), rows)
+
+    @abstractmethod
+    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+        """(rows,): the loss of each checked row."""
+
+    def _soft(self, problem: Problem, scores: Tensor, rows: Rows) -> Tensor:
+        answer: Tensor = self.solver(problem, scores, rows.given_mask())
+        return answer

@@ -1,0 +1,109 @@
+"""Problems about a row's whole order. Ties go by index: of equal scores, the earlier counts as smaller."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import real_number
+from .base import LinearProblem, Problem
+
+
+def ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
+    """Indices that sort each row, with the padding last."""
+    finite = scores.detach().clamp(max=torch.finfo(scores.dtype).max)
+    return finite.masked_fill(~mask, math.inf).argsort(dim=1, stable=True)
+
+
+def places_of(order: Tensor) -> Tensor:
+    """The inverse permutation: each item's place, from 0."""
+    return torch.zeros_like(order).scatter(1, order, torch.arange(order.shape[1], device=order.device).expand_as(order))
+
+
+def filled_places(mask: Tensor, places: int | None = None) -> Tensor:
+    """(rows, places): whether each row has enough real entries to fill each place."""
+    return torch.arange(mask.shape[1] if places is None else places, device=mask.device) < mask.sum(1, keepdim=True)
+
+
+class Ranks(LinearProblem):
+    """1 for the smallest score to n for the largest.
+
+    Example:
+        >>> Ranks().solve(torch.tensor([0.3, -1.0, 2.0]))
+        tensor([2., 1., 3.])
+    """
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return ((places_of(ascending_order(scores, mask)) + 1) * mask).to(scores.dtype)
+
+
+class Sort(Problem):
+    """The scores in ascending order, with any padding last.
+
+    Example:
+        >>> Sort().solve(torch.tensor([3.0, 9.0, 2.0]), mask=torch.tensor([True, False, True]))
+        tensor([2., 3., 0.])
+    """
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return scores.gather(1, ascending_order(scores, mask))
+
+    def answer_mask(self, mask: Tensor) -> Tensor:
+        return filled_places(mask)
+
+
+class Permutation(Problem):
+    """(..., n, n): the weight of item i in ascending place j.
+
+    Example:
+        >>> Permutation().solve(torch.tensor([5.0, 1.0]))
+        tensor([[0., 1.],
+                [1., 0.]])
+    """
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        items = torch.arange(scores.shape[1], device=scores.device)
+        return (items[:, None] == ascending_order(scores, mask)[:, None]).to(scores.dtype)
+
+    def answer_mask(self, mask: Tensor) -> Tensor:
+        return mask[:, :, None] & filled_places(mask)[:, None]
+
+    def answer_size(self, shape: Sequence[int]) -> int:
+        return shape[0] ** 2
+
+
+class Quantiles(Problem):
+    """(..., number of levels): quantiles, interpolated linearly as `torch.quantile` does.
+
+    Args:
+        levels: One level or several, each from 0 to 1.
+
+    Example:
+        >>> Quantiles([0.5, 1.0]).solve(torch.tensor([4.0, 1.0, 2.0, 3.0]))
+        tensor([2.5000, 4.0000])
+    """
+
+    def __init__(self, levels: float | Sequence[float] | Tensor) -> None:
+        listed = levels.tolist() if hasattr(levels, "tolist") else levels
+        listed = listed if isinstance(listed, Sequence) else [listed]
+        if not listed:
+            raise ValueError("Quantiles needs at least one level, such as [0.5]")
+        self.levels = tuple([real_number("a quantile's level", level, 0, 1) for level in listed])
+
+    def positions(self, mask: Tensor) -> Tensor:
+        """(rows, levels): the fractional ascending place, from 0, of each level."""
+        return torch.tensor(self.levels, dtype=torch.float64).to(mask.device) * (mask.sum(1, keepdim=True) - 1)
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return interpolate(Sort().exact(scores, mask), self.positions(mask))
+
+    def answer_mask(self, mask: Tensor) -> Tensor:
+        return mask.any(1, keepdim=True).expand(-1, len(self.levels))
+
+
+def interpolate(values: Tensor, positions: Tensor) -> Tensor:
+    """Read rows at fractional positions."""
+    below, above = values.gather(1, positions.floor().long()), values.gather(1, positions.ceil().long())
+    fraction = positions.frac().to(values.dtype)
+    return torch.where(fraction == 0, below, torch.lerp(below, above, fraction))

@@ -1,0 +1,124 @@
+"""From a user's input to the clean rows that problems and solvers work on, and back."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ..kernels.dispatch import is_plain
+
+if TYPE_CHECKING:
+    from .base import Problem
+
+AnswerMask = Callable[["Problem", Tensor], Tensor]
+
+
+def check_input(scores: Tensor, mask: Tensor | None) -> None:
+    if not isinstance(scores, Tensor):
+        raise TypeError(f"scores must be a torch.Tensor, got {type(scores).__name__}; use torch.as_tensor")
+    if not scores.is_floating_point():
+        raise TypeError(f"scores must be floating point, got {scores.dtype}; use scores.float()")
+    if mask is None:
+        return
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
+        found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
+        raise TypeError(f"mask must be a torch.bool tensor that is True for real entries, got {found}")
+    if mask.shape != scores.shape:
+        raise ValueError(f"mask has shape {tuple(mask.shape)}; it must have the scores' shape, {tuple(scores.shape)}")
+    if mask.device != scores.device:
+        raise ValueError(f"mask is on {mask.device}; it must be on the scores' device, {scores.device}")
+
+
+def per_instance(name: str, values: Tensor, batch_shape: Sequence[int]) -> Tensor:
+    """Broadcast an argument to the batch shape, and flatten it."""
+    sizes = zip(values.shape[::-1], tuple(batch_shape)[::-1], strict=False)
+    if values.ndim > len(batch_shape) or any(size != 1 and size != wanted for size, wanted in sizes):
+        raise ValueError(
+            f"{name} is given for a batch of shape {tuple(values.shape)}; it must broadcast to the input's batch "
+            f"shape, {tuple(batch_shape)}"
+        )
+    return values.expand(tuple(batch_shape)).reshape(-1)
+
+
+def along(flags: Tensor, like: Tensor) -> Tensor:
+    """Shape one value a row so that it broadcasts against `like`."""
+    return flags.reshape(flags.shape[0], *[1] * (like.ndim - 1))
+
+
+def total(values: Tensor) -> Tensor:
+    """The sum of each row."""
+    return values.flatten(1).sum(1)
+
+
+class Rows:
+    """An input with one batch dimension, in float32 or float64, with 0 where it is masked.
+
+    A row that is fully masked or holds NaN is swapped for a row of real zeros, so no solver meets either.
+    `restore` puts the right answer in its place.
+    """
+
+    def __init__(
+        self, problem: "Problem", scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False
+    ) -> None:
+        check_input(scores, mask)
+        split = scores.ndim - problem.event_dims
+        if split < 0 or 0 in scores.shape[split:]:
+            raise ValueError(
+                f"{type(problem).__name__} needs scores whose last {problem.event_dims} dimension(s) are not empty, "
+                f"got shape {tuple(scores.shape)}"
+            )
+        self.problem = problem.bind(scores, mask)
+        self.batch_shape = tuple(scores.shape[:split])
+        self.dtype = scores.dtype
+        self._real: Tensor | None = None
+        self._poison: Tensor | None = None
+
+        scores = self.flatten(scores)
+        if scores.dtype not in (torch.float32, torch.float64):
+            scores = scores.float()
+        if mask is None and scores.is_cpu and is_plain(scores) and math.isfinite(scores.detach().sum()):
+            self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
+        else:
+            real = scores != problem.absent
+            self._real = real = real if mask is None else real & self.flatten(mask)
+            broken = along(
+                (real & (scores.isnan() if allow_infinite else ~scores.isfinite())).flatten(1).any(1), scores
+            )
+            # Made from the scores, so that a broken row's gradient is NaN too.
+            self._poison = total(torch.where(real & broken, scores, 0) * torch.where(broken, math.nan, 0))
+            self.mask = real | broken | ~along(real.flatten(1).any(1), scores)
+            scores = torch.where(real & ~broken, scores, 0)
+        self.scores = self.problem.checked(scores, self.mask, self.batch_shape)
+
+    def flatten(self, tensor: Tensor) -> Tensor:
+        if len(self.batch_shape) == 1:
+            return tensor
+        return tensor.reshape(math.prod(self.batch_shape), *tensor.shape[len(self.batch_shape) :])
+
+    def unflatten(self, tensor: Tensor) -> Tensor:
+        return tensor if len(self.batch_shape) == 1 else tensor.reshape((*self.batch_shape, *tensor.shape[1:]))
+
+    def real(self) -> Tensor:
+        """The mask as the user meant it, with fully masked rows left so."""
+        return self.mask if self._real is None else self._real
+
+    def given_mask(self) -> Tensor | None:
+        """The mask to solve these rows with: None if it is known to hide nothing, which is faster."""
+        return None if self._real is None else self.mask
+
+    def poisoned(self, values: Tensor) -> Tensor:
+        """`values`, but NaN in the rows whose input held NaN."""
+        return values if self._poison is None else values + along(self._poison, values)
+
+    def real_entries(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
+        """Which entries of the answers are real. An answer unlike the input in shape is real or not as a whole."""
+        real = answer_mask(self.problem, self.real()) if answer_mask else self.problem.answer_mask(self.real())
+        return real if real.shape == answers.shape else along(self.real().flatten(1).any(1), answers)
+
+    def restore(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
+        """Give answers the input's batch shape, precision, padding and NaN rows."""
+        if self._real is not None:
+            answers = torch.where(self.real_entries(answers, answer_mask), self.poisoned(answers), 0)
+        return self.unflatten(answers if answers.dtype == self.dtype else answers.to(self.dtype))

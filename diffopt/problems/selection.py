@@ -1,0 +1,105 @@
+"""Problems about a row's largest scores. Of equal scores, the earlier is chosen."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import whole_number
+from ..kernels.guards import guard
+from ..kernels.selection import largest
+from .base import LinearProblem, Problem
+from .order import filled_places
+from .rows import per_instance
+
+
+def best_first(scores: Tensor, mask: Tensor, k: int) -> Tensor:
+    """Indices of each row's k largest scores, with any padding last."""
+    return largest(torch.where(mask, scores.detach(), -math.inf), k)
+
+
+def _check_fits(problem: Problem, k: int, scores: Tensor) -> None:
+    if k > scores.shape[-1]:
+        n = scores.shape[-1]
+        raise ValueError(f"{type(problem).__name__} got k={k}, but rows have {n} scores; use k from 0 to {n}")
+
+
+class TopK(LinearProblem):
+    """The indicator of the k largest scores. A row with fewer real entries selects them all.
+
+    Args:
+        k: A whole number, or an integer tensor with one k a row that broadcasts to the batch shape.
+
+    Example:
+        >>> TopK(2).solve(torch.tensor([0.3, -1.0, 2.0]))
+        tensor([1., 0., 1.])
+    """
+
+    def __init__(self, k: int | Tensor) -> None:
+        if isinstance(k, Tensor) and (k.is_floating_point() or k.dtype == torch.bool):
+            raise TypeError(f"k must be a whole number or an integer tensor, got a tensor of {k.dtype}")
+        self.k = k if isinstance(k, Tensor) else whole_number("k", k, 0)
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> "TopK":
+        if not isinstance(self.k, Tensor):
+            _check_fits(self, self.k, scores)
+            return self
+        k = per_instance("k", self.k.to(scores.device, torch.int64), scores.shape[:-1])
+        message = "k for {instance} is out of range; use k from 0 to the number of scores in a row"
+        return self._with(k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
+
+    def row_k(self, mask: Tensor) -> Tensor:
+        """(rows,): each row's k, which may exceed its number of real entries."""
+        return self.k if isinstance(self.k, Tensor) else torch.full(mask.shape[:1], self.k, device=mask.device)
+
+    def most_k(self, mask: Tensor) -> int:
+        """A bound on every row's k that is known without reading a tensor."""
+        return mask.shape[1] if isinstance(self.k, Tensor) else self.k
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        best = best_first(scores, mask, self.most_k(mask))
+        chosen = (torch.arange(best.shape[1], device=best.device) < self.row_k(mask)[:, None]) & mask.gather(1, best)
+        return torch.zeros_like(scores).scatter(1, best, chosen.to(scores.dtype))
+
+
+class Argmax(TopK):
+    """The one-hot vector of the largest score. A solver for `TopK` solves this too.
+
+    Example:
+        >>> Argmax().solve(torch.tensor([0.3, -1.0, 2.0]))
+        tensor([0., 0., 1.])
+    """
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def __repr__(self) -> str:
+        return "Argmax()"
+
+
+class SortedTopK(Problem):
+    """(..., n, k): the weight of item i in place j, best first.
+
+    Example:
+        >>> SortedTopK(2).solve(torch.tensor([0.3, -1.0, 2.0]))
+        tensor([[0., 1.],
+                [0., 0.],
+                [1., 0.]])
+    """
+
+    def __init__(self, k: int) -> None:
+        self.k = whole_number("k", k, 0)
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> "SortedTopK":
+        _check_fits(self, self.k, scores)
+        return self
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return scores.new_zeros((*scores.shape, self.k)).scatter(1, best_first(scores, mask, self.k)[:, None], 1.0)
+
+    def answer_mask(self, mask: Tensor) -> Tensor:
+        return mask[:, :, None] & filled_places(mask, self.k)[:, None]
+
+    def answer_size(self, shape: Sequence[int]) -> int:
+        return shape[0] * self.k

@@ -1,0 +1,5 @@
+"""Perturbed optimisers: the solver, its sampling, its gradient estimators and its closed forms."""
+
+from .solver import Perturbed
+
+__all__ = ["Perturbed"]

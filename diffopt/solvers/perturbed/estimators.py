@@ -1,0 +1,131 @@
+"""The sample mean of perturbed answers, and unbiased estimates of its gradient."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...kernels.gradient import GradientRule
+from ...kernels.noise import EULER_GAMMA
+from ...kernels.selection import largest
+from ...problems import LinearProblem, Oracle, Quantiles, Sort, TopK
+from ...problems.base import unpack
+from ...problems.rows import along
+from .sampling import Chunk, Sampler, solve_samples
+
+# Normal noise of 23 bits stays within this many deviations, and Gumbel noise above minus as many.
+_NOISE_REACH = 6
+
+
+def sample_mean(sampler: Sampler, estimator: str) -> Tensor:
+    return _RULE(*sampler[:-1], estimator, *sampler.problem._pack())[0]
+
+
+def _sampler(arguments: Sequence[Any]) -> Sampler:
+    return Sampler._make([*arguments[:6], unpack(*arguments[7:])])
+
+
+def _forward(*arguments: Any) -> list[Tensor]:
+    sampler = _sampler(arguments)
+    if sampler.samples <= sampler.chunk_length():
+        (only,) = sampler.chunks()
+        return [only.answers.mean(1), *only]
+    return [torch.as_tensor(sum(chunk.answers.sum(1) for chunk in sampler.chunks())) / sampler.samples]
+
+
+def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+    sampler, estimator = _sampler(arguments), arguments[6]
+    sampler = sampler._replace(scores=sampler.scores.detach())
+    chunks: Iterable[Chunk] = [Chunk(*outputs[1:])] if len(outputs) > 1 else sampler.chunks()
+    if estimator == "plain":
+        estimate = _plain
+    elif isinstance(sampler.problem, Sort | Quantiles):
+        estimate = _pathwise
+    elif isinstance(sampler.problem, TopK) and sampler.kind != "multiplicative":
+        estimate = _conditional
+    else:
+        estimate = _leave_one_out if sampler.samples > 1 else _plain
+    mean = outputs[0].detach()
+    return [torch.as_tensor(sum(estimate(sampler, chunk, mean, upstream[0]) for chunk in chunks)) / sampler.samples]
+
+
+def _project(samples: Tensor, direction: Tensor) -> Tensor:
+    """(rows, samples): each sample's inner product with its row's direction."""
+    flat = samples.reshape(*samples.shape[:2], math.prod(samples.shape[2:]))
+    return (flat @ direction.reshape(flat.shape[0], flat.shape[2], 1))[:, :, 0]
+
+
+def _combine(weights: Tensor, samples: Tensor) -> Tensor:
+    """Each row's weighted sum of its samples."""
+    return (weights[:, None] @ samples.flatten(2)).reshape(samples.shape[0], *samples.shape[2:])
+
+
+def _per_unit_score(sampler: Sampler, gradient: Tensor) -> Tensor:
+    """From a gradient with respect to the noise's location to one with respect to the scores."""
+    if sampler.kind != "multiplicative":
+        return gradient / sampler.epsilon
+    return torch.where(sampler.scores != 0, gradient / (sampler.epsilon * sampler.scores), 0)
+
+
+def _plain(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tensor) -> Tensor:
+    return _per_unit_score(sampler, _combine(_project(chunk.answers, upstream), sampler.score_function(chunk.noise)))
+
+
+def _leave_one_out(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tensor) -> Tensor:
+    problem, deviations = sampler.problem, chunk.answers - mean[:, None]
+    score_function = sampler.score_function(chunk.noise)
+    gradient = _combine(_project(deviations, upstream), score_function)
+    # An exact optimiser's Jacobian is symmetric. A user's oracle may be a heuristic, so it is not trusted to be one.
+    if isinstance(problem, LinearProblem) and not isinstance(problem, Oracle) and sampler.kind != "multiplicative":
+        symmetric = (gradient + _combine(_project(score_function, upstream * sampler.mask), deviations)) / 2
+        if problem.floor is None:
+            gradient = symmetric
+        else:  # Nor does the symmetry survive noise that reaches the floor.
+            clear = (sampler.scores - _NOISE_REACH * sampler.epsilon >= problem.floor) | ~sampler.mask
+            gradient = torch.where(along(clear.flatten(1).all(1), gradient), symmetric, gradient)
+    return _per_unit_score(sampler, gradient) * (sampler.samples / (sampler.samples - 1))
+
+
+def _pathwise(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tensor) -> Tensor:
+    """Sorted values are continuous, so each sample's own gradient is unbiased."""
+
+    def summed_answers(scores: Tensor) -> Tensor:
+        return solve_samples(sampler.problem, sampler.perturb(scores, chunk.noise), sampler.mask).sum(1)
+
+    gradient: Tensor = torch.func.vjp(summed_answers, sampler.scores)[1](upstream)[0]
+    return gradient
+
+
+def _conditional(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tensor) -> Tensor:
+    """Given the others' noise, an item is chosen when its own clears a bar: the k-th largest of the others."""
+    problem, mask = sampler.problem, sampler.mask
+    assert isinstance(problem, TopK)
+    (rows, samples, n), k = chunk.inputs.shape, problem.row_k(mask)
+    length = min(problem.most_k(mask) + 1, n)
+    best = largest(torch.where(mask[:, None], chunk.inputs, -math.inf).flatten(0, 1), length).view(
+        rows, samples, length
+    )
+    edge = torch.stack([k - 1, k], 1).clamp(0, length - 1)[:, None].expand(-1, samples, -1)
+    last_in_and_first_out = best.gather(2, edge)
+    bars = chunk.inputs.gather(2, last_in_and_first_out)
+    needed = (
+        torch.where(chunk.answers > 0, bars[:, :, 1:], bars[:, :, :1]) - sampler.scores[:, None]
+    ) / sampler.epsilon
+
+    # Densities are cut off well above the denormal numbers, which are slow.
+    if sampler.kind == "gumbel":
+        standard = (needed + EULER_GAMMA).clamp(-10, 100)
+        log_density = -standard - (-standard).exp()
+    else:
+        log_density = needed.square() / -2 - math.log(2 * math.pi) / 2
+    density = torch.nn.functional.threshold(log_density.clamp(min=-50).exp(), math.exp(-49), 0)
+    contested = mask & ((k > 0) & (k < mask.sum(1)))[:, None]
+    pushes = density * (upstream * contested / sampler.epsilon)[:, None]
+    on_first_out = (pushes * chunk.answers).sum(2)
+    on_bars = torch.stack([pushes.sum(2) - on_first_out, on_first_out], 2)
+    return pushes.sum(1).scatter_add(1, last_in_and_first_out.flatten(1), -on_bars.flatten(1))
+
+
+_RULE = GradientRule("Perturbed", _forward, _backward, twice=False)

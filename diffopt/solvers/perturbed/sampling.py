@@ -1,0 +1,66 @@
+"""Exact answers to noisy copies of the scores, a bounded number of samples at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ...kernels.noise import EULER_GAMMA, sample_noise
+from ...problems import Problem
+
+_ENTRIES_A_CHUNK = 2**22
+
+
+class Chunk(NamedTuple):
+    """Some of the samples, each tensor shaped (rows, samples, ...)."""
+
+    noise: Tensor
+    inputs: Tensor
+    answers: Tensor
+
+
+class Sampler(NamedTuple):
+    """Everything that fixes the samples, so that the backward pass can draw them again."""
+
+    scores: Tensor
+    mask: Tensor
+    seeds: Tensor
+    epsilon: Tensor
+    samples: int
+    kind: str
+    problem: Problem
+
+    def chunk_length(self) -> int:
+        rows, *shape = self.scores.shape
+        entries = rows * max(self.problem.answer_size(shape), math.prod(shape))
+        # Tested first, so that one compiled graph serves every size that fits.
+        if entries * self.samples <= _ENTRIES_A_CHUNK:
+            return self.samples
+        return max(1, _ENTRIES_A_CHUNK // entries)
+
+    def chunks(self) -> Iterator[Chunk]:
+        length, gumbel = self.chunk_length(), self.kind == "gumbel"
+        for first in range(0, self.samples, length):
+            noise = sample_noise(self.scores, self.seeds, first, min(length, self.samples - first), gumbel)
+            inputs = self.perturb(self.scores, noise)
+            yield Chunk(noise, inputs, solve_samples(self.problem, inputs, self.mask))
+
+    def perturb(self, scores: Tensor, noise: Tensor) -> Tensor:
+        if self.kind == "multiplicative":
+            return scores[:, None] * self.factors(noise)
+        return scores[:, None].addcmul(noise, self.epsilon.to(noise))
+
+    def factors(self, noise: Tensor) -> Tensor:
+        """Multiplicative noise of mean 1."""
+        return (self.epsilon * noise - self.epsilon**2 / 2).exp()
+
+    def score_function(self, noise: Tensor) -> Tensor:
+        """Minus the derivative of the noise's log density."""
+        return -(-noise - EULER_GAMMA).expm1() if self.kind == "gumbel" else noise
+
+
+def solve_samples(problem: Problem, inputs: Tensor, mask: Tensor) -> Tensor:
+    """Solve (rows, samples, ...) inputs in one call."""
+    masks = mask[:, None].expand(inputs.shape).flatten(0, 1)
+    return problem._repeat(inputs.shape[1]).exact(inputs.flatten(0, 1), masks).unflatten(0, inputs.shape[:2])

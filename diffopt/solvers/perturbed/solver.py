@@ -1,0 +1,92 @@
+"""The perturbed optimiser."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..._arguments import one_of, real_number, whole_number
+from ...kernels.gradient import without_derivative
+from ...kernels.noise import draw_seeds
+from ...problems import LinearProblem, Problem, Quantiles, Sort
+from ...problems.rows import total
+from ..base import DifferentiableSolver, Solution, Traits
+from . import closed_forms
+from .estimators import sample_mean
+from .sampling import Sampler
+
+
+class Perturbed(DifferentiableSolver):
+    """The mean exact answer under noise, `E solve(x + epsilon Z)`, for any problem or user's oracle.
+
+    Samples are solved in batches of bounded size. When they take more than one batch, the backward pass solves them
+    again instead of keeping them.
+
+    Args:
+        epsilon: Scale of the noise, in the units of the scores.
+        samples: Noisy copies of each row.
+        noise: "normal", centred "gumbel", or "multiplicative", `x exp(epsilon Z - epsilon^2 / 2)` with normal Z,
+            which keeps costs positive.
+        estimator: "plain" is the paper's. "auto" is the best unbiased one that the problem allows: a closed form
+            for `Ranks` of up to 512 scores and for Gumbel `Argmax`, conditioning for `TopK`, each sample's own
+            gradient for `Sort` and `Quantiles`, and otherwise a leave-one-out baseline.
+
+    Example:
+        >>> from diffopt.problems import Ranks
+        >>> Perturbed(epsilon=1.0)(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
+        tensor([1.9357, 1.1959, 2.8684])
+
+    Reference:
+        Berthet et al. 2020, Learning with differentiable perturbed optimizers.
+    """
+
+    problems = (Problem,)
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        samples: int = 100,
+        noise: Literal["normal", "gumbel", "multiplicative"] = "normal",
+        estimator: Literal["auto", "plain"] = "auto",
+    ) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+        self.samples = whole_number("samples", samples, 1)
+        self.noise = one_of("noise", noise, ("normal", "gumbel", "multiplicative"))
+        self.estimator = one_of("estimator", estimator, ("auto", "plain"))
+
+    def traits(self, problem: Problem) -> Traits:
+        # Noise can push sorted values outside the range of the scores.
+        return Traits(
+            deterministic=self._has_closed_form(problem, 1), feasible=not isinstance(problem, Sort | Quantiles)
+        )
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        if self._has_closed_form(problem, scores.shape[1]):
+            return Solution(closed_forms.expected_answer(problem, self.noise, scores, mask, self._epsilon_tensor()))
+        return Solution(sample_mean(self._sampler(problem, scores, mask), self.estimator))
+
+    def _has_closed_form(self, problem: Problem, n: int) -> bool:
+        return self.estimator == "auto" and closed_forms.exists(problem, self.noise, n)
+
+    def _sampler(self, problem: Problem, scores: Tensor, mask: Tensor) -> Sampler:
+        return Sampler(scores, mask, draw_seeds(scores), self._epsilon_tensor(), self.samples, self.noise, problem)
+
+    def _fenchel_gap(
+        self, problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self._is_exact:
+            return super()._fenchel_gap(problem, scores, target, mask)
+        if self._has_closed_form(problem, scores.shape[1]):
+            precise = scores.detach().double()
+            gap = closed_forms.fenchel_gap(problem, self.noise, precise, target.double(), mask, self._epsilon_tensor())
+            return gap, (self.relax(problem, scores, mask).value - target) * mask
+
+        sampler = self._sampler(problem, scores.detach(), mask)
+        gap, slope = scores.new_zeros(scores.shape[0]), torch.zeros_like(target)
+        for noise, inputs, answers in sampler.chunks():
+            # Each sample's answer is the best for its own input, so no term is negative.
+            excess = answers - target[:, None]
+            gap = gap + total(excess * (inputs if problem.floor is None else inputs.clamp(min=problem.floor)))
+            slope = slope + (excess * sampler.factors(noise) if self.noise == "multiplicative" else excess).sum(1)
+        scale = problem.sign / self.samples
+        return gap * scale, without_derivative(slope * scale, scores, "sampled Fenchel-Young")

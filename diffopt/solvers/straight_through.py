@@ -1,0 +1,59 @@
+"""The exact answer with another solver's gradient."""
+
+from torch import Tensor
+
+from ..problems import Problem
+from .base import DifferentiableSolver, Solution, Traits
+
+
+class StraightThrough(DifferentiableSolver):
+    """The exact answer forward, and the inner solver's gradient backward.
+
+    Args:
+        inner: The solver whose gradient is used. Its epsilon is this solver's.
+
+    Example:
+        >>> import torch
+        >>> from diffopt.problems import TopK
+        >>> from diffopt.solvers import SoftTopK
+        >>> StraightThrough(SoftTopK(1.0))(TopK(1), torch.tensor([0.3, -1.0, 2.0]))
+        tensor([0., 0., 1.])
+    """
+
+    problems = (Problem,)
+
+    def __init__(self, inner: DifferentiableSolver) -> None:
+        super().__init__()
+        if not isinstance(inner, DifferentiableSolver):
+            raise TypeError(f"inner must be a solver, such as SoftTopK(0.1); got {inner!r}")
+        self.inner = inner
+        self.remedy = inner.remedy
+
+    @property
+    def epsilon(self) -> float:
+        return self.inner.epsilon
+
+    @epsilon.setter
+    def epsilon(self, value: float) -> None:
+        self.inner.epsilon = value
+
+    def supports(self, problem: Problem) -> bool:
+        return self.inner.supports(problem)
+
+    def _supported_names(self) -> str:
+        return self.inner._supported_names()
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(deterministic=self.inner.traits(problem).deterministic, true_gradient=False, shares_ties=False)
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        if self.inner._is_exact:
+            return self.inner._solve_rows(problem, scores, mask)
+        soft, *reports = self.inner.relax(problem, scores, mask)
+        exact = problem.exact(scores.detach(), mask)
+        if soft.shape != exact.shape:
+            raise ValueError(
+                f"StraightThrough needs an inner answer of the exact one's shape, {tuple(exact.shape[1:])}; "
+                f"got {tuple(soft.shape[1:])}"
+            )
+        return Solution(exact + (soft - soft.detach()), *reports)

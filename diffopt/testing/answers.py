@@ -1,0 +1,119 @@
+"""Checks of what a solver returns: feasibility, ties, the limit, and honest convergence reports."""
+
+import copy
+import warnings
+
+import torch
+from torch import Tensor
+
+from ..kernels.guards import ConvergenceWarning
+from ..problems import LinearProblem, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
+from .trial import SOFT_EPSILON, Trial, copies, require, same, same_on_average
+
+_SLACK = 1e-6
+
+
+def _relatives(trial: Trial) -> list[Trial]:
+    """The trial, and the same with the extreme values of k."""
+    n = trial.case.shape[-1]
+    if type(trial.problem) is TopK:
+        return [trial, *(trial.on(TopK(k)) for k in (0, n - 1, n, torch.arange(32) % (n + 1)))]
+    if isinstance(trial.problem, SortedTopK):
+        return [trial, *(trial.on(SortedTopK(k)) for k in (0, n - 1, n))]
+    return [trial]
+
+
+def feasible(trial: Trial) -> None:
+    scores = trial.case.inputs(32)
+    scales = torch.logspace(-6, 6, 16).double().tolist() + torch.logspace(-1.5, 0.5, 16).double().tolist()
+    scores = scores * torch.tensor(scales).view(-1, *[1] * (scores.ndim - 1))
+    for relative in (*_relatives(trial), trial.at(SOFT_EPSILON)):
+        for mask in (torch.ones_like(scores, dtype=torch.bool), copies(trial.case.padding, 32)):
+            with trial.allowing_divergence():
+                torch.manual_seed(0)
+                solution = relative.solver.solve(relative.problem, scores, mask)
+            excess = _infeasibility(relative, solution.value, scores, mask)[solution.converged]
+            require(excess <= _SLACK, f"an answer to {relative.problem} is infeasible by {excess.max():.3g}")
+
+
+def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
+    problem = trial.problem
+    exact = problem.solve(scores, mask)
+    if isinstance(problem, Sort | Quantiles):
+        real = trial.solver._answer_mask(problem, mask)
+        least, most = (Quantiles([level]).solve(scores, mask) for level in (0, 1))
+        excesses = [(least - value) * real, (value - most) * real, -value.diff() * real[:, 1:]]
+        excesses = [excess / (most - least) for excess in excesses]
+    elif isinstance(problem, Permutation | SortedTopK):
+        excesses = [-value, value.sum(2) - 1, (value.sum(1) - exact.sum(1)).abs()]
+    else:
+        assert isinstance(problem, LinearProblem)
+        # No point of the hull beats the exact answer, in any direction.
+        directions = [trial.case.inputs(len(scores), seed=seed) for seed in range(1, 9)]
+        excesses = [
+            problem.sign * (d * (value - problem.solve(d, mask))).flatten(1).sum(1, keepdim=True) for d in directions
+        ]
+        excesses += [-value, value - exact.flatten(1).amax(1).view(-1, *[1] * (value.ndim - 1))]
+        if isinstance(problem, TopK | Ranks):
+            excesses.append((value - exact).sum(1, keepdim=True).abs())
+    return torch.cat([torch.zeros(len(value), 1), *(excess.flatten(1) for excess in excesses)], 1).amax(1)
+
+
+def shares_ties(trial: Trial) -> None:
+    """Sorted values have no entry an item, so there it is the tied scores' gradients that must agree."""
+    trial, (first, second) = trial.at(SOFT_EPSILON), trial.case.twins
+    instances = [torch.ones(trial.case.shape, dtype=torch.float64)]
+    if len(trial.case.shape) == 1 and trial.problem.absent < 0:
+        instances += [trial.case.inputs(seed=seed) for seed in range(3)]
+        for instance in instances:
+            instance[second] = instance[first]
+    for instance in instances:
+        value, gradient = trial.value_and_gradient(copies(instance, 1 if trial.traits.deterministic else 256))
+        by_item = (gradient if isinstance(trial.problem, Sort | Quantiles) else value).reshape(
+            len(value), instance.numel(), -1
+        )
+        compare = same if trial.traits.deterministic else same_on_average
+        compare(by_item[:, first], by_item[:, second], "tied scores")
+
+
+def extremes_stay_finite(trial: Trial) -> None:
+    scores = trial.case.inputs(32)
+    awkward = {
+        "a constant row": torch.full_like(scores, 0.1),
+        "ties": scores.round(),
+        "scores scaled by 1e-6": scores * 1e-6,
+        "scores scaled by 1e6": scores * 1e6,
+    }
+    for relative in (*_relatives(trial), trial.at(1e-8)):
+        for name, inputs in awkward.items():
+            for dtype in (torch.float32, torch.float64):
+                with trial.allowing_divergence():
+                    value, gradient = relative.value_and_gradient(inputs.to(dtype))
+                require(value.isfinite().all() & gradient.isfinite().all(), f"{name} in {dtype}: NaN or infinity")
+
+
+def tends_to_exact(trial: Trial) -> None:
+    scores = trial.case.inputs(8)
+    for mask in (None, copies(trial.case.padding, 8)):
+        exact = trial.problem.solve(scores, mask)
+        same(trial.at(1e-8).value(scores, mask), exact, "epsilon 1e-8 against the exact answer", 1e-4)
+        same(trial.at(1e-8).value(scores.float(), mask), exact.float(), "epsilon 1e-8 in float32", 1e-4)
+        tied = scores.round()
+        same(trial.at(0).value(tied, mask), trial.problem.solve(tied, mask), "epsilon 0 on ties")
+
+
+def reports_convergence(trial: Trial) -> None:
+    starved = copy.deepcopy(trial.solver)
+    if hasattr(starved, "max_iterations"):
+        starved.max_iterations = 1  # type: ignore[assignment]
+    scores = trial.case.inputs(2, 4)
+    for solver in (trial.solver, starved):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.manual_seed(0)
+            solution = solver.solve(trial.problem, scores)
+        require(all(report.shape == (2, 4) for report in solution[1:]), "reports must have one entry a row")
+        warned = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
+        require(warned != bool(solution.converged.all()), "the warning and the converged flags disagree")
+        trusted = solution.converged
+        same(solution.value[trusted], trial.value(scores)[trusted], "rows flagged as converged", 1e-5)

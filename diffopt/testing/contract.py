@@ -1,0 +1,91 @@
+"""Run every check on every problem that a solver supports."""
+
+import warnings
+from collections.abc import Callable, Collection
+
+import torch
+
+from ..kernels.guards import ConvergenceWarning
+from ..problems import Problem
+from ..solvers import DifferentiableSolver
+from . import answers, copying, derivatives, inputs
+from .cases import all_cases
+from .trial import Trial
+
+Check = Callable[[Trial], None]
+
+_ALWAYS: tuple[Check, ...] = (
+    inputs.any_batch_shape,
+    inputs.independent_rows,
+    inputs.padding,
+    inputs.nan_stays_in_its_row,
+    inputs.every_precision,
+    inputs.wrong_arguments,
+    answers.extremes_stay_finite,
+    answers.reports_convergence,
+    derivatives.under_transforms,
+    copying.survives_copies,
+    copying.works_in_threads,
+    copying.works_after_fork,
+)
+# Each is named after a field of `Traits`, and must pass exactly when the solver declares that field True.
+_AS_DECLARED: tuple[Check, ...] = (
+    copying.deterministic,
+    derivatives.true_gradient,
+    answers.shares_ties,
+    answers.feasible,
+    answers.tends_to_exact,
+)
+
+
+class ContractError(AssertionError):
+    """A solver breaks the contract. The message lists every breach."""
+
+
+def check_solver(
+    solver: DifferentiableSolver,
+    problems: Collection[type[Problem]] | None = None,
+    *,
+    compile_backend: str | None = "aot_eager",
+) -> None:
+    """Check a solver against the whole contract, on small seeded CPU inputs. This resets `torch.compile`'s caches.
+
+    Args:
+        solver: The solver, which is left unchanged.
+        problems: Check only these problem types. By default, every built-in one that the solver supports.
+        compile_backend: For `torch.compile`. "inductor" is slower and needs a C++ compiler; None skips compiling.
+
+    Raises:
+        ContractError: With every check that failed, and every trait that is declared False but holds.
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> from diffopt.solvers import SoftTopK
+        >>> check_solver(SoftTopK(0.5), [TopK], compile_backend=None)
+    """
+    cases = [c for c in all_cases() if solver.supports(c.problem) and (problems is None or type(c.problem) in problems)]
+    if not cases:
+        raise ContractError(f"{solver!r} supports none of the problems to check; list them in its `problems`")
+    breaches: list[tuple[str, Exception | None]] = []
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.simplefilter("error", ConvergenceWarning)
+        for case in cases:
+            trial = Trial(solver, case, compile_backend)
+            for check in (*_ALWAYS, *_AS_DECLARED):
+                expected = check in _ALWAYS or getattr(trial.traits, check.__name__)
+                error, where = _failure(check, trial), f"{type(case.problem).__name__}, {check.__name__}"
+                if error is None and not expected:
+                    breaches.append((f"{where}: declared False in `traits`, but it holds", None))
+                elif error is not None and (expected or not isinstance(error, AssertionError | ConvergenceWarning)):
+                    breaches.append((f"{where}: {type(error).__name__}: {error}", error))
+    if breaches:
+        listed = "\n".join(f"- {text}" for text, _ in breaches)
+        raise ContractError(f"{solver!r} breaks the contract:\n{listed}") from breaches[0][1]
+
+
+def _failure(check: Check, trial: Trial) -> Exception | None:
+    try:
+        check(trial)
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,105 @@
+"""Checks of gradients, alone and under torch's transforms."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..problems import Argmax
+from ..solvers import Perturbed
+from .trial import SOFT_EPSILON, Trial, copies, require, same, same_on_average
+
+_DRAWS = 1024
+
+
+def true_gradient(trial: Trial) -> None:
+    soft = trial.at(SOFT_EPSILON)
+    if not trial.traits.deterministic:
+        _against_differences_of_the_mean(soft)
+        _against_the_closed_form(soft)
+        return
+    scores = trial.case.inputs(2).requires_grad_()
+    mask = torch.stack([torch.ones_like(trial.case.padding), trial.case.padding])
+    for each in (soft, trial) if getattr(trial.solver, "epsilon", 0) >= 1e-2 else (soft,):
+
+        def solve(scores: Tensor, each: Trial = each) -> Tensor:
+            return each.value(scores, mask)
+
+        require(torch.autograd.gradcheck(solve, scores, raise_exception=False), "gradcheck failed")
+        require(
+            torch.autograd.gradgradcheck(solve, scores, raise_exception=False, fast_mode=True), "gradgradcheck failed"
+        )
+
+
+def _against_differences_of_the_mean(trial: Trial) -> None:
+    """Central differences under common noise, along the mean gradient and along another direction."""
+    scores, step = copies(trial.case.inputs(), _DRAWS), 0.1
+    value, gradient = trial.value_and_gradient(scores)
+    upstream = trial.upstream(value, scores)
+    for direction in (gradient.mean(0), trial.case.inputs(seed=1)):
+        direction = direction / direction.norm().clamp(min=1e-12)
+        ahead, behind = (trial.value(scores + sign * step * direction, seed=1) for sign in (1, -1))
+        differences = ((ahead - behind) * upstream).flatten(1).sum(1) / (2 * step)
+        slack = 0.02 * float(gradient.mean(0).norm()) + 1e-6
+        same_on_average((gradient * direction).flatten(1).sum(1), differences, "gradient against differences", slack)
+
+
+def _against_the_closed_form(trial: Trial) -> None:
+    """Of two scores under additive noise, the first wins with a normal or logistic probability."""
+    solver = trial.solver
+    if not (isinstance(solver, Perturbed) and isinstance(trial.problem, Argmax) and solver.noise != "multiplicative"):
+        return
+    pair = torch.tensor([0.3, 0.0], dtype=torch.float64, requires_grad=True)
+    lead = (pair[0] - pair[1]) / solver.epsilon
+    wins = lead.sigmoid() if solver.noise == "gumbel" else torch.special.ndtr(lead / math.sqrt(2))
+    value, gradient = trial.value_and_gradient(copies(pair, _DRAWS), upstream=torch.tensor([1.0, 0.0]))
+    same_on_average(gradient, torch.autograd.grad(wins, pair)[0], "gradient against the closed form")
+    same_on_average(value[:, 0], wins.detach(), "value against the closed form")
+
+
+def _seeded(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+    torch.manual_seed(0)
+    return function(*arguments)
+
+
+def under_transforms(trial: Trial) -> None:
+    solver, problem = trial.solver, trial.problem
+    scores = trial.case.inputs(3)
+    mask = torch.stack([torch.ones_like(trial.case.padding)] * 2 + [trial.case.padding])
+    value, gradient = trial.value_and_gradient(scores, mask)
+    upstream = trial.upstream(value, scores)
+
+    def solve(scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        answer: Tensor = solver(problem, scores, mask)
+        return answer
+
+    def loss(scores: Tensor, mask: Tensor) -> Tensor:
+        return (solve(scores, mask) * upstream).sum()
+
+    same(_seeded(torch.func.vmap(solve, randomness="different"), scores, mask), value, "vmap")
+    same(_seeded(torch.func.grad(loss), scores, mask), gradient, "grad")
+    same(
+        _seeded(torch.func.vmap(torch.func.grad(loss), randomness="different"), scores, mask), gradient, "vmap of grad"
+    )
+    with torch.inference_mode():
+        same(trial.value(scores.clone(), mask), value, "inference mode")
+
+    jacobian = _seeded(lambda row: torch.autograd.functional.jacobian(solve, row), scores[0])
+    same(_seeded(torch.func.jacrev(solve), scores[0]), jacobian, "jacrev")
+    try:
+        forward = _seeded(torch.func.jacfwd(solve, randomness="same"), scores[0])
+    except (NotImplementedError, RuntimeError):
+        pass  # Refusing forward mode is allowed. A wrong answer is not.
+    else:
+        same(forward, jacobian, "jacfwd")
+
+    if trial.compile_backend is None:
+        return
+    torch.compiler.reset()
+    leaf = scores.clone().requires_grad_()
+    compiled = _seeded(torch.compile(solve, fullgraph=True, backend=trial.compile_backend), leaf, mask)
+    same(compiled.detach(), value, "compile")
+    same(torch.autograd.grad(compiled, leaf, upstream.expand_as(compiled))[0], gradient, "gradient of compile")
+    compiled_grad = torch.compile(torch.func.grad(loss), fullgraph=True, backend=trial.compile_backend)
+    same(_seeded(compiled_grad, scores, mask), gradient, "compile of grad")

@@ -1,0 +1,129 @@
+"""Checks of what a solver accepts: shapes, padding, NaN, precisions and wrong arguments."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from ..problems import Problem, SortedTopK, TopK
+from .trial import Trial, copies, require, same, same_on_average
+
+
+def any_batch_shape(trial: Trial) -> None:
+    case = trial.case
+    scores = case.inputs(2, 3)
+    original = scores.clone()
+    value, gradient = trial.value_and_gradient(scores)
+    require(torch.equal(scores, original), "the input was changed")
+    flat_value, flat_gradient = trial.value_and_gradient(scores.flatten(0, 1))
+    same(value.flatten(0, 1), flat_value, "two batch dimensions against one")
+    same(gradient.flatten(0, 1), flat_gradient, "gradient of two batch dimensions against one")
+    same(trial.value(scores[0, 0]), trial.value(scores[0, :1])[0], "no batch dimension")
+
+    strided = scores.movedim(-1, 0).contiguous().movedim(0, -1)
+    for actual, expected in zip(trial.value_and_gradient(strided), (value, gradient), strict=True):
+        same(actual, expected, "non-contiguous input")
+    empty_value, empty_gradient = trial.value_and_gradient(scores[:, :0])
+    require(empty_value.shape == (2, 0, *value.shape[2:]) and empty_gradient.numel() == 0, "empty batch")
+
+    single, smallest = case.inputs(2, shape=(1,) * len(case.shape)), trial.on(case.smallest)
+    value, gradient = smallest.value_and_gradient(single)
+    require(value.isfinite().all() & gradient.isfinite().all(), "an instance of one entry is not finite")
+    if smallest.traits.feasible and smallest.traits.tends_to_exact:
+        same(value, case.smallest.solve(single), "an instance of one entry")
+
+
+def independent_rows(trial: Trial) -> None:
+    scores = trial.case.inputs(3)
+    value, gradient = trial.value_and_gradient(scores)
+    changed = torch.cat([scores[:1], 3 * trial.case.inputs(2, seed=1)])
+    upstream = torch.zeros_like(value)
+    upstream[0] = trial.upstream(value, scores)
+    other_value, other_gradient = trial.value_and_gradient(changed, upstream=upstream)
+    same(other_value[0], value[0], "a row's value when the others change")
+    same(other_gradient[0], gradient[0], "a row's gradient when the others change")
+    require(other_gradient[1:] == 0, "one row's value has a gradient in another row")
+
+
+def padding(trial: Trial) -> None:
+    case, draws = trial.case, 1 if trial.traits.deterministic else 256
+    scores, mask = copies(case.inputs(), draws), copies(case.padding, draws)
+    value, gradient = trial.value_and_gradient(scores, mask)
+    real = trial.solver._answer_mask(trial.problem.bind(scores, mask), mask)[0]
+    require(value[:, ~real] == 0, "padding has a value other than 0")
+    require(gradient[~mask] == 0, "padding has a gradient other than 0")
+
+    for filler in (math.nan, math.inf, -math.inf, 1e30):
+        other_value, other_gradient = trial.value_and_gradient(scores.masked_fill(~mask, filler), mask)
+        same(other_value, value, f"padding that holds {filler}")
+        same(other_gradient, gradient, f"gradient beside padding that holds {filler}")
+    absent = trial.problem.absent
+    same(
+        trial.on(trial.problem.bind(scores, mask)).value(scores.masked_fill(~mask, absent)),
+        value,
+        f"{absent} as a mask",
+    )
+
+    problem, shape = case.unpadded
+    unpadded, short = trial.on(problem), scores[mask].view(draws, *shape)
+    upstream = trial.upstream(value, scores)[real].view(unpadded.value(short[0]).shape)
+    short_value, short_gradient = unpadded.value_and_gradient(short, seed=1, upstream=upstream)
+    compare = same if trial.traits.deterministic else same_on_average
+    compare(value[:, real], short_value.flatten(1), "padded against unpadded")
+    compare(gradient[:, case.padding], short_gradient.flatten(1), "gradient, padded against unpadded")
+
+    value, gradient = trial.value_and_gradient(scores[:1], torch.zeros_like(mask[:1]))
+    require((value == 0).all() & (gradient == 0).all(), "a fully masked row is not all zeros")
+
+
+def nan_stays_in_its_row(trial: Trial) -> None:
+    scores = trial.case.inputs(3)
+    value, gradient = trial.value_and_gradient(scores)
+    scores[1].view(-1)[2] = math.nan
+    other_value, other_gradient = trial.value_and_gradient(scores)
+    require(other_value[1].isnan(), "a row that holds NaN is not all NaN")
+    same(other_value[::2], value[::2], "rows beside NaN")
+    same(other_gradient[::2], gradient[::2], "gradient of rows beside NaN")
+
+
+def every_precision(trial: Trial) -> None:
+    scores = trial.case.inputs(4)
+    single = trial.value(scores.float())
+    require(single.dtype == torch.float32 and trial.value(scores).dtype == torch.float64, "the dtype changed")
+    same(single.double(), trial.value(scores), "float32 against float64", 1e-3)
+    for dtype in (torch.bfloat16, torch.float16):
+        half = scores.to(dtype)
+        for actual, expected in zip(
+            trial.value_and_gradient(half), trial.value_and_gradient(half.float()), strict=True
+        ):
+            same(actual, expected.to(dtype), f"{dtype} against float32")
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        same(trial.value(scores.float()), single, "under autocast")
+
+
+class _Unknown(Problem):
+    def exact(self, scores: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return scores
+
+
+def wrong_arguments(trial: Trial) -> None:
+    scores = trial.case.inputs(2)
+    _refused(lambda: trial.value(scores, torch.ones(7, dtype=torch.bool)), "a mask of another shape", "(7,)")
+    _refused(lambda: trial.value(scores, torch.ones_like(scores)), "a mask that is not boolean", "float64")
+    _refused(lambda: trial.value(scores.long()), "integer scores", "int64")
+    if type(trial.problem) in (TopK, SortedTopK):
+        too_many = TopK(99) if isinstance(trial.problem, TopK) else SortedTopK(99)
+        _refused(lambda: trial.on(too_many).value(scores), "k above n", "99")
+    if trial.has_epsilon:
+        _refused(lambda: trial.at(-0.25), "a negative epsilon", "-0.25")
+    if not trial.solver.supports(_Unknown()):
+        _refused(lambda: trial.on(_Unknown()).value(scores), "an unsupported problem", "_Unknown")
+
+
+def _refused(call: Callable[[], object], what: str, mention: str) -> None:
+    try:
+        call()
+    except (TypeError, ValueError) as error:
+        require(mention in str(error), f"the error for {what} does not name it: {error}")
+    else:
+        raise AssertionError(f"{what} was accepted")

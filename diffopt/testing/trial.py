@@ -1,0 +1,96 @@
+"""One solver on one case, with the comparisons that the checks are written in."""
+
+import copy
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..kernels.guards import ConvergenceWarning
+from ..problems import Problem
+from ..solvers import DifferentiableSolver, Traits
+from .cases import Case
+
+SOFT_EPSILON = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    solver: DifferentiableSolver
+    case: Case
+    compile_backend: str | None
+
+    @property
+    def problem(self) -> Problem:
+        return self.case.problem
+
+    @property
+    def traits(self) -> Traits:
+        return self.solver.traits(self.problem)
+
+    @property
+    def has_epsilon(self) -> bool:
+        return hasattr(self.solver, "epsilon")
+
+    def at(self, epsilon: float) -> "Trial":
+        """The trial of a copy of the solver with another epsilon, if it has one."""
+        solver = copy.deepcopy(self.solver)
+        if self.has_epsilon:
+            solver.epsilon = epsilon
+        return replace(self, solver=solver)
+
+    def on(self, problem: Problem) -> "Trial":
+        return replace(self, case=replace(self.case, problem=problem))
+
+    def value(self, scores: Tensor, mask: Tensor | None = None, seed: int = 0) -> Tensor:
+        torch.manual_seed(seed)
+        value: Tensor = self.solver(self.problem, scores, mask)
+        return value
+
+    def value_and_gradient(
+        self, scores: Tensor, mask: Tensor | None = None, seed: int = 0, upstream: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """By default the upstream gradient is the same for every row."""
+        scores = scores.detach().requires_grad_()
+        value = self.value(scores, mask, seed)
+        upstream = self.upstream(value, scores) if upstream is None else upstream
+        return value.detach(), torch.autograd.grad(value, scores, upstream.to(value.dtype).expand_as(value))[0]
+
+    def upstream(self, value: Tensor, scores: Tensor) -> Tensor:
+        shape = value.shape[scores.ndim - self.problem.event_dims :]
+        # Multiples of a quarter are exact in every precision.
+        waves = (torch.arange(math.prod(shape), dtype=torch.float64) * 2.4 + 1).sin()
+        return ((8 * waves).round() / 4).reshape(shape)
+
+    @contextmanager
+    def allowing_divergence(self) -> Iterator[None]:
+        """A solver that does not tend to the exact answer may fail to converge on hard inputs, and say so."""
+        with warnings.catch_warnings():
+            if not self.traits.tends_to_exact:
+                warnings.simplefilter("ignore", ConvergenceWarning)
+            yield
+
+
+def require(condition: bool | Tensor, failure: str) -> None:
+    if not bool(torch.as_tensor(condition).all()):
+        raise AssertionError(failure)
+
+
+def same(actual: Tensor, expected: Tensor, what: str, tolerance: float = 1e-7) -> None:
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, msg=lambda detail: f"{what}: {detail}")
+
+
+def same_on_average(first: Tensor, second: Tensor, what: str, slack: float = 1e-6) -> None:
+    """Two stacks of independent draws have means within five standard errors."""
+    difference = first - second
+    error = difference.std(0) / math.sqrt(len(difference))
+    distance = difference.mean(0).abs()
+    require(distance <= 5 * error + slack, f"{what}: the means differ by {distance.max():.3g}")
+
+
+def copies(instance: Tensor, count: int) -> Tensor:
+    return instance.expand(count, *instance.shape).clone()

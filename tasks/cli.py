@@ -1,0 +1,109 @@
+"""The `diffopt` command."""
+
+import argparse
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import diffopt
+
+from . import config, training_cli
+
+_TRAINING_COMMANDS = {
+    "fit": "train one model, then test it",
+    "test": "score a checkpoint",
+    "predict": "write a checkpoint's predictions",
+}
+_USERS_MISTAKES = (ValueError, TypeError, OSError, NotImplementedError, FloatingPointError)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("diffopt", description="Train through discrete decisions, and compare ways to.")
+    parser.add_argument("--version", action="version", version=diffopt.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("list", help="show solvers by problem, tasks, methods and studies")
+    for name, purpose in _TRAINING_COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    compare = commands.add_parser("compare", help="run a study")
+    compare.add_argument("study", help="a bundled study's name, or a YAML file")
+    compare.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: runs/STUDY)")
+    compare.add_argument("--data", type=Path, metavar="FILE", help="your own data, in place of the study's")
+    compare.add_argument("--datasets", type=_names, metavar="A,B", help="only these data sets")
+    compare.add_argument("--methods", type=_names, metavar="A,B", help="only these methods")
+    compare.add_argument("--workers", type=int, metavar="N", help="processes (default: as many as fill the cores)")
+    return parser
+
+
+def _list() -> None:
+    print("Solvers by problem")
+    exported = [getattr(diffopt.solvers, name) for name in diffopt.solvers.__all__]
+    solvers = [kind for kind in exported if hasattr(kind, "problems") and not inspect.isabstract(kind)]
+    for name in diffopt.problems.__all__:
+        problem = getattr(diffopt.problems, name)
+        if inspect.isclass(problem) and not inspect.isabstract(problem):
+            print(f"  {name:<14}{', '.join(kind.__name__ for kind in solvers if issubclass(problem, kind.problems))}")
+    headings = {
+        "tasks": "Tasks: diffopt fit --config TASK",
+        "methods": "Methods: diffopt fit --config TASK --config METHOD",
+        "studies": "Studies: diffopt compare STUDY",
+    }
+    for kind, heading in headings.items():
+        print(f"\n{heading}")
+        for name, path in config.bundled(kind).items():
+            print(f"  {name:<26}{config.summary_line(path)}")
+
+
+def _compare(options: argparse.Namespace) -> int:
+    from .study import compare, summarise
+    from .study.summary import as_text
+
+    out = options.out or Path("runs") / Path(options.study).stem
+    results = compare(
+        options.study,
+        out,
+        data=options.data,
+        datasets=options.datasets,
+        methods=options.methods,
+        workers=options.workers,
+    )
+    print(as_text(summarise(results)))
+    print(f"\nWrote results.csv, summary.csv and report.html to {out}")
+    failed = results[results["status"] == "failed"]
+    if len(failed):
+        print(f"{len(failed)} of {len(results)} runs failed. The first: {failed['error'].iloc[0]}", file=sys.stderr)
+    return 1 if len(failed) else 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status: 1 if runs failed, and 2 for a mistake in the request."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # So that a config can name the user's own classes. Last, so that their files shadow nothing.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        if arguments and arguments[0] in _TRAINING_COMMANDS:
+            training_cli.run(arguments[0], arguments[1:])
+            return 0
+        options = _parser().parse_args(arguments)
+        if options.command == "compare":
+            return _compare(options)
+        _list()
+        return 0
+    except KeyboardInterrupt:
+        print("Interrupted. A study's finished runs are kept, and the same command resumes it.", file=sys.stderr)
+        return 130
+    except _USERS_MISTAKES as error:
+        if os.environ.get("DIFFOPT_TRACEBACK"):
+            raise
+        print(f"diffopt: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,167 @@
+"""Data that stays in memory as tensors and is batched by slicing."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+
+from diffopt._arguments import real_number, whole_number
+
+Batch = tuple[Tensor, ...]
+Schema = dict[str, Any]
+
+
+class Splits(NamedTuple):
+    """Each split is a tuple of tensors with one row an example.
+
+    `schema` is plain data that the network and predictions depend on: sizes, names, and the training rows' scaling.
+    """
+
+    train: Batch
+    validation: Batch
+    test: Batch
+    schema: Schema
+
+
+def take(tensors: Batch, rows: Tensor | slice) -> Batch:
+    return tuple(tensor[rows] for tensor in tensors)
+
+
+class Batches:
+    """A data loader without workers or collation: a length and a way to start an epoch."""
+
+    def __init__(self, length: int, epoch: Callable[[], Iterator[Batch]]) -> None:
+        self.length = length
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.epoch()
+
+
+@dataclass(eq=False, kw_only=True)
+class TaskData(LightningDataModule):
+    """A task's data. A subclass writes `load`, and `load_inputs` if it can predict from a file.
+
+    Splits depend on `split_seed` and `fold` alone, and batch order on `seed` and the epoch alone, so every method
+    sees the same.
+
+    Args:
+        dataset: The name of a known data set.
+        file: The user's own data, which replaces `dataset`.
+        batch_size: Examples a training step, over all processes.
+        seed: Of the batch order and augmentation.
+        fold: Which part is the test set, for data without one of its own.
+        folds: Into how many parts such data is cut.
+        validation: Share of the other rows that is held out for validation.
+        split_seed: Of the cut into folds.
+    """
+
+    dataset: str = ""
+    file: str | None = None
+    batch_size: int = 128
+    seed: int = 0
+    fold: int = 0
+    folds: int = 5
+    validation: float = 0.1
+    split_seed: int = 0
+
+    evaluation_batch_size = 1024
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        whole_number("batch_size", self.batch_size, 1)
+        real_number("validation", self.validation, 0, 0.9)
+        if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
+            raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
+        self._stored_schema: Schema | None = None
+        self.input_names: list[str] | None = None  # Of the rows to predict, where their order does not tell.
+
+    def load(self) -> Splits:
+        """Read the data and split it."""
+        raise NotImplementedError
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        """Read rows to predict, as a model with this schema expects them."""
+        raise NotImplementedError(f"{type(self).__name__} cannot predict from a file")
+
+    def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
+        """Turn stored rows into the network's input. The generator, for augmentation, is None outside training."""
+        return batch
+
+    @cached_property
+    def splits(self) -> Splits:
+        return self.load()
+
+    def split_rows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Training, validation and test rows of this fold."""
+        if count < self.folds:
+            raise ValueError(f"{self.file or self.dataset} has {count} rows, too few for {self.folds} folds")
+        parts = list(
+            torch.randperm(count, generator=torch.Generator().manual_seed(self.split_seed)).tensor_split(self.folds)
+        )
+        test = parts.pop(self.fold)
+        return *self.hold_out(torch.cat(parts)), test
+
+    def hold_out(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Cut rows into training and validation."""
+        shuffled = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(self.split_seed + self.fold))]
+        held = min(math.ceil(self.validation * len(rows)), len(rows) - 1)
+        return shuffled[held:], shuffled[:held]
+
+    def train_dataloader(self) -> Batches:
+        tensors = self.splits.train
+        rows = len(tensors[0])
+        steps = math.ceil(rows / self.batch_size)
+
+        def epoch() -> Iterator[Batch]:
+            number = self.trainer.current_epoch if self.trainer else 0
+            generator = torch.Generator().manual_seed(self.seed * 1_000_003 + number)
+            # Batches of nearly equal size, since a last one of a few rows breaks batch norm and top-k.
+            for chosen in torch.randperm(rows, generator=generator).tensor_split(steps):
+                yield take(self.prepare_batch(take(tensors, chosen), generator), self._own_share())
+
+        return Batches(steps, epoch)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        return self.in_order(self.splits.validation, self._own_share()) or []
+
+    def test_dataloader(self) -> Batches:
+        return self.in_order(self.splits.test, self._own_share())
+
+    def predict_dataloader(self) -> Batches:
+        if self.file is None or self._stored_schema is None:
+            return self.in_order(self.splits.test)
+        return self.in_order(self.load_inputs(Path(self.file), self._stored_schema))
+
+    def in_order(self, tensors: Batch, share: slice = slice(None)) -> Batches:
+        size = self.evaluation_batch_size
+        starts = range(0, len(tensors[0]), size)
+        return Batches(
+            len(starts),
+            lambda: (take(self.prepare_batch(take(tensors, slice(s, s + size)), None), share) for s in starts),
+        )
+
+    def _own_share(self) -> slice:
+        """This process's part of each batch. No row is repeated to even the parts, so metrics stay exact."""
+        return slice(self.trainer.global_rank, None, self.trainer.world_size) if self.trainer else slice(None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"schema": self.splits.schema}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._stored_schema = state_dict["schema"]
+
+
+def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:
+    """The mean and deviation of training features, for a schema."""
+    deviation, mean = torch.std_mean(features.double(), dims, correction=0)
+    return {"mean": mean.tolist(), "deviation": torch.where(deviation > 1e-9 * mean.abs(), deviation, 1).tolist()}

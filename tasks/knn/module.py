@@ -1,0 +1,123 @@
+"""The kNN task."""
+
+from typing import Any, Literal
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt._arguments import one_of, whole_number
+from diffopt.problems import Argmax, TopK
+from diffopt.solvers import DifferentiableSolver
+
+from ..base import LossSpec, Optimizer, Task
+from ..data import Batch, Schema
+from ..metrics import InstanceMeans
+from ..networks import Encoder, image_network
+
+
+class Accuracy(InstanceMeans):
+    names = ("accuracy",)
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        predicted, labels = tensors
+        return (predicted == labels,)
+
+
+def squared_distances(queries: Tensor, templates: Tensor) -> Tensor:
+    with torch.autocast(queries.device.type, enabled=False):
+        queries, templates = queries.float(), templates.float()
+        return torch.addmm(templates.square().sum(1), queries, templates.T, alpha=-2) + queries.square().sum(
+            1, keepdim=True
+        )
+
+
+class KNN(Task):
+    """Half of each batch are queries and half templates; a query's k nearest templates should share its class.
+
+    Evaluation is a hard vote of the k nearest training images. Their embeddings travel in the checkpoint.
+
+    Args:
+        solver: One that supports `TopK`.
+        loss: Given negative squared distances, and which templates share the query's class.
+        optimizer: AdamW's settings.
+        k: Number of neighbours.
+        encoder: "conv", "resnet18", "mlp", or "pixels" for no learning at all.
+        dimensions: Of the embedding.
+        objective: "classes" is the baseline that trains a linear classifier on the embedding instead.
+    """
+
+    headline = "accuracy"
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "PrecisionLoss",
+        optimizer: Optimizer = Optimizer(),
+        k: int = 9,
+        encoder: Encoder = "conv",
+        dimensions: int = 64,
+        objective: Literal["neighbors", "classes"] = "neighbors",
+    ) -> None:
+        super().__init__(solver, loss, optimizer, {"k": k})
+        self.k = whole_number("k", k, 1)
+        self.encoder = encoder
+        self.dimensions = whole_number("dimensions", dimensions, 1)
+        self.objective = one_of("objective", objective, ("neighbors", "classes"))
+        self._voters: Batch | None = None
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.classes: list[str] = schema["classes"]
+        network = image_network(self.encoder, schema, self.dimensions)
+        self.classifier = nn.Linear(self.dimensions, len(self.classes)) if self.objective == "classes" else None
+        return network
+
+    def make_metrics(self) -> Metric:
+        return Accuracy()
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        images, labels = batch
+        embeddings, self._voters = self(images), None
+        if self.classifier is not None:
+            return self.apply_loss(
+                Argmax(), self.classifier(embeddings), nn.functional.one_hot(labels, len(self.classes))
+            )
+        half = len(labels) // 2
+        scores = -squared_distances(embeddings[:half], embeddings[half:])
+        return self.apply_loss(TopK(self.k), scores, labels[:half, None] == labels[half:])
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        return self.classify(batch[0]), batch[1]
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        return pd.DataFrame({"class": [self.classes[label] for label in self.classify(batch[0]).tolist()]})
+
+    def classify(self, images: Tensor) -> Tensor:
+        """Class indices by the vote. Of classes with equal votes, the one with the nearest voter wins."""
+        embeddings, labels = (tensor.to(self.device) for tensor in self._training_embeddings())
+        nearest = labels[
+            squared_distances(self(images), embeddings).topk(min(self.k, len(labels)), largest=False).indices
+        ]
+        support = (nearest[:, :, None] == nearest[:, None]).sum(2)
+        return nearest.gather(1, support.argmax(1, keepdim=True))[:, 0]
+
+    def _training_embeddings(self) -> Batch:
+        if self._voters is None:
+            train, was_training = self.data.splits.train, self.network.training
+            self.network.eval()
+            with torch.no_grad():
+                embeddings = [self(images.to(self.device)).float() for images, _ in self.data.in_order(train)]
+            self.network.train(was_training)
+            self._voters = torch.cat(embeddings), train[1]
+        return self._voters
+
+    def get_extra_state(self) -> Batch | None:
+        return self._voters
+
+    def set_extra_state(self, state: Batch | None) -> None:
+        self._voters = state
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["state_dict"]["_extra_state"] = self._training_embeddings()

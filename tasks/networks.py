@@ -1,0 +1,100 @@
+"""Networks that several tasks use."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from diffopt._arguments import one_of
+
+from .data import Schema
+
+Encoder = Literal["pixels", "mlp", "conv", "resnet18"]
+
+
+class Standardise(nn.Module):
+    """Scale by the training rows' statistics: the last dimension, or the channels of images."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, schema: Schema, images: bool = False) -> None:
+        super().__init__()
+        for name in ("mean", "deviation"):
+            self.register_buffer(name, torch.tensor(schema[name]).view((-1, 1, 1) if images else (-1,)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        scaled = (inputs - self.mean) / self.deviation
+        return scaled.contiguous(memory_format=torch.channels_last) if self.mean.ndim == 3 else scaled
+
+
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
+    """Without hidden layers, an affine map."""
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers += [nn.Linear(inputs, width), nn.ReLU(), nn.Dropout(dropout)]
+        inputs = width
+    return nn.Sequential(*layers, nn.Linear(inputs, outputs))
+
+
+def table_network(schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
+    return nn.Sequential(Standardise(schema), mlp(len(schema["mean"]), hidden, outputs, dropout))
+
+
+def image_network(kind: Encoder, schema: Schema, outputs: int) -> nn.Sequential:
+    """From images of `schema["shape"]` to vectors. "pixels" has no weights and ignores `outputs`."""
+    channels, height, width = schema["shape"]
+    if one_of("encoder", kind, ("pixels", "mlp", "conv", "resnet18")) == "pixels":
+        return nn.Sequential(Standardise(schema, images=True), nn.Flatten())
+    if kind == "mlp":
+        body = nn.Sequential(nn.Flatten(), mlp(channels * height * width, [256], outputs))
+    else:
+        body = _small_conv(channels, height, width, outputs) if kind == "conv" else _resnet18(channels, outputs)
+    return nn.Sequential(Standardise(schema, images=True), body)
+
+
+def _small_conv(channels: int, height: int, width: int, outputs: int) -> nn.Sequential:
+    """Convolutions of 20 and 50 channels and a dense layer of 500, as in the kNN papers, with batch norm."""
+    size, padding = (5, 0) if min(height, width) >= 20 else (3, 1)
+    layers: list[nn.Module] = []
+    for filters in (20, 50):
+        # Pooling first leaves a quarter of the work for the normalisation.
+        layers += [nn.Conv2d(channels, filters, size, padding=padding, bias=False), nn.MaxPool2d(2, ceil_mode=True)]
+        layers += [nn.BatchNorm2d(filters), nn.ReLU()]
+        channels, height, width = filters, (height + 2 * padding - size + 2) // 2, (width + 2 * padding - size + 2) // 2
+    dense = [nn.Linear(channels * height * width, 500, bias=False), nn.BatchNorm1d(500), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(500, outputs))
+
+
+class _PreActivationBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.activation = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU())
+        self.residual = nn.Sequential(
+            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+            nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+        )
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if stride > 1 else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        activated = self.activation(features)
+        summed: Tensor = self.residual(activated) + (features if self.shortcut is None else self.shortcut(activated))
+        return summed
+
+
+def _resnet18(channels: int, outputs: int) -> nn.Sequential:
+    """The pre-activation ResNet18 for small images."""
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    return nn.Sequential(
+        nn.Conv2d(channels, 64, 3, padding=1, bias=False),
+        *map(_PreActivationBlock, widths, widths[1:]),
+        nn.BatchNorm2d(512),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(512, outputs),
+    )

@@ -1,0 +1,90 @@
+"""Label-ranking data: the 21 KEBI sets, a generated set, or a user's file."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from diffopt._arguments import one_of
+from diffopt.problems import Ranks
+
+from ..data import Batch, Schema, Splits, TaskData, scaling, take
+from ..readers.label_ranking import Integers, LabelRankings, read_label_ranking
+from ..sources import Source, fetch
+
+_SITE = "https://raw.githubusercontent.com/alfaro96/scikit-lr/1525ae99c97db9f62928143e1cd973fe74ee85a2"
+_KEBI_MD5 = {
+    "authorship": "d334bca3467921574fcd9e9281f1ab80",
+    "bodyfat": "edf6c5d5bac12cc5c60497c9da0c8326",
+    "calhousing": "2f47fb3aa1ec8be863f4a3022914b6f3",
+    "cold": "f01f46dd662a57f044d453fb3181458d",
+    "cpu": "efd22dbcd4e6b1da3f63f35467734d77",
+    "diau": "6e14747dd91bdabdca091c972ee2ea5d",
+    "dtt": "931c664e81ce91438cdeb3c2bd3533e8",
+    "elevators": "ac8c80f4cad0cef6d7e8873fa749e112",
+    "fried": "9f927041da7572da3d06928abbed534c",
+    "glass": "71c2525ae1e1166ebff424999b9ad1b7",
+    "heat": "cce73af2bbcacfcb92a43aed4a428b5b",
+    "housing": "1d9c4d8a401bf02c279ad44e8c4c7637",
+    "iris": "3948c69a8dae83308ba5321f07606ab0",
+    "pendigits": "8db8bb25ef57b20702850cce2d038ecf",
+    "segment": "8ac22d10fff965c4b6cd1f40aa60c837",
+    "spo": "5dffac93346232a326d3b4b7bb6980f3",
+    "stock": "99d2c880ef214da05e96959e00ebb288",
+    "vehicle": "99b6c8f880da6dd157cd475451a6c3ff",
+    "vowel": "fa828e8e957d41c92ded81c1bfc49e78",
+    "wine": "569555acd04ac7a83bfdf82d51b41da6",
+    "wisconsin": "2795d4522313070e2b9eb0294449cb0e",
+}
+
+
+@lru_cache(maxsize=4)
+def _kebi(name: str, integers: Integers) -> LabelRankings:
+    url = f"{_SITE}/sklr/datasets/data/label_ranking/{name}.csv"
+    return read_label_ranking(fetch(Source(f"label-ranking/{name}.csv", url, f"md5:{_KEBI_MD5[name]}")), integers)
+
+
+def noisy_rankings(noise: float, rows: int = 2000, features: int = 16, labels: int = 8) -> LabelRankings:
+    """Generated data: the ranks of a random linear map of unit variance, plus normal noise."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(rows, features, generator=generator)
+    scores = inputs @ torch.randn(features, labels, generator=generator) / features**0.5
+    return LabelRankings(inputs, Ranks().solve(scores + noise * torch.randn(rows, labels, generator=generator)))
+
+
+@dataclass(eq=False, kw_only=True)
+class LabelRankingData(TaskData):
+    """Batches are (features, ranks), with 1 for the best label.
+
+    Args:
+        dataset: One of the 21 KEBI sets, such as "iris", or "generated".
+        integers: Whether a file's integers are "ranks" or "orderings". Published figures read all sets as ranks.
+        noise: Deviation of the noise on the generated set's scores.
+    """
+
+    dataset: str = "generated"
+    folds: int = 10
+    integers: Integers = "ranks"
+    noise: float = 0.3
+
+    def load(self) -> Splits:
+        if self.file is not None:
+            found = read_label_ranking(self.file, self.integers)
+        elif one_of("dataset", self.dataset, ("generated", *_KEBI_MD5)) == "generated":
+            found = noisy_rankings(self.noise)
+        else:
+            found = _kebi(self.dataset, self.integers)
+        train, validation, test = (
+            take((found.features, found.ranks), rows) for rows in self.split_rows(len(found.ranks))
+        )
+        labels = [f"label_{number}" for number in range(1, found.ranks.shape[1] + 1)]
+        return Splits(train, validation, test, {"labels": labels, **scaling(train[0])})
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        features = read_label_ranking(path, self.integers).features
+        if features.shape[1] != len(schema["mean"]):
+            raise ValueError(
+                f"{path} has {features.shape[1]} features, but the model was trained on {len(schema['mean'])}"
+            )
+        return (features,)

@@ -1,0 +1,21 @@
+"""How well two rankings agree."""
+
+from torch import Tensor
+
+from ..metrics import InstanceMeans
+
+
+def _cosine(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1)).clamp(min=1e-12)
+
+
+class RankingMetrics(InstanceMeans):
+    """Spearman's rho, Kendall's tau-b, and the share of rankings with no pair reversed. Updated with two sets of ranks."""
+
+    names = ("spearman", "kendall", "exact_match")
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ranks = [each.double() for each in tensors]
+        first, second = ((each[:, :, None] - each[:, None]).sign().flatten(1) for each in ranks)
+        spearman = _cosine(*(each - each.mean(1, keepdim=True) for each in ranks))
+        return spearman, _cosine(first, second), (first * second >= 0).all(1)

@@ -1,0 +1,49 @@
+"""Where public data sets come from: `DIFFOPT_DATA`, then the user's cache, then a checksummed download."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pooch
+
+
+class Source(NamedTuple):
+    """A public file.
+
+    Attributes:
+        path: Its place under `DIFFOPT_DATA` or the cache. A gzipped copy, with ".gz" added, serves too.
+        url: Where to get it.
+        checksum: Such as "md5:...", of what the URL serves. None if the file must be fetched by hand.
+    """
+
+    path: str
+    url: str
+    checksum: str | None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DIFFOPT_CACHE") or pooch.os_cache("diffopt"))
+
+
+def find(path: str) -> Path | None:
+    """A file or folder that is already on this machine."""
+    roots = [Path(os.environ["DIFFOPT_DATA"])] if os.environ.get("DIFFOPT_DATA") else []
+    candidates = (root / name for root in (*roots, cache_folder()) for name in (path, f"{path}.gz"))
+    return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+def fetch(source: Source) -> Path:
+    if found := find(source.path):
+        return found
+    target = cache_folder() / source.path
+    advice = (
+        f"Get it from {source.url} and put it at {target}, or at {source.path} under the folder named by DIFFOPT_DATA."
+    )
+    if source.checksum is None:
+        raise FileNotFoundError(f"{target.name} cannot be downloaded automatically. {advice}")
+    try:
+        return Path(pooch.retrieve(source.url, source.checksum, target.name, target.parent))
+    except OSError as error:
+        raise FileNotFoundError(f"{target.name} could not be downloaded ({type(error).__name__}). {advice}") from error
+    except ValueError as error:
+        raise ValueError(f"The download of {target.name} has the wrong checksum and was discarded. {advice}") from error

@@ -1,0 +1,83 @@
+"""A study's folder: one file for each finished run, named by all that the run depends on."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import diffopt
+
+from ..config import check_format
+from ..files import write_atomically
+from ..specs import find_class
+from .plan import Run
+from .run import Outcome, execute
+
+STUDY_FORMAT = 1
+
+
+class Store:
+    """Safe to share between processes and commands, since files appear whole and equal names mean equal runs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+
+    def stamp(self) -> None:
+        path = self.folder / "study.json"
+        if path.exists():
+            check_format((_read(path) or {}).get("format", STUDY_FORMAT), STUDY_FORMAT, self.folder)
+        write_atomically(path, json.dumps({"format": STUDY_FORMAT}))
+
+    def finished(self, run: Run) -> Outcome | None:
+        """A failed run is tried again: its cause may have been the machine's."""
+        outcome = _read(self._path(run))
+        return outcome if outcome and outcome.get("status") == "ok" else None
+
+    def outcome(self, run: Run, with_figure: bool = False) -> Outcome:
+        """The stored outcome, or else a new one, which is stored."""
+        outcome = self.finished(run)
+        if outcome is None:
+            outcome = {"format": STUDY_FORMAT, "config": run.config, **execute(run, with_figure)}
+            write_atomically(self._path(run), json.dumps(outcome))
+        return outcome
+
+    def _path(self, run: Run) -> Path:
+        inputs = [_digest(file, file.stat().st_mtime_ns) for file in _users_files(run.config)]
+        identity = [diffopt.__version__, run.config, run.select, run.threads, run.split, inputs]
+        return (
+            self.folder
+            / "runs"
+            / f"{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]}.json"
+        )
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return content if isinstance(content, dict) else None
+
+
+def _users_files(node: Any) -> Iterator[Path]:
+    """The data files and the source of the user's own classes that a config names."""
+    for key, value in (
+        sorted(node.items()) if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    ):
+        if key == "file" and value:
+            yield from (file for file in sorted([Path(value), *Path(value).rglob("*")]) if file.is_file())
+        elif key in ("class_path", "solver", "loss") and isinstance(value, str):
+            module = inspect.getmodule(find_class(value))
+            if module and not module.__name__.startswith(("diffopt.", "lightning.")) and hasattr(module, "__file__"):
+                yield Path(str(module.__file__))
+        else:
+            yield from _users_files(value)
+
+
+@lru_cache(maxsize=2**17)
+def _digest(file: Path, modified: int) -> str:
+    with file.open("rb") as stream:
+        return f"{file.parent.name}/{file.name}:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
