@@ -2,7 +2,10 @@
 
 import json
 import pickle
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -39,16 +42,20 @@ class _Commands(LightningCLI):
 
     def fit(self, model: Task, datamodule: TaskData, **options: Any) -> None:
         self.trainer.fit(model, datamodule=datamodule, weights_only=True, **options)
+        folder = getattr(self.trainer.checkpoint_callback, "dirpath", None)
+        if folder:  # Lightning's callback saves after validation, which may not follow the last step.
+            self.trainer.save_checkpoint(Path(folder, "last.ckpt"))
         self.trainer.test(model, datamodule=datamodule)
-        saved = getattr(self.trainer.checkpoint_callback, "best_model_path", "")
-        if saved and self.trainer.is_global_zero:
-            print(f"Checkpoint: {saved}")
+        if folder and self.trainer.is_global_zero:
+            print(f"Checkpoint: {Path(folder, 'last.ckpt')}")
 
     def test(self, model: Task, datamodule: TaskData, **options: Any) -> None:
         self.trainer.test(model, datamodule=datamodule, weights_only=True, **options)
 
     def predict(self, model: Task, datamodule: TaskData, **options: Any) -> None:
         table = pd.concat(self.trainer.predict(model, datamodule=datamodule, weights_only=True, **options))
+        if table.index.name == "row":  # The task regrouped its input rows.
+            table = table.sort_index()
         if datamodule.input_names is not None:
             table.insert(0, "input", datamodule.input_names, allow_duplicates=True)
         if self.trainer.is_global_zero:
@@ -98,9 +105,22 @@ def _in_order_of_precedence(command: str, flags: list[str]) -> list[str]:
     return [command, *arguments, *flags]
 
 
+@contextmanager
+def _short_errors() -> Iterator[None]:
+    """The parser reports a wrong setting once for each type that it tried. The cause is the first that says more."""
+    try:
+        yield
+    except ValueError as error:
+        reasons = re.findall(r"^ *- (?!Does not validate|Expected a <class 'NoneType)(.*)", str(error), re.MULTILINE)
+        causes = [reason for reason in reasons if not reason.endswith(":")]
+        if "Union subtypes" not in str(error) or not causes:
+            raise
+        raise ValueError(causes[0]) from error
+
+
 def run(command: str, flags: list[str]) -> None:
     arguments = _in_order_of_precedence(command, list(flags))
-    with quiet_lightning():
+    with quiet_lightning(), _short_errors():
         _Commands(
             Task,
             TaskData,

@@ -37,8 +37,8 @@ class EntropicOT(TransportSolver):
         max_iterations: By default 100, and 2,000 for Sinkhorn.
 
     Example:
-        >>> EntropicOT(epsilon=0.1)(Ranks(), torch.tensor([0.3, -1.0, 2.0])).round(decimals=1)
-        tensor([2.0, 1.2, 2.8]...)
+        >>> EntropicOT(epsilon=0.1)(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
+        tensor([1.9689, 1.3115, 2.7196])
 
     Reference:
         Cuturi, Teboul and Vert 2019, Differentiable ranks and sorting using optimal transport.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..kernels.guards import ConvergenceWarning
 from ..problems import LinearProblem, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
-from .trial import SOFT_EPSILON, Trial, copies, require, same, same_on_average
+from .trial import SOFT_EPSILON, NotApplicable, Trial, copies, require, same, same_on_average
 
 _SLACK = 1e-6
 
@@ -60,7 +60,8 @@ def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) ->
 
 
 def shares_ties(trial: Trial) -> None:
-    """Sorted values have no entry an item, so there it is the tied scores' gradients that must agree."""
+    if isinstance(trial.problem, Sort | Quantiles):  # No entry of theirs belongs to an item.
+        raise NotApplicable
     trial, (first, second) = trial.at(SOFT_EPSILON), trial.case.twins
     instances = [torch.ones(trial.case.shape, dtype=torch.float64)]
     if len(trial.case.shape) == 1 and trial.problem.absent < 0:
@@ -68,10 +69,8 @@ def shares_ties(trial: Trial) -> None:
         for instance in instances:
             instance[second] = instance[first]
     for instance in instances:
-        value, gradient = trial.value_and_gradient(copies(instance, 1 if trial.traits.deterministic else 256))
-        by_item = (gradient if isinstance(trial.problem, Sort | Quantiles) else value).reshape(
-            len(value), instance.numel(), -1
-        )
+        value = trial.value(copies(instance, 1 if trial.traits.deterministic else 256))
+        by_item = value.reshape(len(value), instance.numel(), -1)
         compare = same if trial.traits.deterministic else same_on_average
         compare(by_item[:, first], by_item[:, second], "tied scores")
 

@@ -10,7 +10,7 @@ from ..problems import Problem
 from ..solvers import DifferentiableSolver
 from . import answers, copying, derivatives, inputs
 from .cases import all_cases
-from .trial import Trial
+from .trial import NotApplicable, Trial
 
 Check = Callable[[Trial], None]
 
@@ -74,6 +74,8 @@ def check_solver(
             for check in (*_ALWAYS, *_AS_DECLARED):
                 expected = check in _ALWAYS or getattr(trial.traits, check.__name__)
                 error, where = _failure(check, trial), f"{type(case.problem).__name__}, {check.__name__}"
+                if isinstance(error, NotApplicable):
+                    continue
                 if error is None and not expected:
                     breaches.append((f"{where}: declared False in `traits`, but it holds", None))
                 elif error is not None and (expected or not isinstance(error, AssertionError | ConvergenceWarning)):

@@ -75,6 +75,10 @@ class Trial:
             yield
 
 
+class NotApplicable(Exception):
+    """A check has no meaning on this problem."""
+
+
 def require(condition: bool | Tensor, failure: str) -> None:
     if not bool(torch.as_tensor(condition).all()):
         raise AssertionError(failure)

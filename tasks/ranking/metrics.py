@@ -10,7 +10,7 @@ def _cosine(first: Tensor, second: Tensor) -> Tensor:
 
 
 class RankingMetrics(InstanceMeans):
-    """Spearman's rho, Kendall's tau-b, and the share of rankings with no pair reversed. Updated with two sets of ranks."""
+    """Spearman's rho, Kendall's tau-b, and the share of rankings with no pair reversed. Given two sets of ranks."""
 
     names = ("spearman", "kendall", "exact_match")
 

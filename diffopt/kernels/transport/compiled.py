@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..jit import Array, at, jit, jit_vectorised
-from . import settings
+from .. import newton_settings as settings
 from .band import Band, Instance, average, deliver, empty_band, fill_band, live_span, make_instance
 from .laplacian import solve_laplacian
 

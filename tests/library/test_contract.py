@@ -1,0 +1,142 @@
+"""Every solver keeps the contract, and the contract catches those that do not."""
+
+import inspect
+import math
+import shutil
+
+import pytest
+import torch
+
+import diffopt
+from diffopt import solvers
+from diffopt.problems import Argmax, Oracle, Quantiles, Ranks, Sort, TopK
+from diffopt.solvers import DifferentiableSolver, Solution, Traits
+from diffopt.testing import ContractError, check_solver
+from diffopt.testing.cases import all_cases
+
+SOLVERS = [
+    solvers.EntropicOT(),
+    solvers.Hard(),
+    solvers.Perturbed(samples=16),
+    solvers.SoftTopK(),
+    solvers.StraightThrough(solvers.EntropicOT(0.1)),
+]
+VARIANTS = [
+    solvers.EntropicOT(0.1, squash="arctan", power=3),
+    solvers.EntropicOT(0.5, squash="none"),
+    solvers.EntropicOT(0.2, algorithm="sinkhorn", max_iterations=200),
+    solvers.Perturbed(0.5, 16, noise="gumbel"),
+    solvers.Perturbed(0.5, 32, estimator="plain"),
+    solvers.SoftTopK(0.05, normalize=True),
+]
+
+
+def pairs(listed):
+    return [
+        pytest.param(solver, type(case.problem), id=f"{type(solver).__name__}{number}-{type(case.problem).__name__}")
+        for number, solver in enumerate(listed)
+        for case in all_cases()
+        if solver.supports(case.problem)
+    ]
+
+
+@pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
+def test_solver(solver, problem):
+    check_solver(solver, [problem])
+
+
+@pytest.mark.parametrize(("solver", "problem"), pairs(VARIANTS))
+def test_variant(solver, problem):
+    check_solver(solver, [problem], compile_backend=None)
+
+
+@pytest.mark.parametrize(
+    ("solver", "problems"),
+    [(solvers.EntropicOT(), [Ranks, Quantiles]), (solvers.SoftTopK(), [TopK]), (solvers.Perturbed(samples=16), [TopK])],
+)
+def test_torch_twins(solver, problems):
+    with diffopt.backend("torch"):
+        check_solver(solver, problems, compile_backend=None)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
+@pytest.mark.parametrize(("solver", "problem"), [(solvers.SoftTopK(), TopK), (solvers.Perturbed(samples=8), Oracle)])
+def test_inductor(solver, problem):
+    check_solver(solver, [problem], compile_backend="inductor")
+
+
+def test_every_exported_solver_is_checked():
+    exported = {getattr(solvers, name) for name in solvers.__all__}
+    concrete = {kind for kind in exported if issubclass(kind, DifferentiableSolver) and not inspect.isabstract(kind)}
+    assert concrete == {type(solver) for solver in SOLVERS}
+
+
+class Softmax(DifferentiableSolver):
+    problems = (Argmax,)
+
+    def __init__(self, flaw=None):
+        super().__init__(0.5)
+        self.flaw = flaw
+
+    def traits(self, problem):
+        return Traits(feasible=self.flaw != "false modesty")
+
+    def relax(self, problem, scores, mask):
+        logits = scores / self.epsilon
+        if self.flaw == "mixes rows":
+            logits = logits / (1 + scores.square().sum())
+        if self.flaw == "favours the first":
+            logits = logits - 0.01 * torch.arange(scores.shape[1])
+        if self.flaw == "stays soft":
+            logits = scores
+        if self.flaw == "noisy":
+            logits = logits + torch.rand_like(logits)
+        if self.flaw == "reads values" and scores.sum().item() == 123:
+            logits = -logits
+        if self.flaw != "ignores the mask":
+            logits = logits.masked_fill(~mask, -math.inf)
+        value = logits.exp() / logits.exp().sum(1, keepdim=True) if self.flaw == "overflows" else logits.softmax(1)
+        if self.flaw == "half the gradient":
+            value = (value + value.detach()) / 2
+        return Solution(value * 1.01 if self.flaw == "too much weight" else value)
+
+
+def test_a_users_solver_passes():
+    check_solver(Softmax())
+
+
+@pytest.mark.parametrize(
+    ("flaw", "check"),
+    [
+        ("mixes rows", "independent_rows"),
+        ("favours the first", "shares_ties"),
+        ("stays soft", "tends_to_exact"),
+        ("noisy", "deterministic"),
+        ("reads values", "under_transforms"),
+        ("ignores the mask", "padding"),
+        ("overflows", "extremes_stay_finite"),
+        ("half the gradient", "true_gradient"),
+        ("too much weight", "feasible"),
+        ("false modesty", "feasible: declared False"),
+    ],
+)
+def test_a_flaw_is_caught(flaw, check):
+    with pytest.raises(ContractError, match=check):
+        check_solver(Softmax(flaw), compile_backend=None)
+
+
+class Biased(solvers.Perturbed):
+    def relax(self, problem, scores, mask):
+        value = super().relax(problem, scores, mask).value
+        return Solution(0.8 * value + 0.2 * value.detach())
+
+
+@pytest.mark.parametrize("problem", [Argmax, Sort])
+def test_a_biased_estimator_is_caught(problem):
+    with pytest.raises(ContractError, match="true_gradient"):
+        check_solver(Biased(samples=16), [problem], compile_backend=None)
+
+
+def test_a_solver_without_problems_does_not_pass():
+    with pytest.raises(ContractError, match="supports none"):
+        check_solver(Softmax(), [Ranks])

@@ -1,0 +1,83 @@
+"""Imports, compiling, other devices and stored state."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import diffopt
+from diffopt.losses import FenchelYoungLoss
+from diffopt.problems import Quantiles, Ranks, SortedTopK, TopK
+from diffopt.solvers import EntropicOT, Perturbed, SoftTopK, StraightThrough
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+def test_the_library_loads_neither_lightning_nor_the_compiler():
+    program = (
+        "import sys, torch, diffopt, diffopt.testing;"
+        "diffopt.topk_mask(torch.randn(5, requires_grad=True), 2)[0].backward();"
+        "print([name for name in ('lightning', 'diffopt.tasks', 'torch._dynamo') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("solver", [SoftTopK(), EntropicOT(), Perturbed(samples=4)], ids=repr)
+def test_annealing_and_new_sizes_do_not_exhaust_the_compiler(solver):
+    function = compiled(lambda scores: solver(TopK(2), scores))
+    for step in range(12):
+        solver.epsilon, scores = 1 / (step + 1), torch.randn(2 + step, 5 + step)
+        torch.manual_seed(step)
+        actual = function(scores)
+        torch.manual_seed(step)
+        assert_close(actual, solver(TopK(2), scores))
+
+
+def test_problems_solvers_and_losses_can_be_built_inside_a_compiled_function():
+    def function(scores):
+        loss = FenchelYoungLoss(SoftTopK(0.5))(TopK(2), scores, TopK(2).solve(-scores))
+        return loss, diffopt.quantile(scores, [0.2, 0.5]), diffopt.topk_mask(scores, torch.tensor([1, 2, 3]))
+
+    scores = torch.randn(3, 6, requires_grad=True)
+    assert_close(compiled(function)(scores), function(scores))
+
+
+def test_compiled_calls_warn_and_draw_fresh_noise():
+    starved, noisy = EntropicOT(max_iterations=1), Perturbed()
+    with pytest.warns(diffopt.ConvergenceWarning):
+        compiled(lambda scores: starved(Ranks(), scores))(torch.randn(2, 30))
+    first, second = compiled(lambda x: (noisy(TopK(2), x), noisy(TopK(2), x)))(torch.randn(4, 9, requires_grad=True))
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("solver", [EntropicOT(), Perturbed(samples=4)], ids=repr)
+@pytest.mark.parametrize("problem", [TopK(2), SortedTopK(2), Ranks(), Quantiles(0.5)], ids=repr)
+def test_tensors_stay_on_their_device(solver, problem):
+    scores = torch.empty(3, 5, device="meta", requires_grad=True)
+    solver(problem, scores).sum().backward()
+    assert scores.grad.is_meta
+
+
+def test_batched_upstream_gradients():
+    scores = torch.randn(5, dtype=torch.float64)
+    for solver in (SoftTopK(1), EntropicOT(0.1)):
+
+        def function(x, solver=solver):
+            return solver(TopK(2), x)
+
+        jacobian = torch.autograd.functional.jacobian
+        assert_close(jacobian(function, scores, vectorize=True), jacobian(function, scores))
+
+
+def test_epsilon_survives_a_half_precision_checkpoint():
+    solver, restored = StraightThrough(SoftTopK(1.0)).half(), StraightThrough(SoftTopK(1.0))
+    solver.epsilon = 1e-8
+    restored.load_state_dict(solver.state_dict())
+    assert restored.epsilon == restored.inner.epsilon == 1e-8
+    with pytest.raises(ValueError, match="newer diffopt"):
+        SoftTopK().load_state_dict({"_extra_state": torch.tensor([99.0, 1.0])})

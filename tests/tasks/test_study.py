@@ -1,0 +1,147 @@
+"""Studies: their files, their fairness, and their statistics."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from diffopt.tasks.cli import main
+from diffopt.tasks.ranking import LabelRankingData
+from diffopt.tasks.study import compare, store, summarise
+from diffopt.tasks.study.summary import verdicts
+from scipy import stats
+
+SMALL = {
+    "task": "label-ranking",
+    "settings": {"trainer.max_steps": 12, "trainer.val_check_interval": 4},
+    "seeds": 2,
+    "methods": {"fy": {"method": "fenchel-young"}, "plain": {"method": "no-solver"}},
+}
+TUNED = SMALL | {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1.0, "log": True}}}
+
+
+@pytest.fixture
+def executed(monkeypatch):
+    """The runs that were really trained."""
+    runs, execute = [], store.execute
+    monkeypatch.setattr(store, "execute", lambda run, *more: runs.append(run) or execute(run, *more))
+    return runs
+
+
+def test_quickstart():
+    assert main(["compare", "quickstart", "--out", "out", "--workers", "1"]) == 0
+    results = pd.read_csv("out/results.csv")
+    assert list(results.columns[:9]) == [
+        "task",
+        "dataset",
+        "method",
+        "seed",
+        "fold",
+        "status",
+        "seconds",
+        "metric",
+        "score",
+    ]
+    scores = results.groupby("method")["score"]
+    assert scores.size().to_dict() == {"EntropicOT": 3, "Hard": 3, "Perturbed": 3, "SoftTopK": 3}
+    assert scores.min().drop("Hard").min() >= 0.97 > scores.max()["Hard"]
+    assert pd.read_csv("out/summary.csv")["method"].iloc[-1] == "Hard"
+    assert "data:image/png" in Path("out/report.html").read_text()
+
+
+def test_fenchel_young_meets_the_published_figures(real_data):
+    published = {"iris": 0.80, "glass": 0.88, "vowel": 0.74, "housing": 0.76}
+    results = compare("label-ranking", "out", datasets=list(published), methods=["fenchel-young"])
+    for dataset, score in results.groupby("dataset")["score"].mean().items():
+        assert score >= published[dataset] - 0.03, dataset
+
+
+def test_only_what_is_new_runs(executed):
+    first = compare(SMALL, "out")
+    again = compare(SMALL | {"seeds": 3}, "out")
+    assert [run.seed for run in executed[4:]] == [2, 2]
+    assert again[again["seed"] < 2]["score"].tolist() == first["score"].tolist()
+    compare(SMALL | {"settings": SMALL["settings"] | {"optimizer.lr": 0.01}}, "out", methods=["fy"])
+    assert len(executed) == 8
+
+
+def test_workers_and_a_damaged_folder_give_the_same_scores():
+    expected = compare(TUNED, "one")
+    for number, file in enumerate(sorted(Path("one/runs").iterdir())):
+        if number % 2:
+            file.write_text(file.read_text()[:50])
+    for results in (compare(TUNED, "one"), compare(TUNED, "two", workers=2)):
+        assert results[["score", "tuned"]].equals(expected[["score", "tuned"]])
+
+
+def test_methods_get_equal_trials_and_the_best_is_kept(executed):
+    results = compare(TUNED, "out")
+    assert [run.method for run in executed if run.split == "val"] == ["fy"] * 4 + ["plain"] * 4
+    trials = [store.Store(Path("out")).finished(run) for run in executed[:4]]
+    best = max(trials, key=lambda trial: trial["metrics"]["spearman"])
+    assert json.loads(results["tuned"][0]) == {"optimizer.lr": best["config"]["model"]["init_args"]["optimizer"]["lr"]}
+
+
+def test_test_rows_reach_neither_tuning_nor_scaling():
+    features = torch.randn(60, 2)
+    ranks = torch.cat([features, -features[:, :1]], 1).argsort().argsort() + 1
+    test_rows, records = LabelRankingData().split_rows(60)[2], []
+    for name in ("clean", "spoiled"):
+        lines = [",".join(map(str, [*row.tolist(), *rank.tolist()])) for row, rank in zip(features, ranks, strict=True)]
+        Path(f"{name}.csv").write_text("\n".join(["60,2,3", *lines]))
+        results = compare(TUNED | {"seeds": 1}, name, data=f"{name}.csv", methods=["fy"])
+        curves = sorted(json.loads(file.read_text())["curve"] for file in Path(name, "runs").iterdir())
+        records.append((results["tuned"][0], curves, results["score"][0]))
+        features[test_rows] = -1000 * features[test_rows]
+    assert records[0][:2] == records[1][:2]
+    assert records[0][2] > records[1][2]
+
+
+def test_methods_share_initial_weights():
+    frozen = compare(SMALL | {"settings": SMALL["settings"] | {"optimizer.lr": 0.0}}, "out")
+    assert frozen.groupby("seed")["score"].nunique().tolist() == [1, 1]
+    assert frozen["score"].nunique() == 2
+
+
+def test_a_failed_run_is_recorded_and_the_rest_go_on(capsys):
+    study = SMALL | {"methods": {"wild": {"method": "no-solver", "optimizer.lr": 1e30}, "fy": {}}}
+    Path("study.yaml").write_text(json.dumps(study))
+    assert main(["compare", "study.yaml", "--workers", "1"]) == 1
+    assert "diverged" in capsys.readouterr().err
+    assert pd.read_csv("runs/study/results.csv")["status"].tolist() == ["failed", "failed", "ok", "ok"]
+
+
+def test_a_users_solver_and_names_stay_text():
+    Path("my_solvers.py").write_text("from diffopt.solvers import Perturbed\nclass Mine(Perturbed): pass\n")
+    name = "=1+1 <script>$\\frac{$</script>"
+    Path("study.yaml").write_text(json.dumps(SMALL | {"methods": {name: {"solver": "my_solvers.Mine"}}}))
+    assert main(["compare", "study.yaml", "--workers", "1"]) == 0
+    assert pd.read_csv("runs/study/results.csv")["method"][0] == f"'{name}"
+    assert "<script>" not in Path("runs/study/report.html").read_text()
+
+
+def results_of(scores, unit="seed"):
+    return pd.DataFrame(
+        {"dataset": "d", "method": method, "seed": 0, "fold": 0, unit: number, "metric": "m", "score": score}
+        | {"seconds": 1, "higher_is_better": True}
+        for method, own in scores.items()
+        for number, score in enumerate(own)
+    )
+
+
+def test_statistics_against_scipy():
+    base = np.random.default_rng(0).normal(size=(3, 8))
+    scores = {"a": base[0] + 5, "b": base[0] + 4.99 + (base[1] - base[1].mean()) / 10, "c": base[2]}
+    summary = summarise(results_of(scores))
+    best = summary["method"][0]
+    interval = stats.ttest_1samp(scores[best], 0).confidence_interval()
+    assert summary.loc[0, ["low", "high"]].tolist() == pytest.approx(interval)
+    assert summary["p_value"][1] == pytest.approx(stats.ttest_rel(scores["a"], scores["b"]).pvalue)
+    assert summary["p_value"][2] >= 2 * stats.ttest_rel(scores[best], scores["c"]).pvalue
+    assert "It beats c. It cannot be told apart from" in verdicts(summary)[0]
+    by_fold = summarise(results_of(scores, "fold"))
+    widening = (by_fold["high"] - by_fold["low"]) / (summary["high"] - summary["low"])
+    assert widening.tolist() == pytest.approx([math.sqrt(1 + 8 / 7)] * 3)
