@@ -1,7 +1,7 @@
 """Differentiable counterparts of torch's sorting functions.
 
-Each takes `dim`, a `mask` in the input's shape that is True for real entries, and a `solver`. Without a solver,
-`argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the others `EntropicOT()`.
+Each sorting function takes `dim`, a `mask` in the input's shape that is True for real entries, and a `solver`.
+Without a solver, `argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the others `EntropicOT()`.
 """
 
 import math
@@ -10,14 +10,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .problems import Argmax, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
+from .problems import Argmax, GridPath, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
 from .problems.order import interpolate
+from .problems.paths import Cell
 from .problems.rows import check_input
-from .solvers import DifferentiableSolver, EntropicOT, SoftTopK
+from .solvers import DifferentiableSolver, EntropicOT, Perturbed, SoftTopK
 
 Solver = DifferentiableSolver | None
 
-_FOR_ORDER, _FOR_TOP = EntropicOT(), SoftTopK()
+_FOR_ORDER, _FOR_TOP, _FOR_PATHS = EntropicOT(), SoftTopK(), Perturbed(0.3, noise="multiplicative")
 
 
 def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False) -> Tensor:
@@ -193,3 +194,24 @@ def quantile_normalize(
     positions = torch.where(last > 0, (steps / last).clamp(max=1), 0.5) * (len(reference) - 1)
     values = interpolate(reference.to(x.dtype).sort().values[None], positions.reshape(1, -1)).view(positions.shape)
     return _mix(weights, values[..., None])[..., 0].movedim(-1, dim)
+
+
+def shortest_path(
+    costs: Tensor,
+    neighbors: int = 8,
+    start: Cell = None,
+    goal: Cell = None,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+) -> Tensor:
+    """The cells on the cheapest path through grids of costs (..., h, w), as `GridPath` defines it.
+
+    The default solver is `Perturbed(0.3, noise="multiplicative")`, which suits costs of any scale.
+
+    Example:
+        >>> shortest_path(torch.tensor([[1.0, 99.0], [1.0, 1.0]]), neighbors=4)
+        tensor([[1., 0.],
+                [1., 1.]])
+    """
+    path: Tensor = (_FOR_PATHS if solver is None else solver)(GridPath(neighbors, start, goal), costs, mask)
+    return path

@@ -1,17 +1,29 @@
 """Losses that train through a solver."""
 
 from .base import Loss, MetricLoss, StructuredLoss
-from .distances import SquaredLoss
+from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
+from .margins import MaxMarginLoss, PerceptronLoss, SPOPlusLoss
+from .ordering import PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
+from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
 
 __all__ = [
     "FenchelYoungLoss",
+    "HammingLoss",
+    "LeastQuantileLoss",
+    "LeastTrimmedSquaresLoss",
     "Loss",
+    "MaxMarginLoss",
     "MetricLoss",
     "NDCGLoss",
+    "PerceptronLoss",
+    "PermutationCrossEntropyLoss",
     "PrecisionLoss",
     "RecallLoss",
+    "SPOPlusLoss",
+    "SpearmanLoss",
     "SquaredLoss",
     "StructuredLoss",
+    "TopKClassificationLoss",
 ]

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from ..problems import Problem
+from ..problems import Problem, Quantiles, Ranks, Sort
 from ..problems.rows import Rows, total
 from ..solvers import DifferentiableSolver
 from .base import Reduction, StructuredLoss, checked_solver, masked_like
@@ -26,10 +26,10 @@ class _Distance(StructuredLoss):
             answer = self.solver._solve_rows(rows.problem, rows.scores, rows.mask).value
             real = rows.real_entries(answer, self.solver._answer_mask).expand_as(answer)
         target = masked_like(target, real)
-        return total(self.entry_losses(torch.where(real, answer, 0), target)[..., None])
+        return total(self.entry_losses(rows.problem, torch.where(real, answer, 0), target)[..., None])
 
     @abstractmethod
-    def entry_losses(self, answer: Tensor, target: Tensor) -> Tensor: ...
+    def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor: ...
 
 
 class SquaredLoss(_Distance):
@@ -46,5 +46,31 @@ class SquaredLoss(_Distance):
         tensor(1.)
     """
 
-    def entry_losses(self, answer: Tensor, target: Tensor) -> Tensor:
+    def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor:
         return (answer - target).square() / 2
+
+
+class HammingLoss(_Distance):
+    """The expected number of entries in which a 0/1 answer differs from the target: `<y, 1 - t> + <1 - y, t>`.
+
+    Being linear, it pulls on entries that are already right too, which `Blackbox` relies on. Ranks and sorted values
+    are not 0/1, and get the sum of absolute differences.
+
+    Args:
+        solver: Any solver.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> from diffopt.solvers import Blackbox
+        >>> HammingLoss(Blackbox())(TopK(1), torch.tensor([0.3, -1.0, 2.0]), torch.tensor([1.0, 0.0, 0.0]))
+        tensor(2.)
+    """
+
+    def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
+        super().__init__(checked_solver(solver), reduction)
+
+    def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor:
+        if isinstance(problem, Ranks | Sort | Quantiles):
+            return (answer - target).abs()
+        return answer + target - 2 * answer * target

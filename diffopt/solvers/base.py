@@ -175,11 +175,14 @@ class DifferentiableSolver(nn.Module, ABC):
                 # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
                 answer = self._limit(problem, scores, mask)
                 return Solution(answer + scores.flatten(1)[:, :0].sum())
-            solution = self.relax(problem, scores, mask)
+            return self._reported(self.relax(problem, scores, mask))
+
+    def _reported(self, solution: Solution) -> Solution:
+        """Warn about rows that did not converge."""
         if solution.converged is _CONVERGED:
             return solution
         message = f"{type(self).__name__} did not converge on some rows; solve() tells which. {self.remedy}"
-        converged = torch.as_tensor(solution.converged).expand(scores.shape[0])
+        converged = torch.as_tensor(solution.converged).expand(solution.value.shape[0])
         return Solution(guard(solution.value, converged, "convergence", message), *solution[1:])
 
     def _limit(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:

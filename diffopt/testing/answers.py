@@ -55,7 +55,9 @@ def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) ->
         ]
         excesses += [-value, value - exact.flatten(1).amax(1).view(-1, *[1] * (value.ndim - 1))]
         if isinstance(problem, TopK | Ranks):
-            excesses.append((value - exact).sum(1, keepdim=True).abs())
+            # On a permutahedron, no j entries sum to more than the exact answer's j largest, and all sum to the same.
+            lead = (value.sort(descending=True).values - exact.sort(descending=True).values).cumsum(1)
+            excesses += [lead, -lead[:, -1:]]
     return torch.cat([torch.zeros(len(value), 1), *(excess.flatten(1) for excess in excesses)], 1).amax(1)
 
 

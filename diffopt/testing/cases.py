@@ -3,10 +3,24 @@
 import math
 from dataclasses import dataclass
 
+import networkx
 import torch
 from torch import Tensor
 
-from ..problems import Argmax, Oracle, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
+from ..problems import (
+    Argmax,
+    Assignment,
+    GraphPath,
+    GridPath,
+    Oracle,
+    Permutation,
+    Problem,
+    Quantiles,
+    Ranks,
+    Sort,
+    SortedTopK,
+    TopK,
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,20 @@ def _on_a_row(problem: Problem, smallest: Problem | None = None) -> Case:
     return Case(problem, padding, (problem, (4,)), smallest or problem, twins=(0, 5))
 
 
+def _on_a_matrix(problem: Problem, shape: tuple[int, int], real: tuple[int, int], twins: tuple[int, int]) -> Case:
+    padding = torch.zeros(shape, dtype=torch.bool)
+    padding[: real[0], : real[1]] = True
+    return Case(problem, padding, (problem, real), problem, twins)
+
+
+def _on_a_graph() -> Case:
+    graph = networkx.Graph(["sa", "sb", "ab", "at", "bt"])
+    without_one = networkx.Graph(["sa", "sb", "at", "bt"])
+    padding = torch.tensor([without_one.has_edge(*edge) for edge in graph.edges])
+    unpadded, smallest = GraphPath(without_one, "s", "t"), GraphPath(networkx.Graph(["st"]), "s", "t")
+    return Case(GraphPath(graph, "s", "t"), padding, (unpadded, (4,)), smallest, twins=(0, 1))
+
+
 def all_cases() -> list[Case]:
     return [
         _on_a_row(Argmax()),
@@ -57,4 +85,7 @@ def all_cases() -> list[Case]:
         _on_a_row(Permutation()),
         _on_a_row(Quantiles([0.0, 0.3, 0.35, 0.9, 1.0])),
         _on_a_row(Oracle(_two_largest)),
+        _on_a_matrix(GridPath(neighbors=4), (3, 3), (2, 3), twins=(1, 3)),
+        _on_a_matrix(Assignment(), (3, 4), (3, 2), twins=(0, 1)),
+        _on_a_graph(),
     ]

@@ -2,5 +2,18 @@
 
 from .images import ImageSet, read_image_folder
 from .label_ranking import LabelRankings, read_label_ranking
+from .maps import Maps, read_maps
+from .svmlight import Documents, read_svmlight
+from .tables import read_table
 
-__all__ = ["ImageSet", "LabelRankings", "read_image_folder", "read_label_ranking"]
+__all__ = [
+    "Documents",
+    "ImageSet",
+    "LabelRankings",
+    "Maps",
+    "read_image_folder",
+    "read_label_ranking",
+    "read_maps",
+    "read_svmlight",
+    "read_table",
+]

@@ -4,8 +4,6 @@ import io
 import math
 import pickle
 import struct
-import tarfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from .archives import members
 from .text import read_bytes
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
@@ -84,18 +83,7 @@ def _image_files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
             if file.is_file() and wanted(name):
                 yield name, file.read_bytes()
     else:
-        yield from ((name, content) for name, content in _members(path) if wanted(name))
-
-
-def _members(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """Archives are read in memory, so nothing in them can be written anywhere."""
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and (stream := archive.extractfile(member)):
-                    yield PurePosixPath(member.name), stream.read()
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is neither a folder nor a sound tar archive") from error
+        yield from members(path, wanted)
 
 
 def _decode(path: Path, name: PurePosixPath, content: bytes) -> Image.Image:
@@ -137,8 +125,9 @@ def read_cifar10(path: Path) -> ImageSet:
     """The archive of CIFAR-10's Python version."""
     parts = {
         name.name: _ArraysOnly(io.BytesIO(content), encoding="latin1").load()
-        for name, content in _members(path)
-        if name.name.startswith(("data_batch", "test_batch", "batches.meta"))
+        for name, content in members(
+            path, lambda name: name.name.startswith(("data_batch", "test_batch", "batches.meta"))
+        )
     }
     if not {"batches.meta", "test_batch"} < parts.keys():
         raise ValueError(f"{path} is not CIFAR-10's Python archive")

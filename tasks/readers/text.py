@@ -17,8 +17,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    return decode(path, read_bytes(path))
+
+
+def decode(path: Path, content: bytes) -> str:
     """Decode UTF-8, UTF-16 or Windows-1252, and make every line end in a line feed."""
-    content = read_bytes(path)
     encodings = ["utf-8-sig", "cp1252"]
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]

@@ -112,7 +112,7 @@ class Study:
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
                 for fold in folds:
                     run = Run(dataset, method, base, self.select, self.threads)
-                    for settings in (preset, own, dataset_settings, fold | {"data.seed": seeds[0]}):
+                    for settings in (dataset_settings, preset, own, fold | {"data.seed": seeds[0]}):
                         run = run.with_settings(settings)
                     searched = {name: space for name, space in search.items() if space is not None}
                     cells.append(Cell(run, seeds, self.trials if searched else 0, searched, self.trial_settings))

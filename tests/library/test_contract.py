@@ -15,6 +15,17 @@ from diffopt.testing import ContractError, check_solver
 from diffopt.testing.cases import all_cases
 
 SOLVERS = [
+    solvers.Blackbox(),
+    solvers.GumbelSinkhorn(),
+    solvers.Identity(),
+    solvers.IMLE(),
+    solvers.IteratedSoftmax(),
+    solvers.NeuralSort(),
+    solvers.Projection(),
+    solvers.SigmoidThreshold(),
+    solvers.SoftSort(),
+    solvers.SortingNetwork(),
+    solvers.SparseMAP(),
     solvers.EntropicOT(),
     solvers.Hard(),
     solvers.Perturbed(samples=16),
@@ -22,6 +33,12 @@ SOLVERS = [
     solvers.StraightThrough(solvers.EntropicOT(0.1)),
 ]
 VARIANTS = [
+    solvers.GumbelSinkhorn(noise=1.0),
+    solvers.Identity(center=True, normalize=True),
+    solvers.IMLE(samples=2, noise="normal", adaptive=True),
+    solvers.Perturbed(0.3, 16, noise="multiplicative"),
+    solvers.Projection(regularization="kl"),
+    solvers.SortingNetwork(network="bitonic", sigmoid="logistic"),
     solvers.EntropicOT(0.1, squash="arctan", power=3),
     solvers.EntropicOT(0.5, squash="none"),
     solvers.EntropicOT(0.2, algorithm="sinkhorn", max_iterations=200),

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..jit import Array, at, jit, jit_vectorised
 from .. import newton_settings as settings
+from ..jit import Array, at, jit, jit_vectorised
 from .band import Band, Instance, average, deliver, empty_band, fill_band, live_span, make_instance
 from .laplacian import solve_laplacian
 

@@ -1,0 +1,6 @@
+# Blackbox with the Hamming loss
+format: 1
+model:
+  init_args:
+    solver: {class_path: Blackbox}
+    loss: HammingLoss

@@ -1,0 +1,6 @@
+# Projection with the Fenchel-Young loss
+format: 1
+model:
+  init_args:
+    solver: {class_path: Projection}
+    loss: FenchelYoungLoss

@@ -1,0 +1,6 @@
+# SparseMAP with the Fenchel-Young loss
+format: 1
+model:
+  init_args:
+    solver: {class_path: SparseMAP}
+    loss: FenchelYoungLoss

@@ -1,0 +1,25 @@
+# Linear rankers on MQ2008, in LETOR's five folds
+format: 1
+task: learning-to-rank
+note: As in LETOR, a query with no relevant document scores 0.
+datasets: [mq2008]
+folds: 5
+select: best
+trials: 4
+search:
+  optimizer.lr: {low: 0.01, high: 0.1, log: true}
+  solver.epsilon: {low: 0.3, high: 5.0, log: true}
+methods:
+  neuralsort-ndcg: {solver: NeuralSort}
+  softsort-ndcg: {solver: SoftSort}
+  entropic-ndcg:
+    solver: EntropicOT
+    search: {solver.epsilon: {low: 0.01, high: 0.2, log: true}}
+  projection-ndcg: {solver: Projection, loss: NDCGLoss}
+  soft-topk-recall:
+    solver: SoftTopK
+    loss: {class_path: RecallLoss, init_args: {k: 3}}
+  soft-topk-fenchel-young: {solver: SoftTopK, loss: FenchelYoungLoss, graded: false}
+  pointwise:
+    method: no-solver
+    search: {solver.epsilon: null}

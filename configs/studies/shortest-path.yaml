@@ -1,0 +1,50 @@
+# Every generic method on generated 12 x 12 terrain maps
+format: 1
+task: shortest-path
+note: The maps are generated, not Warcraft's. spo-plus and cost-regression are given the true costs; the others see only paths.
+datasets: [generated]
+settings:
+  data.sizes: [4000, 500, 1000]
+  data.batch_size: 35
+  trainer.max_epochs: 2
+  trainer.val_check_interval: 0.5
+seeds: 3
+trials: 6
+trial_settings: {trainer.max_epochs: 1, trainer.val_check_interval: 1.0}
+search:
+  optimizer.lr: {low: 0.01, high: 0.06, log: true}
+methods:
+  fenchel-young:
+    solver: {class_path: Perturbed, init_args: {samples: 10}}
+    search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
+  multiplicative-fenchel-young:
+    solver: {class_path: Perturbed, init_args: {samples: 10, noise: multiplicative}}
+    search: {solver.epsilon: {low: 0.05, high: 1.0, log: true}}
+  perturbed-squared:
+    method: perturbed-squared
+    solver.samples: 10
+    search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
+  blackbox:
+    method: blackbox
+    search: {solver.epsilon: {low: 1.0, high: 100.0, log: true}}
+  imle:
+    method: blackbox
+    solver: {class_path: IMLE, init_args: {epsilon: 0.02}}
+    search: {solver.step: {low: 1.0, high: 100.0, log: true}}
+  adaptive-imle:
+    method: imle
+    search: {solver.epsilon: {low: 0.003, high: 0.1, log: true}}
+  identity:
+    solver: {class_path: Identity}
+    loss: SquaredLoss
+    search: {solver.normalize: [false, true]}
+  sparsemap:
+    method: sparsemap
+    search: {solver.epsilon: {low: 0.01, high: 0.3, log: true}}
+  max-margin:
+    method: max-margin
+    search: {loss.margin: {low: 0.02, high: 0.5, log: true}}
+  perceptron: {solver: null, loss: PerceptronLoss}
+  spo-plus: {solver: null, loss: SPOPlusLoss, target: costs}
+  cost-regression: {method: no-solver, target: costs}
+  no-solver: {solver: null, loss: BinaryCrossEntropyLoss, target: cells}

@@ -1,0 +1,14 @@
+# Classify MNIST through the soft rank of the true class
+format: 1
+model:
+  class_path: diffopt.tasks.topk_classification.TopKClassification
+  init_args:
+    solver: {class_path: EntropicOT, init_args: {epsilon: 0.01}}
+    loss: {class_path: TopKClassificationLoss, init_args: {k: 1}}
+    optimizer: {lr: 0.003}
+    encoder: mlp
+data:
+  class_path: diffopt.tasks.topk_classification.ImageData
+  init_args: {dataset: mnist, batch_size: 256}
+trainer:
+  max_epochs: 3

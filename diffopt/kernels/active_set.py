@@ -1,0 +1,120 @@
+"""Wolfe's minimum-norm-point algorithm on many rows at once: the nearest point of a hull known only by its oracle.
+
+It maximises <scores, y> - epsilon |y|^2 / 2. The point is a mixture of a few vertices. Each step finds the best point
+on their affine span; if that is a mixture it asks the oracle for a better vertex, and if not it drops one.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .balancing import solve_positive_definite
+
+_ROUNDING = 1e-15
+_RIDGE = 1e-14
+
+
+class Mixture(NamedTuple):
+    """Attributes:
+    vertices: (rows, slots, dimensions), with the heaviest first.
+    weights: (rows, slots), 0 for a free slot.
+    residual: (rows,): by how much, in units of epsilon, the oracle's last answer still promised to improve.
+    iterations: (rows,).
+    """
+
+    vertices: Tensor
+    weights: Tensor
+    residual: Tensor
+    iterations: Tensor
+
+    def point(self) -> Tensor:
+        return (self.weights[:, None] @ self.vertices)[:, 0]
+
+    def project_on_face(self, direction: Tensor) -> Tensor:
+        """The part of `direction` along which the point can move without leaving its face."""
+        edges = _edges(self.vertices, self.weights > 0)
+        return (_least_squares(edges, self.weights > 0, edges @ direction[:, :, None])[:, None] @ edges)[:, 0]
+
+
+def _edges(vertices: Tensor, active: Tensor) -> Tensor:
+    return (vertices[:, 1:] - vertices[:, :1]) * active[:, 1:, None]
+
+
+def _least_squares(edges: Tensor, active: Tensor, right_side: Tensor) -> Tensor:
+    gram = edges @ edges.mT
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    diagonal += torch.where(active[:, 1:], _RIDGE * diagonal, 1)
+    return solve_positive_definite(gram, right_side[:, :, 0])
+
+
+def nearest_mixture(
+    oracle: Callable[[Tensor, Tensor], Tensor], scores: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
+) -> Mixture:
+    """`oracle(scores, rows)` maximises for those rows. `scores` is (rows, dimensions) and `epsilon` (rows,), in float64."""
+    rows = torch.arange(len(scores), device=scores.device)
+    vertices, weights = oracle(scores, rows)[:, None], scores.new_ones(len(scores), 1)
+    active = weights > 0
+    finished: list[tuple[Tensor, Mixture]] = []
+    for step in range(1, max_iterations + 1):
+        weights, is_mixture = _move_on_span(vertices, weights, active, scores, epsilon)
+        point = (weights[:, None] @ vertices)[:, 0]
+        slope = scores - epsilon[:, None] * point
+        candidate = oracle(slope, rows)
+        noise = _ROUNDING * ((candidate - point) * scores).abs().sum(1)
+        gain = (((candidate - point) * slope).sum(1) - noise).clamp(min=0) / epsilon
+        # An oracle that works in float32 may offer a vertex again, for a gain that is only its rounding.
+        is_known = ((vertices == candidate[:, None]).all(2) & (weights > 0)).any(1)
+        residual = torch.where(is_mixture, gain * ~is_known, math.inf)
+        done = (residual <= tolerance) | (step == max_iterations)
+
+        active = torch.cat([weights > 0, (is_mixture & ~done)[:, None]], 1)
+        weights = pad(weights, (0, 1))
+        order = (weights + active).argsort(dim=1, descending=True, stable=True)
+        order = order[:, : int(active.sum(1).max()) if len(rows) else 1]
+        vertices = torch.cat([vertices, candidate[:, None]], 1)[
+            torch.arange(len(rows), device=rows.device)[:, None], order
+        ]
+        weights, active = weights.gather(1, order), active.gather(1, order)
+        if done.any() or not len(rows):
+            finished.append(
+                (rows[done], Mixture(vertices[done], weights[done], residual[done], torch.full_like(rows[done], step)))
+            )
+            rows, vertices, weights, active, scores, epsilon = (
+                t[~done] for t in (rows, vertices, weights, active, scores, epsilon)
+            )
+        if not len(rows):
+            break
+    return _in_order(finished)
+
+
+def _move_on_span(
+    vertices: Tensor, weights: Tensor, active: Tensor, scores: Tensor, epsilon: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Move the weights towards the span's best point, until one of them reaches zero. Also: whether none did."""
+    edges = _edges(vertices, active)
+    pull = edges @ scores[:, :, None] / epsilon[:, None, None] - edges @ vertices[:, 0, :, None]
+    others = _least_squares(edges, active, pull)
+    best = torch.cat([1 - others.sum(1, keepdim=True), others], 1)
+    length, blocking = torch.where(best < 0, weights / (weights - best), math.inf).min(1, keepdim=True)
+    is_mixture = length.isinf()
+    moved = torch.where(
+        is_mixture, best, torch.lerp(weights, best, length.clamp(max=1)).scatter(1, blocking, 0).clamp(min=0)
+    )
+    return moved / moved.sum(1, keepdim=True), is_mixture[:, 0]
+
+
+def _in_order(parts: list[tuple[Tensor, Mixture]]) -> Mixture:
+    slots = max(part.weights.shape[1] for _, part in parts)
+    padded = [
+        part._replace(
+            vertices=pad(part.vertices, (0, 0, 0, slots - part.weights.shape[1])),
+            weights=pad(part.weights, (0, slots - part.weights.shape[1])),
+        )
+        for _, part in parts
+    ]
+    order = torch.cat([rows for rows, _ in parts]).argsort()
+    return Mixture(*(torch.cat(field)[order] for field in zip(*padded, strict=True)))

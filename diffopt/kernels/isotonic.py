@@ -1,0 +1,174 @@
+"""Project `points / epsilon` on the permutahedron of some weights, by pooling adjacent violators.
+
+In ascending order, `point / epsilon - weight` must not fall; neighbours that break this pool into a block. A point's
+projection is then `point / epsilon - level(points / epsilon) + level(weights)` over its block. The level is the mean
+for the Euclidean projection. For the KL one it is the log-sum-exp, and weights and results are logarithms. Points are
+measured from their block's top before the division by epsilon, which keeps their digits.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .dispatch import Kernel
+from .gradient import GradientRule
+from .jit import Array, at, jit, over_rows
+
+_KEYS_A_SORT = 2**15
+
+
+def project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> Tensor:
+    """`weights` ascend over as many leading places as the row has real points. Both get gradients."""
+    return _RULE(points, weights, mask, epsilon, kl)[0]
+
+
+def _allocate(points: Tensor, *_: Any) -> list[Tensor]:
+    """The projection, then the block of each point and of each place, named by its first place."""
+    return [points.new_empty(points.shape), *(points.new_empty(points.shape, dtype=torch.int64) for _ in range(2))]
+
+
+def _block_sums(values: Tensor, blocks: Tensor) -> Tensor:
+    return torch.zeros_like(values).scatter_add(1, blocks, values)
+
+
+def _block_tops(values: Tensor, blocks: Tensor) -> Tensor:
+    values = values.detach()
+    return torch.zeros_like(values).scatter_reduce(1, blocks, values, "amax", include_self=False).gather(1, blocks)
+
+
+def _levels(values: Tensor, blocks: Tensor, kl: bool) -> Tensor:
+    if not kl:
+        return (_block_sums(values, blocks) / _block_sums(torch.ones_like(values), blocks)).gather(1, blocks)
+    tops = _block_tops(values, blocks).nan_to_num(neginf=0)
+    return tops + _block_sums((values - tops).exp(), blocks).gather(1, blocks).log()
+
+
+def _torch_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> list[Tensor]:
+    """Every violating pair pools at once, in as many rounds as that takes."""
+    order = points.masked_fill(~mask, math.inf).argsort(dim=1)
+    ascending, filled = points.double().gather(1, order), mask.gather(1, order)
+    weights, epsilon = weights.double().masked_fill(~filled, 0), epsilon[:, None]
+    places, starts = torch.arange(points.shape[1], device=points.device), torch.ones_like(mask)
+    while True:
+        blocks = (places * starts).cummax(1).values
+        tops = _block_tops(ascending, blocks)
+        offsets = (ascending - tops) / epsilon
+        shifts = _levels(weights, blocks, kl) - _levels(offsets, blocks, kl)
+        violates = (tops.diff() / epsilon < shifts.diff()) | shifts[:, :-1].isinf()
+        violates &= starts[:, 1:] & filled[:, 1:]
+        if not violates.any():
+            break
+        starts[:, 1:] &= ~violates
+    inverse = order.argsort(dim=1)
+    return [(offsets + shifts).gather(1, inverse).to(points.dtype), blocks.gather(1, inverse), blocks]
+
+
+def _numba_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> list[Tensor]:
+    results, (rows, n) = _allocate(points), points.shape
+    over_rows(_sort_and_pool, rows, 50 * n, kl, points, weights, mask, epsilon, *results)
+    return results
+
+
+def _sort_and_pool(first: int, stop: int, kl: bool, *arrays: Array) -> None:
+    """NumPy's sort is vectorised and Numba's is not. A few rows at a time stay in the cache."""
+    step = max(1, _KEYS_A_SORT // arrays[0].shape[1])
+    for start in range(first, stop, step):
+        points, weights, mask, *rest = (array[start : min(start + step, stop)] for array in arrays)
+        if points.dtype == np.float32:
+            order = _packed_keys(points.view(np.int32), mask)
+            order.sort()
+        else:
+            order = np.where(mask, points, np.inf).argsort()
+        _pool_rows(kl, order, points, weights, mask, *rest)
+
+
+@jit
+def _packed_keys(bits: Array, mask: Array) -> Array:
+    """Integers that sort as the floats do, with the padding last and each one's index in the low half."""
+    keys = np.empty(bits.shape, np.int64)
+    for row in range(len(bits)):
+        for i in range(bits.shape[1]):
+            ordered = bits[row, i] ^ ((bits[row, i] >> 31) & 0x7FFFFFFF)
+            keys[row, i] = ((ordered if mask[row, i] else 0x7FFFFFFF) << 32) | i
+    return keys
+
+
+@jit
+def _log_add(first: float, second: float) -> float:
+    top = max(first, second)
+    return top if top == -math.inf else top + math.log1p(math.exp(-abs(first - second)))
+
+
+@jit
+def _pool_rows(
+    kl: bool,
+    order: Array,
+    points: Array,
+    weights: Array,
+    mask: Array,
+    epsilons: Array,
+    projections: Array,
+    point_blocks: Array,
+    place_blocks: Array,
+) -> None:
+    n = points.shape[1]
+    starts, tops, point_levels, weight_levels = np.empty(n + 1, np.int64), np.empty(n), np.empty(n), np.empty(n)
+    for row in range(len(points)):
+        scale, count, blocks = 1 / epsilons[row], 0, 0
+        for i in range(n):
+            count += mask[row, i]
+        for place in range(count):
+            start, top = place, np.float64(points[row, at(order[row, place] & 0xFFFFFFFF)])
+            point_level, weight_level = 0.0, np.float64(weights[row, place])
+            while blocks > 0:
+                last = at(blocks - 1)
+                below = (tops[last] - top) * scale + point_levels[last]
+                if not (below - point_level > weight_levels[last] - weight_level or weight_levels[last] == -math.inf):
+                    break
+                if kl:
+                    point_level, weight_level = (
+                        _log_add(below, point_level),
+                        _log_add(weight_levels[last], weight_level),
+                    )
+                else:
+                    share = (start - starts[last]) / (place + 1 - starts[last])
+                    point_level += share * (below - point_level)
+                    weight_level += share * (weight_levels[last] - weight_level)
+                start, blocks = starts[last], blocks - 1
+            new = at(blocks)
+            starts[new], tops[new], point_levels[new], weight_levels[new] = start, top, point_level, weight_level
+            blocks += 1
+
+        starts[blocks], block = count, 0
+        for place in range(count):
+            block += place == starts[at(block + 1)]
+            own, item = at(block), at(order[row, place] & 0xFFFFFFFF)
+            projections[row, item] = ((points[row, item] - tops[own]) * scale - point_levels[own]) + weight_levels[own]
+            point_blocks[row, item] = place_blocks[row, place] = starts[own]
+        for place in range(count, n):
+            item = at(order[row, at(place)] & 0xFFFFFFFF)
+            projections[row, item], point_blocks[row, item], place_blocks[row, at(place)] = 0, place, place
+
+
+def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor | None]:
+    (points, weights, _, epsilon, kl), (_, point_blocks, place_blocks) = arguments, outputs
+    totals, epsilon = _block_sums(upstream[0], point_blocks), epsilon[:, None].to(points.dtype)
+    if not kl:
+        totals = totals / _block_sums(torch.ones_like(totals), place_blocks).clamp(min=1)
+    to_points = totals.gather(1, point_blocks)
+    to_weights = totals.gather(1, place_blocks) if weights.requires_grad else None
+    if kl:
+        offsets = (points - _block_tops(points, point_blocks)) / epsilon
+        to_points = to_points * (offsets - _levels(offsets, point_blocks, kl)).exp()
+        if to_weights is not None:
+            offsets = weights - _block_tops(weights, place_blocks)
+            to_weights = to_weights * (offsets - _levels(offsets, place_blocks, kl)).exp()
+    return [(upstream[0] - to_points) / epsilon, to_weights]
+
+
+_PROJECT = Kernel("isotonic", allocate=_allocate, portable=_torch_project, cpu=_numba_project)
+_RULE = GradientRule("isotonic", _PROJECT, _backward)

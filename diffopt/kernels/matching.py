@@ -1,0 +1,104 @@
+"""The cheapest assignment of every row to a column of its own, by shortest augmenting paths.
+
+Both twins add the rows in order and prefer the first column on ties, so they return the same matching. With it come
+prices that certify it: `costs[i, j] - prices[j]` is least, over j, at row i's own column.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .dispatch import Kernel
+from .jit import Array, jit, over_rows
+
+
+def best_matching(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the largest matchings within the mask, the best. `scores` is (batch, n, m) with n <= m.
+
+    Returns:
+        Each row's column, which lies outside the mask if the row is unmatched, and the columns' prices.
+    """
+    scores = scores.detach().double().nan_to_num(0, 1e300, -1e300)
+    costs = scores.masked_fill(~mask, -math.inf).amax((1, 2), keepdim=True) - scores
+    spread = costs.masked_fill(~mask, 0).amax((1, 2), keepdim=True)
+    # Dearer than any whole matching, and no dearer than needed, which keeps the real costs' digits.
+    forbidden = (scores.shape[1] + 1) * torch.where(spread > 0, spread, 1)
+    columns, prices = _MATCH(torch.where(mask, costs, forbidden))
+    return columns, prices
+
+
+def _allocate(costs: Tensor) -> list[Tensor]:
+    batch, n, m = costs.shape
+    return [costs.new_zeros((batch, n), dtype=torch.int64), costs.new_zeros((batch, m))]
+
+
+def _torch_match(costs: Tensor) -> list[Tensor]:
+    columns, prices = _allocate(costs)
+    batch, n, _ = costs.shape
+    each, owners = torch.arange(batch, device=costs.device), torch.full_like(prices, -1, dtype=torch.int64)
+    for new_row in range(n):
+        distances, via = costs[:, new_row] - prices, torch.full_like(owners, new_row)
+        settled = torch.zeros_like(prices, dtype=torch.bool)
+        for _ in range(new_row + 1):
+            nearest, column = distances.masked_fill(settled, math.inf).min(1)
+            owner = owners[each, column]
+            if not (searching := owner >= 0).any():
+                break
+            settled[each, column] = searching
+            reduced = costs[each, owner] - prices
+            offers = reduced + (nearest - reduced[each, column])[:, None]
+            better = (offers < distances) & ~settled & searching[:, None]
+            distances, via = torch.where(better, offers, distances), torch.where(better, owner[:, None], via)
+        prices += torch.where(settled, distances - nearest[:, None], 0)
+        for _ in range(new_row + 1):
+            # A finished instance writes its last pair again.
+            row = via[each, column]
+            released = columns[each, row]
+            columns[each, row], owners[each, column] = column, row
+            column = torch.where(row == new_row, column, released)
+    return [columns, prices]
+
+
+def _numba_match(costs: Tensor) -> list[Tensor]:
+    results, (batch, n, m) = _allocate(costs), costs.shape
+    over_rows(_match_rows, batch, 10 * n * m, costs, *results)
+    return results
+
+
+@jit
+def _match_rows(first: int, stop: int, all_costs: Array, all_columns: Array, all_prices: Array) -> None:
+    n, m = all_costs.shape[1:]
+    owners, via, distances, settled = np.empty(m, np.int64), np.empty(m, np.int64), np.empty(m), np.empty(m, np.bool_)
+    for instance in range(first, stop):
+        costs, columns, prices = all_costs[instance], all_columns[instance], all_prices[instance]
+        owners[:] = -1
+        for new_row in range(n):
+            for j in range(m):
+                distances[j], via[j], settled[j] = costs[new_row, j] - prices[j], new_row, False
+            while True:
+                column = -1
+                for j in range(m):
+                    if not settled[j] and (column < 0 or distances[j] < distances[column]):
+                        column = j
+                owner, nearest = owners[column], distances[column]
+                if owner < 0:
+                    break
+                settled[column] = True
+                start = nearest - (costs[owner, column] - prices[column])
+                for j in range(m):
+                    offer = (costs[owner, j] - prices[j]) + start
+                    if offer < distances[j] and not settled[j]:
+                        distances[j], via[j] = offer, owner
+            for j in range(m):
+                if settled[j]:
+                    prices[j] += distances[j] - nearest
+            row = -1
+            while row != new_row:
+                row = via[column]
+                owners[column] = row
+                columns[row], column = column, columns[row]
+
+
+_MATCH = Kernel("matching", allocate=_allocate, portable=_torch_match, cpu=_numba_match)

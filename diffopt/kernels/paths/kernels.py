@@ -1,0 +1,50 @@
+"""The two path kernels. Each maps (costs, mask, ends, ...) to (paths, reached), with `ends` (rows, 2) node numbers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..dispatch import Kernel
+from ..handles import target_of
+from ..jit import over_rows
+from . import portable, search, sweep
+from .arcs import grid_arcs
+
+
+def _allocate(costs: Tensor, *_: Any) -> list[Tensor]:
+    return [costs.new_empty(costs.shape), costs.new_empty(costs.shape[0], dtype=torch.bool)]
+
+
+def _highest(costs: Tensor) -> float:
+    """A bound on costs under which no path's sum overflows."""
+    return torch.finfo(costs.dtype).max / (costs.shape[1] + 1)
+
+
+def _torch_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> list[Tensor]:
+    return portable.solve(target_of(arcs_key), costs, mask, ends, _highest(costs))
+
+
+def _numba_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> list[Tensor]:
+    results, (rows, edges) = _allocate(costs), costs.shape
+    over_rows(search.graph_rows, rows, 20 * edges, target_of(arcs_key), costs, mask, ends, _highest(costs), *results)
+    return results
+
+
+def _torch_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
+    arcs, start = grid_arcs(costs.shape[1] // width, width, neighbors), ends[:, :1]
+    paths, reached = portable.solve(arcs, costs, mask, ends, _highest(costs))
+    return [paths.scatter(1, start, 1.0), reached & mask.gather(1, start)[:, 0]]
+
+
+def _numba_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
+    results, (rows, cells) = _allocate(costs), costs.shape
+    arcs = grid_arcs(cells // width, width, neighbors)
+    over_rows(
+        sweep.grid_rows, rows, 10 * cells, arcs, costs, mask, ends, _highest(costs), width, neighbors == 8, *results
+    )
+    return results
+
+
+graph_paths = Kernel("graph_paths", allocate=_allocate, portable=_torch_graph, cpu=_numba_graph)
+grid_paths = Kernel("grid_paths", allocate=_allocate, portable=_torch_grid, cpu=_numba_grid)

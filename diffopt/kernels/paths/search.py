@@ -1,0 +1,136 @@
+"""One instance at a time: Dijkstra's algorithm, the pass over an acyclic graph, and the walk back."""
+
+from typing import Any
+
+import numpy as np
+
+from ..jit import Array, at, jit
+from .arcs import Arcs
+
+
+@jit
+def usable_cost(cost: Any, is_open: bool, lowest: Any, highest: Any, wall: Any) -> Any:
+    """Costs are held within bounds, which NaN does not pass either, so that every search ends."""
+    return (min(cost, highest) if cost > lowest else lowest) if is_open else wall
+
+
+@jit
+def graph_rows(
+    first: int,
+    stop: int,
+    arcs: Arcs,
+    costs: Array,
+    mask: Array,
+    ends: Array,
+    highest: float,
+    paths: Array,
+    reached: Array,
+) -> None:
+    workspace = make_workspace(arcs, costs)
+    for row in range(first, stop):
+        reached[row] = solve_one(
+            arcs, costs[row], mask[row], ends[row, 0], ends[row, 1], highest, workspace, paths[row]
+        )
+
+
+@jit
+def make_workspace(arcs: Arcs, costs: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
+    nodes, heap = len(arcs.incoming) - 1, len(arcs.tails) + 1
+    usable, distances, keys = (
+        np.empty(costs.shape[1], costs.dtype),
+        np.empty(nodes, costs.dtype),
+        np.empty(heap, costs.dtype),
+    )
+    return usable, distances, keys, np.empty(heap, np.int64), np.empty(nodes, np.int64), np.full(nodes, -1, np.int64)
+
+
+@jit
+def solve_one(
+    arcs: Arcs, costs: Array, mask: Array, source: int, target: int, highest: float, workspace: Any, path: Array
+) -> bool:
+    usable, distances, keys, heap, queue, onward = workspace
+    real = costs.dtype.type
+    lowest = real(-highest if arcs.acyclic else 0)
+    for entry in range(len(costs)):
+        usable[entry] = usable_cost(costs[entry], mask[entry], lowest, real(highest), real(np.inf))
+    distances[:] = np.inf
+    distances[source] = 0
+    if arcs.acyclic:
+        for arc in range(arcs.incoming[source + 1], len(arcs.tails)):
+            head = at(arcs.heads[arc])
+            distances[head] = min(distances[head], distances[at(arcs.tails[arc])] + usable[at(arcs.entries[arc])])
+    else:
+        _dijkstra(arcs, usable, source, target, distances, keys, heap)
+    return walk_back(arcs, usable, distances, 1, 0, source, target, queue, onward, path)
+
+
+@jit
+def _dijkstra(arcs: Arcs, costs: Array, source: int, target: int, distances: Array, keys: Array, heap: Array) -> None:
+    keys[0], heap[0], size = 0, source, 1
+    # Nodes as far as the target are settled too, since arcs of zero cost may join them to it.
+    while size > 0 and keys[0] <= distances[target]:
+        distance, node = keys[0], at(heap[0])
+        size -= 1
+        key, place = keys[at(size)], 0
+        while 2 * place + 1 < size:
+            child = 2 * place + 1
+            child += keys[at(child + 1)] < keys[at(child)]
+            if not keys[at(child)] < key:
+                break
+            keys[at(place)], heap[at(place)], place = keys[at(child)], heap[at(child)], child
+        keys[at(place)], heap[at(place)] = key, heap[at(size)]
+        if distance > distances[node]:
+            continue
+        for slot in range(arcs.outgoing[node], arcs.outgoing[node + at(1)]):
+            arc = at(arcs.by_tail[at(slot)])
+            head, key = arcs.heads[arc], distance + costs[at(arcs.entries[arc])]
+            if key < distances[at(head)]:
+                distances[at(head)], place = key, size
+                while place > 0 and keys[at((place - 1) // 2)] > key:
+                    parent = (place - 1) // 2
+                    keys[at(place)], heap[at(place)], place = keys[at(parent)], heap[at(parent)], parent
+                keys[at(place)], heap[at(place)] = key, head
+                size += 1
+
+
+@jit
+def walk_back(
+    arcs: Arcs,
+    costs: Array,
+    distances: Array,
+    lanes: int,
+    lane: int,
+    source: int,
+    target: int,
+    queue: Array,
+    onward: Array,
+    path: Array,
+) -> bool:
+    """Mark the path, by a breadth-first search from the target over the arcs that lie on some cheapest path.
+
+    Costs and distances may interleave several instances, of which this is number `lane`. `onward` is all -1 before
+    and after.
+    """
+    tails, heads, entries, incoming = arcs.tails, arcs.heads, arcs.entries, arcs.incoming
+    path[:] = 0
+    if not distances[target * lanes + lane] < np.inf:
+        return False
+    queue[0], onward[target], taken, size = target, len(tails), 0, 1
+    while taken < size and onward[at(source)] < 0:
+        node = queue[at(taken)]
+        distance, taken = distances[at(node * lanes + lane)], taken + 1
+        for arc in range(incoming[at(node)], incoming[at(node + 1)]):
+            tail = tails[at(arc)]
+            if (
+                distances[at(tail * lanes + lane)] + costs[at(entries[at(arc)] * lanes + lane)] == distance
+                and onward[at(tail)] < 0
+            ):
+                onward[at(tail)], queue[at(size)] = arc, tail
+                size += 1
+    found, node = onward[source] >= 0, source
+    while found and node != target:
+        arc = at(onward[at(node)])
+        path[at(entries[arc])], node = 1, heads[arc]
+    for slot in range(size):
+        onward[at(queue[slot])] = -1
+    return bool(found)

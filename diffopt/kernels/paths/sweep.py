@@ -1,0 +1,87 @@
+"""Many small grids at once: raster sweeps with one instance in each vector lane."""
+
+import numpy as np
+
+from ..jit import Array, at, jit
+from .arcs import Arcs
+from .search import make_workspace, solve_one, usable_cost, walk_back
+
+LANES = 32
+# With every lane filled, about this many sweeps cost as much as a heap. Mazes need more, and get the heap.
+_SWEEPS_WORTH_A_HEAP = 96
+_FEWEST_SWEEPS = 8
+_MOST_CELLS = 128 * 128
+
+
+@jit
+def grid_rows(
+    first: int,
+    stop: int,
+    arcs: Arcs,
+    costs: Array,
+    mask: Array,
+    ends: Array,
+    highest: float,
+    width: int,
+    diagonal: bool,
+    paths: Array,
+    reached: Array,
+) -> None:
+    real, cells = costs.dtype.type, costs.shape[1]
+    zero, ceiling, wall = real(0), real(highest), real(np.inf)
+    workspace = make_workspace(arcs, costs)
+    sweeping = cells <= _MOST_CELLS
+    usable = np.zeros(cells * LANES if sweeping else 0, costs.dtype)
+    distances, changed = np.empty_like(usable), np.zeros(LANES, np.int32)
+    for start in range(first, stop, LANES):
+        count = min(LANES, stop - start)
+        sweeps = _SWEEPS_WORTH_A_HEAP * count // LANES
+        changed[:] = 1
+        if sweeping and sweeps >= _FEWEST_SWEEPS:
+            distances[:] = wall
+            for lane in range(count):
+                row = at(start + lane)
+                for cell in range(cells):
+                    usable[at(cell * LANES + lane)] = usable_cost(
+                        costs[row, cell], mask[row, cell], zero, ceiling, wall
+                    )
+                distances[ends[row, 0] * LANES + lane] = 0
+            for sweep in range(sweeps):
+                _sweep(usable, distances, width, diagonal, 1 - 2 * (sweep % 2), changed)
+                # A sweep leaves nothing to improve in its own direction, so one idle sweep ends the search.
+                if sweep > 0 and not changed.any():
+                    break
+            sweeping = changed.sum() <= count // 2
+        for lane in range(count):
+            row = start + lane
+            source, target = ends[row, 0], ends[row, 1]
+            if changed[lane]:
+                found = solve_one(arcs, costs[row], mask[row], source, target, highest, workspace, paths[row])
+            else:
+                found = walk_back(
+                    arcs, usable, distances, LANES, lane, source, target, workspace[4], workspace[5], paths[row]
+                )
+            paths[row, source], reached[row] = 1, found and mask[row, source]
+
+
+@jit
+def _sweep(costs: Array, distances: Array, width: int, diagonal: bool, step: int, changed: Array) -> None:
+    """Relax each cell from the neighbours that come before it, in raster order (step 1) or its reverse (-1)."""
+    height, nearest = len(costs) // LANES // width, np.empty(LANES, costs.dtype)
+    changed[:] = 0
+    for y in range(height):
+        for x in range(width):
+            cell = y * width + x if step > 0 else (height - y) * width - 1 - x
+            # A neighbour outside the grid is replaced by a nearer one, or by the cell itself, which does no harm.
+            beside = cell - step if x > 0 else cell
+            above = cell - step * width if y > 0 else cell
+            before = above - step if diagonal and x > 0 else above
+            after = above + step if diagonal and x < width - 1 else above
+            for lane in range(LANES):
+                first = min(distances[at(beside * LANES + lane)], distances[at(above * LANES + lane)])
+                second = min(distances[at(before * LANES + lane)], distances[at(after * LANES + lane)])
+                nearest[lane] = min(first, second) + costs[at(cell * LANES + lane)]
+            for lane in range(LANES):
+                known = distances[at(cell * LANES + lane)]
+                changed[lane] |= nearest[lane] < known
+                distances[at(cell * LANES + lane)] = min(known, nearest[lane])

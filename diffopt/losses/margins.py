@@ -1,0 +1,77 @@
+"""Structured losses that need only the exact solver."""
+
+from torch import Tensor
+
+from .._arguments import real_number
+from ..problems import LinearProblem
+from ..problems.rows import Rows, total
+from .base import Reduction, StructuredLoss, linear, masked_like
+
+
+def _lead(problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """By how much the best answer to `scores` beats the target."""
+    if problem.floor is not None:  # The value is taken at the floor; the gradient still pushes from below it.
+        scores = scores + (scores.clamp(min=problem.floor) - scores).detach()
+    lead = problem.sign * total(scores * (problem.exact(scores.detach(), mask) - target))
+    return lead - lead.detach().clamp(max=0)  # Rounding on ties must not make it negative.
+
+
+class MaxMarginLoss(StructuredLoss):
+    """The structured hinge loss: the most, over answers y, of `<x, y - target> + margin <target, target - y>`.
+
+    The second term counts the target's entries that y misses; for `Ranks` it is half their squared distance. For
+    costs the first term is negated, and the second only ever raises a cost.
+
+    Args:
+        margin: How far the target must lead, for each missed entry.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> MaxMarginLoss(margin=1.0)(Argmax(), torch.tensor([2.0, 1.75]), torch.tensor([1.0, 0.0]))
+        tensor(0.7500)
+    """
+
+    def __init__(self, margin: float = 1.0, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = real_number("margin", margin, 0)
+
+    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+        problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
+        return _lead(problem, rows.scores - problem.sign * self.margin * target, target, rows.mask)
+
+
+class PerceptronLoss(MaxMarginLoss):
+    """By how much the best answer beats the target: `MaxMarginLoss` without a margin.
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> PerceptronLoss()(Argmax(), torch.tensor([1.0, 3.0]), torch.tensor([1.0, 0.0]))
+        tensor(2.)
+    """
+
+    def __init__(self, reduction: Reduction = "mean") -> None:
+        super().__init__(0.0, reduction)
+
+
+class SPOPlusLoss(StructuredLoss):
+    """A convex bound on regret. Its target is the true scores or costs c, not an answer.
+
+    The loss is by how much the best answer to `2 x - c` beats the best answer to c, both judged by `2 x - c`.
+
+    Args:
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> SPOPlusLoss()(Argmax(), torch.tensor([1.0, 2.0]), torch.tensor([3.0, 0.0]))
+        tensor(5.)
+
+    Reference:
+        Elmachtoub and Grigas 2022, Smart "predict, then optimize".
+    """
+
+    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+        problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
+        truth = problem.checked(truth, rows.mask, rows.batch_shape)
+        return _lead(problem, 2 * rows.scores - truth, problem.exact(truth, rows.mask), rows.mask)

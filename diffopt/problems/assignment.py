@@ -1,0 +1,28 @@
+"""Matching the rows of a matrix to its columns."""
+
+import torch
+from torch import Tensor
+
+from ..kernels.matching import best_matching
+from .base import LinearProblem
+
+
+class Assignment(LinearProblem):
+    """The matching of rows to columns with the largest total, for scores (..., n, m).
+
+    It has min(n, m) pairs. A masked entry, or a score of `-inf`, forbids that pair; the answer then has as many
+    pairs as are still possible.
+
+    Example:
+        >>> Assignment().solve(torch.tensor([[5.0, 4.0, 0.0], [9.0, 1.0, 0.0]]))
+        tensor([[0., 1., 0.],
+                [1., 0., 0.]])
+    """
+
+    event_dims = 2
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        if scores.shape[1] > scores.shape[2]:
+            return self.exact(scores.mT, mask.mT).mT.contiguous()
+        columns, _ = best_matching(scores, mask)
+        return ((columns[:, :, None] == torch.arange(scores.shape[2], device=scores.device)) & mask).to(scores.dtype)

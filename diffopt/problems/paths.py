@@ -1,0 +1,165 @@
+"""Cheapest paths. Of equally cheap ones, the answer has the fewest steps, and then goes by index.
+
+A negative cost from the user raises, except on an acyclic graph. One that a solver makes, by its noise or its
+step, counts as zero.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arguments import one_of
+from ..kernels.dispatch import is_plain
+from ..kernels.guards import guard
+from ..kernels.handles import Handle
+from ..kernels.paths import graph_paths, grid_paths
+from ..kernels.paths.arcs import make_arcs
+from .base import LinearProblem
+from .rows import per_instance
+
+Cell = Sequence[int] | Tensor | None
+
+
+class _Path(LinearProblem):
+    sense = "min"
+
+    def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
+        """The paths, and whether each reached its goal."""
+        raise NotImplementedError
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return self._search(scores.detach(), mask)[0].reshape(scores.shape)
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        costs, name = scores.detach(), type(self).__name__
+        if self.floor is not None:
+            message = f"{name}: {{instance}} has a negative cost. Keep costs at 0 or above, for example with softplus."
+            scores = guard(scores, costs.flatten(1).amin(1) >= 0, "error", message, batch_shape)
+        if is_plain(mask) and mask.is_cpu and mask.all():
+            return scores
+        message = f"{name}: in {{instance}} walls or masked entries cut the goal off from the start."
+        return guard(scores, self._search(costs, mask)[1], "error", message, batch_shape)
+
+
+class GridPath(_Path):
+    """The cells on the cheapest path through a grid of costs (..., h, w), both ends included.
+
+    A cost of `+inf` is a wall, as is a masked cell. Diagonal steps may pass between two walls.
+
+    Args:
+        neighbors: 4 or 8.
+        start: (row, column), or an integer tensor (..., 2) with one for each instance. By default the top left.
+        goal: Likewise, by default the bottom right. With a mask, the default corners are those of the smallest
+            rectangle around the real cells, so padding changes nothing.
+
+    Example:
+        >>> GridPath(neighbors=4).solve(torch.tensor([[1.0, 9.0], [2.0, 1.0]]))
+        tensor([[1., 0.],
+                [1., 1.]])
+    """
+
+    event_dims = 2
+
+    def __init__(self, neighbors: int = 8, start: Cell = None, goal: Cell = None) -> None:
+        self.neighbors = one_of("neighbors", neighbors, (4, 8))
+        self.start, self.goal = _as_cells("start", start), _as_cells("goal", goal)
+
+    @property
+    def floor(self) -> float:
+        return 0.0
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> "GridPath":
+        *batch_shape, height, width = scores.shape
+        bound = {}
+        for name, given, last in (("start", self.start, False), ("goal", self.goal, True)):
+            cells = _corner(scores, mask, last) if given is None else given.to(scores.device)
+            row, column = (per_instance(name, coordinate, batch_shape) for coordinate in cells.unbind(-1))
+            bound[name] = torch.stack([row, column], 1)
+            if given is not None:
+                inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+                message = f"GridPath: the {name} of {{instance}} lies outside the grid; give (row, column), from 0."
+                bound[name] = guard(bound[name], inside, "error", message, batch_shape)
+        return self._with(**bound)
+
+    def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
+        if self.start is None or self.goal is None:
+            return self.bind(costs, None)._search(costs, mask)
+        ends, width = torch.stack([self.start, self.goal], 1), costs.shape[2]
+        return grid_paths(
+            costs.flatten(1), mask.flatten(1), ends[:, :, 0] * width + ends[:, :, 1], width, self.neighbors
+        )
+
+
+def _as_cells(name: str, cells: Cell) -> Tensor | None:
+    if cells is None:
+        return None
+    tensor = torch.as_tensor(cells)
+    if tensor.is_floating_point() or tensor.shape[-1:] != (2,):
+        raise ValueError(
+            f"{name} must be whole numbers (row, column), or a tensor of them shaped (..., 2); got {cells!r}"
+        )
+    return tensor.long()
+
+
+def _corner(costs: Tensor, mask: Tensor | None, last: bool) -> Tensor:
+    if mask is None:
+        return torch.tensor([costs.shape[-2] - 1, costs.shape[-1] - 1] if last else [0, 0]).to(costs.device)
+    used = [mask.any(-1).byte(), mask.any(-2).byte()]
+    return torch.stack(
+        [each.shape[-1] - 1 - each.flip(-1).argmax(-1) if last else each.argmax(-1) for each in used], -1
+    )
+
+
+class GraphPath(_Path):
+    """The edges on the cheapest path through a networkx graph, for costs (..., edges) in the order of `graph.edges`.
+
+    A cost of `+inf` closes an edge, as does the mask. Costs may be negative if the graph is directed and acyclic.
+    The graph is read once, here, so build the problem outside a compiled function.
+
+    Args:
+        graph: Directed or not, with any node labels. Parallel edges are allowed.
+        source: The label of the first node.
+        target: The label of the last.
+
+    Example:
+        >>> import networkx
+        >>> triangle = networkx.DiGraph([("a", "b"), ("a", "c"), ("b", "c")])
+        >>> GraphPath(triangle, "a", "c").solve(torch.tensor([1.0, 5.0, 1.0]))
+        tensor([1., 0., 1.])
+    """
+
+    def __init__(self, graph: Any, source: Hashable, target: Hashable) -> None:
+        import networkx
+
+        if not isinstance(graph, networkx.Graph):
+            raise TypeError(f"graph must be a networkx graph, got {type(graph).__name__}")
+        for name, node in (("source", source), ("target", target)):
+            if node not in graph:
+                raise ValueError(f"The {name} {node!r} is not a node of the graph")
+        if not networkx.has_path(graph, source, target):
+            raise ValueError(f"The target {target!r} cannot be reached from {source!r} in any instance")
+        acyclic = networkx.is_directed_acyclic_graph(graph)
+        numbers = {node: number for number, node in enumerate(networkx.topological_sort(graph) if acyclic else graph)}
+        arcs = [(numbers[edge[0]], numbers[edge[1]], entry) for entry, edge in enumerate(graph.edges)]
+        self.edges = len(arcs)
+        if not graph.is_directed():
+            arcs += [(head, tail, entry) for tail, head, entry in arcs]
+        self._arcs = Handle(make_arcs(len(numbers), *np.array(arcs, np.int64).reshape(-1, 3).T))
+        self._arcs_key, self._ends, self._acyclic = self._arcs.key, (numbers[source], numbers[target]), acyclic
+
+    @property
+    def floor(self) -> float | None:
+        return None if self._acyclic else 0.0
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> "GraphPath":
+        if scores.shape[-1] != self.edges:
+            raise ValueError(f"The graph has {self.edges} edges, but each instance has {scores.shape[-1]} costs")
+        return self
+
+    def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
+        return graph_paths(
+            costs, mask, torch.tensor(self._ends).to(costs.device).expand(costs.shape[0], 2), self._arcs_key
+        )

@@ -1,0 +1,155 @@
+"""Entropic assignment, with optional Gumbel noise."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._arguments import real_number, whole_number
+from ..kernels.balancing import balance
+from ..kernels.matching import best_matching
+from ..kernels.noise import draw_seeds, sample_noise
+from ..kernels.transport import Line
+from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
+from ..problems.order import filled_places
+from ..problems.rows import total
+from ._places import columns_of, read_answer
+from ._transport import TransportSolver
+from .base import Solution, Traits
+
+
+class GumbelSinkhorn(TransportSolver):
+    """The doubly stochastic matrix P that maximises `<X + noise G, P> + epsilon H(P)`, for Gumbel noise G.
+
+    For `Assignment`, X is the scores; if it is not square, the longer side sums to at most 1. For the order problems X
+    is the scores' outer product with the places 1 to n. This is the limit of Sinkhorn's iteration, reached by
+    Newton's method.
+
+    Args:
+        epsilon: Smoothing strength, the paper's temperature.
+        noise: Scale of the Gumbel noise. With 0 the solver is deterministic.
+        samples: Noisy matrices to average, if there is noise.
+        tolerance: Relative error allowed in the marginals. By default 2e-6, and 1e-11 in float64.
+        max_iterations: By default 100.
+
+    Example:
+        >>> GumbelSinkhorn(epsilon=1.0)(Assignment(), torch.tensor([[2.0, 0.0], [0.0, 0.0]]))
+        tensor([[0.7311, 0.2689],
+                [0.2689, 0.7311]])
+
+    Reference:
+        Mena et al. 2018, Learning latent permutations with Gumbel-Sinkhorn networks.
+    """
+
+    problems = (Assignment, *ORDER_PROBLEMS)
+    remedy = "Raise max_iterations or epsilon, and check that the mask leaves a full matching."
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        noise: float = 0.0,
+        samples: int = 1,
+        *,
+        tolerance: float | None = None,
+        max_iterations: int | None = None,
+    ) -> None:
+        super().__init__(epsilon, "newton", tolerance, max_iterations)
+        self.noise = real_number("noise", noise, 0)
+        self.samples = whole_number("samples", samples, 1)
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(deterministic=self.noise == 0, tends_to_exact=self.noise == 0)
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        plan, *reports = self._plan(problem, scores, mask)
+        answer = plan if isinstance(problem, Assignment) else read_answer(problem, scores, mask, columns_of(plan))
+        return Solution(answer, *reports)
+
+    def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
+        """Also counts the entropy of what each row or column leaves unmatched."""
+        parts = [answer.flatten(1), (1 - answer.sum(1)) * mask.any(1), (1 - answer.sum(2)) * mask.any(2)]
+        shares = torch.cat(parts, 1).clamp(min=0)
+        return self._epsilon_tensor() * total(shares.xlogy(shares))
+
+    def _fenchel_gap(
+        self, problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not self._is_exact and (self.noise > 0 or not isinstance(problem, Assignment | Ranks)):
+            raise TypeError(
+                "GumbelSinkhorn has a Fenchel-Young loss for Assignment and Ranks, with noise=0; use SquaredLoss"
+            )
+        if self._is_exact or isinstance(problem, Assignment):
+            return super()._fenchel_gap(problem, scores, target, mask)
+        # The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none.
+        plan = self._reported(self._plan(problem, scores, mask)).value
+        slope, shares = read_answer(problem, scores, mask, columns_of(plan)) - target, plan.detach().double()
+        return total(scores.detach().double() * slope.detach()) - self._epsilon_tensor() * total(
+            shares.xlogy(shares)
+        ), slope
+
+    def _plan(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        matrix, allowed = scores.double(), mask
+        if not isinstance(problem, Assignment):
+            places, filled = (
+                torch.arange(scores.shape[1], dtype=torch.float64, device=scores.device),
+                filled_places(mask),
+            )
+            if self.noise == 0:
+                # Up to terms that the marginals fix, x j is -(x - j)^2 / 2: a transport on the line, which is faster.
+                epsilon = 2 * self._epsilon_tensor(scores.shape[:1], scores.device)
+                line = Line(matrix, mask.double(), places.expand_as(matrix), filled.double(), epsilon, 2.0)
+                solved = self._transport(line, line.masses, scores)
+                plan = line.shares(solved.cuts, solved.shifts) * mask[:, :, None]
+                return self._solution(plan, solved.residual, solved.iterations, scores)
+            matrix, allowed = matrix[:, :, None] * places, mask[:, :, None] & filled[:, None]
+
+        shape = (scores.shape[0], self.samples if self.noise > 0 else 1)
+        if self.noise > 0:
+            noisy = matrix[:, None] + self.noise * sample_noise(
+                matrix, draw_seeds(scores), 0, self.samples, gumbel=True
+            )
+            matrix, allowed = noisy.flatten(0, 1), allowed.repeat_interleave(self.samples, 0)
+        plan, residual, iterations = _entropic_matching(
+            matrix, allowed, self._epsilon_tensor(), *self._stopping(scores)
+        )
+        return self._solution(
+            plan.unflatten(0, shape).mean(1), residual.view(shape).amax(1), iterations.view(shape).amax(1), scores
+        )
+
+
+def _entropic_matching(
+    scores: Tensor, mask: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
+) -> list[Tensor]:
+    """One more row and column, of score zero, take up what the longer side leaves unmatched."""
+    rows, columns = mask.any(2), mask.any(1)
+    surplus = rows.sum(1, keepdim=True) - columns.sum(1, keepdim=True)
+    masses, demands = torch.cat([rows, (-surplus).clamp(min=0)], 1), torch.cat([columns, surplus.clamp(min=0)], 1)
+    scores, mask = pad(scores, (0, 1, 0, 1)), pad(mask, (0, 1, 0, 1), value=True)
+    mask = mask & (masses > 0)[:, :, None] & (demands > 0)[:, None]
+
+    # Starting from the exact problem's prices, the unknowns stay of order 1 however small epsilon is.
+    reduced = scores + _exact_prices(scores, mask, masses, demands)[:, None]
+    reduced = reduced - reduced.detach().masked_fill(~mask, -math.inf).amax(2, keepdim=True).nan_to_num(neginf=0)
+    logits = torch.where((masses > 0)[:, :, None], (reduced / epsilon).masked_fill(~mask, -math.inf), 0)
+    shares, *reports = balance(logits, masses.double(), demands.double(), tolerance, max_iterations)
+    return [(shares * mask)[:, :-1, :-1], *reports]
+
+
+def _exact_prices(scores: Tensor, mask: Tensor, masses: Tensor, demands: Tensor) -> Tensor:
+    """Solve the exact problem as a square one, in which the last row or column is repeated once for each unit of mass."""
+    units = torch.arange(max(scores.shape[1:]) - 1, device=scores.device).repeat(scores.shape[0], 1)
+    row, column = (
+        torch.searchsorted(each.cumsum(1), units, right=True).clamp(max=each.shape[1] - 1) for each in (masses, demands)
+    )
+
+    def squared(matrix: Tensor) -> Tensor:
+        return matrix.take_along_dim(row[:, :, None], 1).take_along_dim(column[:, None], 2)
+
+    real = units < masses.sum(1, keepdim=True)
+    # Units beyond the real mass pair up among themselves, at a score that does not widen the range.
+    spare = ~real[:, :, None] & ~real[:, None]
+    top = scores.detach().masked_fill(~mask, -math.inf).amax((1, 2), keepdim=True)
+    allowed = (squared(mask) & real[:, :, None] & real[:, None]) | spare
+    _, prices = best_matching(torch.where(spare, top, squared(scores.detach())), allowed)
+    return prices.gather(1, (demands.cumsum(1) - demands).clamp(max=units.shape[1] - 1))

@@ -1,0 +1,50 @@
+"""The exact answer with the identity as its Jacobian."""
+
+import torch
+from torch import Tensor
+
+from ..problems import LinearProblem, Problem
+from ..problems.rows import along, total
+from .base import DifferentiableSolver, Solution, Traits
+
+
+class Identity(DifferentiableSolver):
+    """The exact answer forward. Backward, the upstream gradient passes as it is, or negated for costs.
+
+    Args:
+        center: Remove the part of the gradient that would shift all of a row's scores alike.
+        normalize: Remove the part that would rescale the row, and divide by the row's norm.
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> scores = torch.tensor([2.0, 1.0], requires_grad=True)
+        >>> Identity(center=True)(Argmax(), scores)[0].backward()
+        >>> scores.grad
+        tensor([ 0.5000, -0.5000])
+
+    Reference:
+        Sahoo et al. 2023, Backpropagation through combinatorial algorithms: identity with projection works.
+    """
+
+    problems = (LinearProblem,)
+
+    def __init__(self, center: bool = False, normalize: bool = False) -> None:
+        super().__init__()
+        self.center = center
+        self.normalize = normalize
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(true_gradient=False, shares_ties=False)
+
+    def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
+        projected = scores.double() * mask
+        if self.center:
+            # From the first real entry's value, so that a constant row becomes exactly zero.
+            anchor = projected.detach().flatten(1).gather(1, mask.flatten(1).byte().argmax(1, keepdim=True))
+            projected = (projected - along(anchor, scores)) * mask
+            projected = (projected - along(total(projected) / total(mask), scores)) * mask
+        if self.normalize:
+            squared_norm = total(projected.square())
+            projected = projected * along(torch.where(squared_norm > 0, squared_norm, 1).rsqrt(), scores)
+        change = (projected - projected.detach()).to(scores.dtype)
+        return Solution(problem.exact(scores, mask) + problem.sign * change)

@@ -1,0 +1,67 @@
+"""Implicit maximum likelihood estimation."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._arguments import one_of, real_number, whole_number
+from ..kernels.noise import draw_seeds, sample_noise
+from ..problems import LinearProblem, Problem
+from .base import DifferentiableSolver, Solution, Traits
+from .blackbox import interpolated
+
+
+class IMLE(DifferentiableSolver):
+    """`Blackbox` at noisy scores, with the same noise in the forward and the backward solve, averaged over samples.
+
+    Args:
+        epsilon: Scale of the noise, in the units of the scores.
+        samples: Noisy copies of each row. With 1 the value is an exact answer to noisy scores.
+        noise: "gumbel" (centred) or "normal".
+        step: Length of the backward step, which is `Blackbox`'s epsilon.
+        adaptive: Choose the step for each row instead: the shortest that changes its answer, of five from 1/64 to
+            4 times |scores| / |upstream|. This needs no tuning and keeps no state, at five solves a backward pass.
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> IMLE(epsilon=0.1, adaptive=True)(TopK(1), torch.tensor([0.0, 9.0, 3.0]))
+        tensor([0., 1., 0.])
+
+    Reference:
+        Niepert, Minervini and Franceschi 2021, Implicit MLE.
+    """
+
+    problems = (LinearProblem,)
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        samples: int = 1,
+        noise: Literal["gumbel", "normal"] = "gumbel",
+        *,
+        step: float = 10.0,
+        adaptive: bool = False,
+    ) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+        self.samples = whole_number("samples", samples, 1)
+        self.noise = one_of("noise", noise, ("gumbel", "normal"))
+        self.step = real_number("step", step, 1e-12)
+        self.adaptive = adaptive
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(deterministic=False, true_gradient=False)
+
+    def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
+        noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
+        inputs = scores[:, None] + self._epsilon_tensor() * noise
+        # The mean hands each sample a share of the upstream gradient, which a longer step makes up for.
+        step = None if self.adaptive else torch.tensor(self.step * self.samples, dtype=torch.float64)
+        masks = mask.repeat_interleave(self.samples, 0)
+        answers = interpolated(problem._repeat(self.samples), inputs.flatten(0, 1), masks, step)
+        return Solution(answers.reshape(inputs.shape).mean(1))
+
+    def _limit(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+        """Without noise the step still gives a gradient."""
+        assert isinstance(problem, LinearProblem)
+        return self.relax(problem, scores, mask).value

@@ -1,0 +1,60 @@
+"""Top-k by k softmaxes."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import real_number
+from ..kernels.gradient import GradientRule
+from ..problems import Argmax, Problem, SortedTopK, TopK
+from ._places import top_mask
+from .base import DifferentiableSolver, Solution, Traits
+
+_LOWEST_LOGIT = -1e30
+_LARGEST_GRADIENT = 1e18
+
+
+class IteratedSoftmax(DifferentiableSolver):
+    """Take `softmax(x / epsilon)` k times, each time adding `log(1 - previous weight)` to the scores.
+
+    A top-k mask can exceed 1. On ties the gradient grows as `epsilon^-k`, so it is cut off at 1e18.
+
+    Args:
+        epsilon: Smoothing strength, the temperature. Items are not reliably pushed down once it passes 1.
+
+    Example:
+        >>> IteratedSoftmax(epsilon=0.1)(TopK(2), torch.tensor([3.0, 0.0, 2.0])).round(decimals=3)
+        tensor([1., 0., 1.])
+
+    Reference:
+        Plötz and Roth 2018, Neural nearest neighbors networks.
+    """
+
+    problems = (Argmax, TopK, SortedTopK)
+
+    def __init__(self, epsilon: float = 0.5) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(feasible=isinstance(problem, Argmax))
+
+    def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
+        epsilon, places = self._epsilon_tensor(), [scores[:, :, None][:, :, :0]]
+        logits = (scores - scores.detach().masked_fill(~mask, -torch.inf).amax(1, keepdim=True)) / epsilon
+        for _ in range(problem.most_k(mask) if isinstance(problem, TopK) else problem.k):
+            logits = _BOUNDED(logits)[0].clamp(min=_LOWEST_LOGIT / 2).masked_fill(~mask, _LOWEST_LOGIT)
+            log_weights = logits.log_softmax(1)
+            weights = log_weights.exp()
+            places.append(weights[:, :, None])
+            # For a weight near 1, what is left is better found as the sum of the others.
+            dominant = weights > 0.75
+            others = log_weights.masked_fill(dominant, _LOWEST_LOGIT).logsumexp(1, keepdim=True)
+            logits = logits + torch.where(dominant, others, (-weights.masked_fill(dominant, 0)).log1p()) / epsilon
+        best_first = torch.cat(places, 2)
+        return Solution(top_mask(problem, mask, best_first) if isinstance(problem, TopK) else best_first)
+
+
+_BOUNDED = GradientRule(
+    "bounded_gradient",
+    lambda logits: (logits.clone(),),
+    lambda arguments, outputs, upstream: [upstream[0].clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)],
+)

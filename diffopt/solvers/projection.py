@@ -1,0 +1,56 @@
+"""Sorting and ranking as projections on the permutahedron."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._arguments import one_of, real_number
+from ..kernels.isotonic import project
+from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
+from ..problems.order import filled_places, interpolate
+from ..problems.rows import total
+from .base import DifferentiableSolver, Solution
+
+
+class Projection(DifferentiableSolver):
+    """Project `x / epsilon` on the convex hull of the answers, by isotonic regression: O(n log n) time, O(n) memory.
+
+    Ranks and sorted values equal torchsort's at `regularization_strength=epsilon`. Scores that lie far apart get
+    exact ranks and no gradient. The "l2" top-k mask is sparse.
+
+    Args:
+        epsilon: Smoothing strength. For ranks and top-k it is in the units of the scores; for sorted values and
+            quantiles, gaps above 1 / epsilon are what shrink.
+        regularization: "l2" for the Euclidean projection, or "kl".
+
+    Example:
+        >>> Projection(epsilon=1.0)(Ranks(), torch.tensor([0.3, 0.0, 2.0]))
+        tensor([1.6500, 1.3500, 3.0000])
+
+    Reference:
+        Blondel et al. 2020, Fast differentiable sorting and ranking.
+    """
+
+    problems = (Argmax, TopK, Ranks, Sort, Quantiles)
+
+    def __init__(self, epsilon: float = 1.0, regularization: Literal["l2", "kl"] = "l2") -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+        self.regularization = one_of("regularization", regularization, ("l2", "kl"))
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        epsilon, kl = self._epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"
+        places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device).expand_as(scores)
+        if isinstance(problem, Sort | Quantiles):
+            # The roles swap: the places are projected, on the permutahedron of the scores.
+            values = -project(-places, Sort().exact(-scores, mask), filled_places(mask), epsilon, kl)
+            return Solution(values if isinstance(problem, Sort) else interpolate(values, problem.positions(mask)))
+        weights = places
+        if isinstance(problem, TopK):
+            weights = (places > (mask.sum(1) - problem.row_k(mask))[:, None]).to(scores.dtype)
+        projected = project(scores, weights.log() if kl else weights, mask, epsilon, kl)
+        return Solution(projected.exp() if kl else projected)
+
+    def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
+        terms = answer.square() / 2 if self.regularization == "l2" else answer.xlogy(answer) - answer
+        return self._epsilon_tensor() * total(terms)

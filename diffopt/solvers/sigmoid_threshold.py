@@ -1,0 +1,35 @@
+"""Top-k by a sigmoid around a threshold."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import real_number
+from ..problems import Argmax, Problem, TopK
+from ..problems.selection import best_first
+from .base import DifferentiableSolver, Solution, Traits
+
+
+class SigmoidThreshold(DifferentiableSolver):
+    """`sigmoid((x - t) / epsilon)`, with t midway between the k-th score and the next. The mask does not sum to k.
+
+    Args:
+        epsilon: Smoothing strength, in the units of the scores.
+
+    Example:
+        >>> SigmoidThreshold(epsilon=1.0)(TopK(1), torch.tensor([2.0, 0.0, 0.0]))
+        tensor([0.7311, 0.2689, 0.2689])
+    """
+
+    problems = (Argmax, TopK)
+
+    def __init__(self, epsilon: float = 0.1) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(feasible=False)
+
+    def relax(self, problem: TopK, scores: Tensor, mask: Tensor) -> Solution:
+        k, length = problem.row_k(mask)[:, None], min(problem.most_k(mask) + 1, scores.shape[1])
+        edge = best_first(scores, mask, length).gather(1, torch.cat([k - 1, k], 1).clamp(0, length - 1))
+        soft = ((scores - scores.gather(1, edge).mean(1, keepdim=True)) / self._epsilon_tensor()).sigmoid()
+        return Solution(torch.where((k == 0) | (k >= mask.sum(1, keepdim=True)), k > 0, soft))

@@ -1,0 +1,46 @@
+"""SoftSort."""
+
+import math
+
+from torch import Tensor
+
+from .._arguments import real_number
+from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
+from ._places import read_answer
+from .base import DifferentiableSolver, Solution, Traits
+
+
+class SoftSort(DifferentiableSolver):
+    """Place j is a softmax over the items of `-|sorted_j - x_i| / epsilon`.
+
+    Each place's weights sum to 1 but an item's need not, so a top-k mask can exceed 1. Top-k costs O(nk) after a sort.
+
+    Args:
+        epsilon: Smoothing strength, the paper's temperature, in the units of the scores.
+
+    Example:
+        >>> import torch
+        >>> from diffopt.problems import TopK
+        >>> SoftSort(epsilon=1.0)(TopK(1), torch.tensor([1.0, 0.0]))
+        tensor([0.7311, 0.2689])
+
+    Reference:
+        Prillo and Eisenschlos 2020, SoftSort: a continuous relaxation for the argsort operator.
+    """
+
+    problems = ORDER_PROBLEMS
+
+    def __init__(self, epsilon: float = 1.0) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        ascending = Sort().exact(scores, mask)
+
+        def weights_in(places: Tensor) -> Tensor:
+            distances = (ascending.gather(1, places)[:, :, None] - scores[:, None]).abs()
+            return (distances / -self._epsilon_tensor()).masked_fill(~mask[:, None], -math.inf).softmax(2).mT
+
+        return Solution(read_answer(problem, scores, mask, weights_in))

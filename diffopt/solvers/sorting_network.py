@@ -1,0 +1,101 @@
+"""Sorting networks of soft swaps."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._arguments import one_of, real_number
+from ..problems import ORDER_PROBLEMS, Problem, Quantiles, Ranks, Sort
+from ..problems.order import places_of
+from ._places import read_answer
+from .base import DifferentiableSolver, Solution, Traits
+
+
+class SortingNetwork(DifferentiableSolver):
+    """A fixed network of comparisons, each of which swaps its pair by the weight `sigmoid(excess / epsilon)`.
+
+    Ranks and sorted values take O(n) a layer. The wiring treats positions differently, so tied scores get different
+    values, and soft sorted values need not ascend.
+
+    Args:
+        epsilon: Smoothing strength, the inverse of the paper's steepness, in the units of the scores.
+        network: "odd-even" has n layers, and "bitonic" about log2(n)^2 / 2.
+        sigmoid: "cauchy" makes each swap's outputs monotone in its inputs; "logistic" does not.
+
+    Example:
+        >>> SortingNetwork(epsilon=1.0)(Ranks(), torch.tensor([5.0, 1.0]))
+        tensor([1.8266, 1.1734])
+
+    Reference:
+        Petersen et al. 2021, Differentiable sorting networks; and 2022, Monotonic differentiable sorting networks.
+    """
+
+    problems = ORDER_PROBLEMS
+
+    def __init__(
+        self,
+        epsilon: float = 0.1,
+        network: Literal["odd-even", "bitonic"] = "odd-even",
+        sigmoid: Literal["cauchy", "logistic"] = "cauchy",
+    ) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+        self.network = one_of("network", network, ("odd-even", "bitonic"))
+        self.sigmoid = one_of("sigmoid", sigmoid, ("cauchy", "logistic"))
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(shares_ties=False, feasible=not isinstance(problem, Sort | Quantiles))
+
+    def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        # Real entries move to the front, where the network for their number alone acts on them.
+        n, count = scores.shape[1], mask.sum(1)
+        order = (~mask).byte().argsort(dim=1, stable=True)
+        wires = torch.arange(n, device=scores.device)
+        # Wires come first, so that exchanging two of them copies whole lines of memory.
+        values, swaps, epsilon = scores.gather(1, order).T, [], self._epsilon_tensor()
+        for partners, fewest_inputs in _odd_even(wires) if self.network == "odd-even" else _bitonic(wires):
+            partners = torch.where((partners >= 0) & (partners < n), partners, wires)
+            others = values.index_select(0, partners)
+            excess = (values - others) * ((partners - wires).sign()[:, None].to(scores.dtype) / epsilon)
+            swap = excess.sigmoid() if self.sigmoid == "logistic" else excess.atan() / math.pi + 0.5
+            swap = swap * (wires.maximum(partners).clamp(min=fewest_inputs - 1)[:, None] < count)
+            values = values.lerp(others, swap)
+            swaps.append((partners, swap))
+        if isinstance(problem, Sort):
+            return Solution(values.T)
+
+        def back_to_items(at_outputs: Tensor) -> Tensor:
+            """From (wires, rows, m) to (rows, items, m). Each layer is a symmetric matrix."""
+            for partners, swap in reversed(swaps):
+                at_outputs = at_outputs.lerp(at_outputs.index_select(0, partners), swap[:, :, None])
+            return at_outputs.transpose(0, 1).take_along_dim(places_of(order)[:, :, None], 1)
+
+        if isinstance(problem, Ranks):
+            return Solution(
+                back_to_items((wires + 1).to(scores.dtype)[:, None, None].expand(n, scores.shape[0], 1))[:, :, 0]
+            )
+        return Solution(
+            read_answer(
+                problem, scores, mask, lambda places: back_to_items((wires[:, None, None] == places).to(scores.dtype))
+            )
+        )
+
+
+def _odd_even(wires: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """Each layer's partner for every wire, and the fewest inputs that need that layer."""
+    for layer in range(wires.shape[0]):
+        yield wires + 1 - 2 * ((wires + layer) % 2), layer + 1
+
+
+def _bitonic(wires: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """The form in which every comparison ascends, so that any number of wires works."""
+    run = 1
+    while run < wires.shape[0]:
+        yield wires ^ (2 * run - 1), run + 1
+        distance = run // 2
+        while distance:
+            yield wires ^ distance, run + 1
+            distance //= 2
+        run *= 2

@@ -1,0 +1,92 @@
+"""SparseMAP."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments import real_number, whole_number
+from ..kernels.active_set import Mixture, nearest_mixture
+from ..kernels.dispatch import Kernel
+from ..kernels.gradient import GradientRule
+from ..problems import LinearProblem
+from ..problems.base import unpack
+from ..problems.rows import along, total
+from .base import DifferentiableSolver, Solution
+
+_TOLERANCE = 1e-9
+
+
+class SparseMAP(DifferentiableSolver):
+    """The point nearest to `x / epsilon` in the convex hull of the answers: a mixture of only a few of them.
+
+    It needs nothing but the exact solver, which it calls once a step. The gradient is the projection on the face that
+    holds the point; the backward pass finds that face again rather than keeping it. On `Argmax` this is sparsemax.
+
+    Args:
+        epsilon: Smoothing strength, in the units of the scores.
+        max_iterations: Steps allowed. They grow with the number of answers in the mixture.
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> SparseMAP(epsilon=1.0)(Argmax(), torch.tensor([1.0, 0.5, -1.0]))
+        tensor([0.7500, 0.2500, 0.0000])
+
+    Reference:
+        Niculae et al. 2018, SparseMAP: differentiable sparse structured inference.
+    """
+
+    problems = (LinearProblem,)
+    remedy = "Raise max_iterations, or lower epsilon."
+
+    def __init__(self, epsilon: float = 1.0, *, max_iterations: int = 1000) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+        self.max_iterations = whole_number("max_iterations", max_iterations, 1)
+
+    def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
+        epsilon = self._epsilon_tensor(scores.shape[:1], scores.device)
+        point, residual, iterations = _PROJECT(scores, mask, epsilon, self.max_iterations, *problem._pack())
+        return Solution(point, residual <= _TOLERANCE, residual, iterations)
+
+    def regulariser(self, problem: LinearProblem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
+        return self._epsilon_tensor() / 2 * total(answer.square())
+
+
+def _mixture(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> Mixture:
+    sign = unpack(*packed).sign
+
+    def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
+        problem = unpack(*[part[rows] if isinstance(part, Tensor) else part for part in packed])
+        inputs = (sign * slopes).to(scores.dtype).view(len(rows), *scores.shape[1:])
+        answers: Tensor = problem.exact(inputs, mask[rows]).flatten(1).double()
+        return answers
+
+    return nearest_mixture(oracle, sign * scores.flatten(1).double(), epsilon, _TOLERANCE, max_iterations)
+
+
+def _project(scores: Tensor, *arguments: Any) -> list[Tensor]:
+    mixture = _mixture(scores, *arguments)
+    return [mixture.point().view(scores.shape).to(scores.dtype), mixture.residual, mixture.iterations]
+
+
+def _allocate(scores: Tensor, mask: Tensor, epsilon: Tensor, *_: Any) -> list[Tensor]:
+    return [scores.new_empty(scores.shape), torch.empty_like(epsilon), torch.empty_like(epsilon, dtype=torch.int64)]
+
+
+def _jacobian_times(direction: Tensor, scores: Tensor, mask: Tensor, epsilon: Tensor, *rest: Any) -> list[Tensor]:
+    on_face = _mixture(scores, mask, epsilon, *rest).project_on_face(direction.flatten(1).double()).view(scores.shape)
+    return [(on_face * unpack(*rest[1:]).sign / along(epsilon, scores)).to(scores.dtype)]
+
+
+def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:
+    return _JACOBIAN(upstream[0], *arguments)
+
+
+_PROJECT = GradientRule("sparse_map", Kernel("sparse_map", allocate=_allocate, portable=_project), _backward)
+# The Jacobian is symmetric and constant on a face, so it is its own backward pass.
+_JACOBIAN = GradientRule(
+    "sparse_map_jacobian",
+    Kernel("sparse_map_jacobian", allocate=lambda g, *_: [g.new_empty(g.shape)], portable=_jacobian_times),
+    lambda arguments, outputs, upstream: _backward(arguments[1:], outputs, upstream),
+)

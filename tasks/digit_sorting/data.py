@@ -1,0 +1,50 @@
+"""Sequences of numbers, each written with several images of digits."""
+
+from dataclasses import dataclass
+
+import torch
+
+from diffopt._arguments import whole_number
+
+from ..data import Batch, Splits
+from ..images import ImageData
+
+
+@dataclass(eq=False, kw_only=True)
+class NumberData(ImageData):
+    """Batches are (images, numbers), shaped (sequences, length, digits, ...) and (sequences, length).
+
+    Each split's sequences are drawn from that split's images. The classes, in order of name, are the digits.
+
+    Args:
+        length: Numbers in a sequence.
+        digits: Digits in a number.
+        sequences: How many are drawn for training, validation and test.
+    """
+
+    dataset: str = "mnist"
+    batch_size: int = 32
+    length: int = 5
+    digits: int = 4
+    sequences: tuple[int, int, int] = (100_000, 1000, 10_000)
+
+    evaluation_batch_size = 50
+
+    def load(self) -> Splits:
+        shape = whole_number("length", self.length, 2), whole_number("digits", self.digits, 1)
+        *parts, schema = super().load()
+        self._images, labels = map(torch.cat, zip(*parts, strict=True))
+        place_values = len(schema["classes"]) ** torch.arange(self.digits).flip(0)
+        generator, first, splits = torch.Generator().manual_seed(self.split_seed), 0, []
+        for (images, _), count in zip(parts, self.sequences, strict=True):
+            drawn = first + torch.randint(
+                max(len(images), 1), (count if len(images) else 0, *shape), generator=generator
+            )
+            splits.append((drawn, (labels[drawn] * place_values).sum(2)))
+            first += len(images)
+        return Splits(splits[0], splits[1], splits[2], schema | {"digits": self.digits})
+
+    def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
+        drawn, numbers = batch
+        (images,) = super().prepare_batch((self._images[drawn.flatten()],), generator)
+        return images.unflatten(0, drawn.shape), numbers

@@ -1,0 +1,34 @@
+"""From the images of a number's digits to one score."""
+
+import torch
+from torch import Tensor, nn
+
+from ..data import Schema
+from ..networks import Standardise
+
+
+class NumberScorer(nn.Module):
+    """One small network gives each digit's image a value, and the score is their weighted sum.
+
+    A value is the mean of learned levels under a softmax, so it can settle on one of them. No label says which level
+    is which digit, and all positions start with the same weight.
+    """
+
+    def __init__(self, schema: Schema, width: int, levels: int = 32) -> None:
+        super().__init__()
+        channels, height, side = schema["shape"]
+        layers: list[nn.Module] = [Standardise(schema, images=True)]
+        for filters, size in ((width, 5), (2 * width, 3)):
+            layers += [nn.Conv2d(channels, filters, size, 2, size // 2, bias=False), nn.BatchNorm2d(filters), nn.ReLU()]
+            channels, height, side = filters, (height + 1) // 2, (side + 1) // 2
+        dense = [nn.Linear(channels * height * side, 8 * width, bias=False), nn.BatchNorm1d(8 * width), nn.ReLU()]
+        self.encoder = nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(8 * width, levels))
+        self.levels = nn.Parameter(torch.linspace(-1, 1, levels))
+        self.log_weights = nn.Parameter(torch.zeros(schema["digits"]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """From (sequences, length, digits, channels, height, width) to (sequences, length)."""
+        values = (self.encoder(images.flatten(0, 2)).float().softmax(1) * self.levels).sum(1)
+        # The weights must drift apart by orders of magnitude, hence the logarithm and its longer strides.
+        scores: Tensor = (values.view(images.shape[:3]) * (4 * self.log_weights).exp()).sum(2)
+        return scores

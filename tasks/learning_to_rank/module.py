@@ -1,0 +1,65 @@
+"""The learning-to-rank task."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt.problems import Ranks, TopK
+from diffopt.solvers import DifferentiableSolver
+
+from ..base import LossSpec, Optimizer, Task
+from ..data import Batch, Schema
+from ..networks import table_network
+from .metrics import RetrievalMetrics
+
+
+class LearningToRank(Task):
+    """Score each document on its own, and train on the order within each query.
+
+    Args:
+        solver: One that the loss can use, or None for the pointwise baseline with `SquaredLoss`.
+        loss: Given the scores and the relevance. One that takes a problem gets `TopK`, with each query's number of
+            relevant documents as k.
+        optimizer: AdamW's settings.
+        hidden: Widths of the hidden layers. None make a linear model.
+        dropout: After each hidden layer.
+        graded: Whether the loss sees degrees of relevance, or only 0 and 1, which is an answer to that `TopK`.
+    """
+
+    headline = "map"
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "NDCGLoss",
+        optimizer: Optimizer = Optimizer(lr=0.01),
+        hidden: Sequence[int] = (),
+        dropout: float = 0.0,
+        graded: bool = True,
+    ) -> None:
+        super().__init__(solver, loss, optimizer)
+        self.hidden = hidden
+        self.dropout = dropout
+        self.graded = graded
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        return nn.Sequential(table_network(schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
+
+    def make_metrics(self) -> Metric:
+        return RetrievalMetrics()
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        features, relevance, mask, _ = batch
+        relevant = relevance > 0
+        return self.apply_loss(TopK(relevant.sum(1)), self(features), relevance if self.graded else relevant, mask)
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        return self(batch[0]), *batch[1:3]
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        features, _, mask, rows = batch
+        scores = self(features).float()
+        columns = {"score": scores[mask].tolist(), "rank": Ranks().solve(-scores, mask)[mask].long().tolist()}
+        return pd.DataFrame(columns, pd.Index(rows[mask].tolist(), name="row"))

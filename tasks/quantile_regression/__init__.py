@@ -1,0 +1,6 @@
+"""Least-quantile regression: make a quantile of the absolute errors small, whatever the rest do."""
+
+from .data import RegressionData
+from .module import QuantileRegression, ResidualMetrics
+
+__all__ = ["QuantileRegression", "RegressionData", "ResidualMetrics"]

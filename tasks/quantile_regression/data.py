@@ -1,0 +1,73 @@
+"""Regression tables: four from the UCI repository, or a user's."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from diffopt._arguments import one_of
+
+from ..columns import column_named, encode, fit_encoding, numbers
+from ..data import Batch, Schema, Splits, TaskData, scaling, take
+from ..readers.tables import read_table
+from ..sources import Source, fetch
+
+_SITE = "https://raw.githubusercontent.com/yromano/cqr/73267abb7ed7d3c6dad6ab4449154db7ec306535/datasets"
+_FILES = {
+    "concrete": ("Concrete_Data.csv", "e195fcfc85ac7da75bf58f38b6254162"),
+    "bio": ("CASP.csv", "902af3a7adf99a2c5dc93dbf17d86f75"),
+    "bike": ("bike_train.csv", "2219249bc86a065cdadae737a7e3033d"),
+    "communities": ("communities.data", "ce564679a46f4313b9e8d17e1dad0ceb"),
+}
+
+
+@lru_cache(maxsize=4)
+def _public_table(name: str) -> pd.DataFrame:
+    """With the target last, and without columns that are no features or that give the target away."""
+    file, checksum = _FILES[one_of("dataset", name, _FILES)]
+    table = read_table(fetch(Source(f"regression/{file}", f"{_SITE}/{file}", f"md5:{checksum}")))
+    if name == "bio":
+        return table.iloc[:, ::-1]
+    if name == "bike":
+        time = pd.to_datetime(table["datetime"]).dt
+        calendar = pd.DataFrame(
+            {"year": time.year, "month": time.month, "weekday": time.day_name(), "hour": time.strftime("%Hh")}
+        )
+        return calendar.join(table.drop(columns=["datetime", "casual", "registered"]))
+    return table.iloc[:, 5:] if name == "communities" else table
+
+
+@dataclass(eq=False, kw_only=True)
+class RegressionData(TaskData):
+    """Batches are (features, targets).
+
+    Args:
+        dataset: "concrete", "bio", "bike" or "communities".
+        file: A table. Text columns become one-hot, and missing numbers the training rows' mean.
+        target: The column to predict. By default the last.
+    """
+
+    dataset: str = "concrete"
+    batch_size: int = 256
+    target: str | None = None
+
+    def load(self) -> Splits:
+        origin = self.file or self.dataset
+        table = _public_table(self.dataset) if self.file is None else read_table(self.file)
+        name = table.columns[-1] if self.target is None else column_named(table, self.target, origin)
+        targets = torch.tensor(numbers(table[name], origin, missing_allowed=False), dtype=torch.float32)
+        rows = self.split_rows(len(table))
+        columns = fit_encoding(table.drop(columns=name), rows[0], origin)
+        tensors = encode(table, columns, origin), targets
+        train, validation, test = (take(tensors, each) for each in rows)
+        return Splits(
+            train,
+            validation,
+            test,
+            {"columns": columns, "target": {"name": name, **scaling(train[1])}, **scaling(train[0])},
+        )
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        return (encode(read_table(path), schema["columns"], path),)

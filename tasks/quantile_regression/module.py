@@ -1,0 +1,83 @@
+"""The least-quantile regression task."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from diffopt._arguments import real_number
+from diffopt.problems import Quantiles, Sort
+from diffopt.solvers import DifferentiableSolver
+
+from ..base import LossSpec, Optimizer, Task
+from ..data import Batch, Schema
+from ..networks import table_network
+
+
+class ResidualMetrics(Metric):
+    """A quantile of all absolute residuals, and their root mean square."""
+
+    full_state_update = False
+    residuals: list[Tensor]
+
+    def __init__(self, level: float) -> None:
+        super().__init__()
+        self.problem = Quantiles(level)
+        self.add_state("residuals", [], "cat")
+
+    def update(self, residuals: Tensor) -> None:
+        self.residuals.append(residuals.abs().float())
+
+    def compute(self) -> dict[str, Tensor]:
+        residuals = dim_zero_cat(self.residuals)
+        return {"quantile_error": self.problem.solve(residuals)[0], "rmse": residuals.square().mean().sqrt()}
+
+
+class QuantileRegression(Task):
+    """Regress a number. Errors are measured in standard deviations of the training targets.
+
+    Args:
+        solver: One that supports `Quantiles`, or None for least squares with `SquaredLoss`.
+        loss: Given a whole batch's predictions as one row, and its targets.
+        optimizer: AdamW's settings.
+        level: The quantile of the absolute errors that is scored, and that a loss without a level of its own uses.
+        hidden: Widths of the hidden layers. None make a linear model.
+    """
+
+    headline = "quantile_error"
+    higher_is_better = False
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "LeastQuantileLoss",
+        optimizer: Optimizer = Optimizer(lr=0.01),
+        level: float = 0.5,
+        hidden: Sequence[int] = (64, 64),
+    ) -> None:
+        self.level = real_number("level", level, 0, 1)
+        super().__init__(solver, loss, optimizer, {"level": level})
+        self.hidden = hidden
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.target = schema["target"]
+        return nn.Sequential(table_network(schema, self.hidden, 1), nn.Flatten(-2))
+
+    def make_metrics(self) -> Metric:
+        return ResidualMetrics(self.level)
+
+    def _standardised(self, targets: Tensor) -> Tensor:
+        return torch.sub(targets, self.target["mean"]).div(self.target["deviation"])
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return self.apply_loss(Sort(), self(batch[0]), self._standardised(batch[1]))
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        return (self(batch[0]) - self._standardised(batch[1]),)
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        values = self(batch[0]).double() * self.target["deviation"] + self.target["mean"]
+        return pd.DataFrame({self.target["name"]: values.tolist()})

@@ -1,0 +1,94 @@
+"""Terrain maps: Warcraft II's, generated ones, or a user's in the same layout."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from diffopt._arguments import one_of, whole_number
+
+from ..data import Batch, Schema, Splits, TaskData
+from ..images import image_schema
+from ..readers.archives import members
+from ..readers.maps import Maps, as_images, read_array, read_maps
+from ..sources import Source, cache_folder, fetch, find
+from .generator import SPLITS, generate_maps
+
+_WARCRAFT = Source(
+    "warcraft_maps.tar.gz", "https://edmond.mpg.de/api/access/datafile/102059", "md5:acea5ea60a47664ff189923a84814e96"
+)
+_GENERATOR_VERSION = 1
+
+
+def _folder(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder that is on this machine already, or else is filled in the cache and appears there whole."""
+    if found := find(name):
+        return found
+    target = cache_folder() / name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        fill(draft)
+        try:
+            draft.rename(target)
+        except OSError:
+            if not target.exists():  # Otherwise another process was faster.
+                raise
+    return target
+
+
+def _unpack_warcraft(grid: str, folder: Path) -> None:
+    archive = fetch(_WARCRAFT)
+    for name, content in members(archive, lambda name: name.parent.name == grid and name.suffix == ".npy"):
+        (folder / name.name).write_bytes(content)
+    if not any(folder.iterdir()):
+        raise ValueError(f"{archive} holds no {grid} maps")
+
+
+@lru_cache(maxsize=1)
+def _cached_splits(folder: Path) -> list[Maps]:
+    return [read_maps(folder, split) for split in SPLITS]
+
+
+@dataclass(eq=False, kw_only=True)
+class MapData(TaskData):
+    """Batches are (images, paths, true costs). The files come with their own three splits.
+
+    Args:
+        dataset: "generated" or "warcraft".
+        file: A folder of `.npy` files in Warcraft's layout. To predict, one `.npy` file of maps will do.
+        side: Cells along each side of a map.
+        sizes: How many training, validation and test maps are generated.
+    """
+
+    dataset: str = "generated"
+    batch_size: int = 70
+    side: int = 12
+    sizes: tuple[int, int, int] = (10_000, 1000, 1000)
+
+    evaluation_batch_size = 100
+
+    def load(self) -> Splits:
+        grid = f"{whole_number('side', self.side, 2)}x{self.side}"
+        if self.file is not None:
+            train, validation, test = (read_maps(self.file, split) for split in SPLITS)
+        elif one_of("dataset", self.dataset, ("generated", "warcraft")) == "warcraft":
+            folder = _folder(f"warcraft_shortest_path_oneskin/{grid}", lambda draft: _unpack_warcraft(grid, draft))
+            train, validation, test = _cached_splits(folder)
+        else:
+            name = "-".join(map(str, [f"generated-maps-{_GENERATOR_VERSION}/{grid}", self.split_seed, *self.sizes]))
+            folder = _folder(name, lambda draft: generate_maps(draft, self.sizes, self.side, self.split_seed))
+            train, validation, test = _cached_splits(folder)
+        return Splits(
+            train, validation, test, {"grid": list(train.paths.shape[1:]), **image_schema(train.images[:500])}
+        )
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        images = read_maps(path, "test").images if path.is_dir() else as_images(read_array(path), path)
+        if list(images.shape[1:]) != schema["shape"]:
+            raise ValueError(
+                f"{path} has maps of {list(images.shape[2:])} pixels; the model was trained on {schema['shape'][1:]}"
+            )
+        return (images,)

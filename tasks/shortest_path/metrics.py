@@ -1,0 +1,32 @@
+"""How good predicted paths are."""
+
+from torch import Tensor
+
+from diffopt.problems import GridPath
+
+from ..metrics import InstanceMeans
+
+_ROUNDING = 1e-5
+
+
+class PathMetrics(InstanceMeans):
+    """Updated with predicted cells, true paths and true costs.
+
+    `optimal_cost` is the share of predictions that are paths and cost no more than the true one. `identical` is the
+    share equal to it, which is lower where several paths tie. `cost_ratio` and `regret` are the true cost of the
+    prediction over, and less, that of the true path. For those two, a prediction that does not join the corners
+    also pays for the cheapest cells that would.
+    """
+
+    names = ("optimal_cost", "identical", "cost_ratio", "regret")
+
+    def __init__(self, neighbors: int = 8) -> None:
+        super().__init__()
+        self.problem = GridPath(neighbors)
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        predicted, paths, costs = (each.double() for each in tensors)
+        joined = predicted.maximum(self.problem.solve((1 - predicted) * (costs + 1e-9)))
+        paid, best = ((cells * costs).sum((1, 2)) for cells in (joined, paths))
+        optimal = (joined == predicted).flatten(1).all(1) & (paid <= best * (1 + _ROUNDING))
+        return optimal, (predicted == paths).flatten(1).all(1), paid / best, paid - best

@@ -1,0 +1,74 @@
+"""The top-k classification task."""
+
+import pandas as pd
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt._arguments import whole_number
+from diffopt.problems import Argmax, TopK
+from diffopt.solvers import DifferentiableSolver
+
+from ..base import LossSpec, Optimizer, Task
+from ..data import Batch, Schema
+from ..metrics import InstanceMeans
+from ..networks import Encoder, image_network
+
+
+class TopKAccuracy(InstanceMeans):
+    """The share of true classes that come first, and that are among the first k. Updated with scores and labels."""
+
+    names = ("accuracy", "top_k_accuracy")
+
+    def __init__(self, k: int) -> None:
+        super().__init__()
+        self.k = k
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        scores, labels = tensors
+        return tuple(TopK(min(k, scores.shape[1])).solve(scores).gather(1, labels[:, None])[:, 0] for k in (1, self.k))
+
+
+class TopKClassification(Task):
+    """An image classifier.
+
+    Args:
+        solver: One that the loss can use, or None for `CrossEntropyLoss`.
+        loss: Given the class scores and the one-hot label. One that takes a problem gets `Argmax`.
+        optimizer: AdamW's settings.
+        k: Guesses allowed by `top_k_accuracy`, and by a loss that has no k of its own.
+        encoder: "conv", "resnet18" or "mlp".
+    """
+
+    headline = "accuracy"
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "TopKClassificationLoss",
+        optimizer: Optimizer = Optimizer(),
+        k: int = 3,
+        encoder: Encoder = "conv",
+    ) -> None:
+        self.k = whole_number("k", k, 1)
+        super().__init__(solver, loss, optimizer, {"k": k})
+        if encoder == "pixels":
+            raise ValueError("A classifier needs an encoder with weights: 'conv', 'resnet18' or 'mlp'")
+        self.encoder = encoder
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.classes: list[str] = schema["classes"]
+        return image_network(self.encoder, schema, len(self.classes))
+
+    def make_metrics(self) -> Metric:
+        return TopKAccuracy(self.k)
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return self.apply_loss(Argmax(), self(batch[0]), nn.functional.one_hot(batch[1], len(self.classes)))
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        return self(batch[0]), batch[1]
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        guesses = self(batch[0]).argsort(descending=True, stable=True)[:, : self.k].tolist()
+        table = pd.DataFrame([[self.classes[label] for label in row] for row in guesses])
+        return table.rename(columns=lambda place: f"class_{place + 1}" if place else "class")

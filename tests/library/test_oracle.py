@@ -1,0 +1,50 @@
+"""Users' functions as problems."""
+
+import functools
+import gc
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from diffopt.problems import Argmax, Oracle
+from diffopt.solvers import Blackbox, Perturbed, SparseMAP
+
+ONE_HOT = {
+    "torch": Oracle(lambda x: torch.nn.functional.one_hot(x.argmax(1), x.shape[1])),
+    "torch, one at a time": Oracle(lambda x: x == x.max(), batched=False),
+    "numpy": Oracle(lambda x: (x == x.max(axis=1, keepdims=True)).astype(int)),
+    "numpy, one at a time": Oracle(lambda x: np.eye(len(x))[np.argsort(x)[::-1][0]], batched=False),
+    "a list": Oracle(lambda x: [each == max(x) for each in x], batched=False, arrays="numpy"),
+    "in place": Oracle(lambda x: x.sub_(x.amax(1, keepdim=True)) == 0),
+}
+
+
+@pytest.mark.parametrize("oracle", ONE_HOT.values(), ids=ONE_HOT)
+def test_every_kind_of_function(oracle):
+    scores, mask = torch.randn(2, 3, 5), torch.arange(30).view(2, 3, 5) % 4 > 0
+    original = scores.clone()
+    assert_close(SparseMAP()(oracle, scores, mask), SparseMAP()(Argmax(), scores, mask))
+    assert torch.equal(scores, original)
+
+
+def test_workers():
+    scores = torch.randn(11, 3)
+    assert_close(Oracle(functools.partial(np.less, 0), arrays="numpy", workers=2).solve(scores), (scores > 0).float())
+
+
+def test_the_backward_pass_outlives_the_oracle():
+    scores = torch.tensor([1.0, -1.0], requires_grad=True)
+    value = Blackbox(2.0)(Oracle(lambda x: x > 0), scores)
+    gc.collect()
+    value.sum().backward()
+    assert scores.grad.tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"), [(lambda x: None, "returned None"), (lambda x: x[0], "batched=False"), (lambda x: 1 / 0, "zero")]
+)
+def test_a_faulty_function_is_named(function, message):
+    with pytest.raises((ValueError, ZeroDivisionError), match=message):
+        Perturbed()(Oracle(function), torch.randn(3))
