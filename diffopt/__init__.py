@@ -1,6 +1,8 @@
 """Differentiable sorting, ranking, top-k, shortest paths, and any solver that you bring."""
 
 from . import losses, problems, solvers
+from .attention import TopKAttention
+from .beams import Beams, StepModel, beam_search
 from .functional import (
     argmax,
     median,
@@ -20,9 +22,13 @@ from .kernels.guards import ConvergenceWarning
 __version__ = "0.1.0"
 
 __all__ = [
+    "Beams",
     "ConvergenceWarning",
+    "StepModel",
+    "TopKAttention",
     "argmax",
     "backend",
+    "beam_search",
     "losses",
     "median",
     "permutation",

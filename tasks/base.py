@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pandas as pd
@@ -19,7 +20,8 @@ from diffopt.solvers import DifferentiableSolver
 
 from .config import check_format
 from .data import Batch, Schema, TaskData
-from .specs import as_spec, build, class_path, describe, plain
+from .specs import as_spec, build, class_path, describe, find_class, plain
+from .tables import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,8 +60,8 @@ class Task(LightningModule):
 
     Args:
         solver: Gives the loss its gradient. None for a baseline that needs none.
-        loss: The name of a class in `diffopt.losses`, a dotted path, or a mapping with `class_path` and `init_args`.
-            It is given the solver.
+        loss: The name of a class in `diffopt.losses`, a dotted path, or a mapping with a dotted `class_path` and
+            `init_args`. It is given the solver.
         optimizer: AdamW's settings.
         loss_defaults: Arguments for any loss that takes them.
     """
@@ -68,6 +70,7 @@ class Task(LightningModule):
     """The metric that studies report as the score."""
 
     higher_is_better: ClassVar[bool] = True
+    prediction_file: ClassVar[str] = "predictions.csv"
 
     network: nn.Module
 
@@ -87,9 +90,12 @@ class Task(LightningModule):
             else optimizer
         )
         self.loss = class_path(loss) if isinstance(loss, type) else loss
+        if isinstance(self.loss, dict):  # In a mapping, the command's parser needs the full path.
+            self.loss = as_spec(self.loss) | {"class_path": class_path(find_class(as_spec(self.loss)["class_path"]))}
         self.criterion: nn.Module = build(self.loss, solver=self.solver, **loss_defaults or {})
         self._solver_spec = None if self.solver is None else describe(self.solver)
         self.schema: Schema | None = None
+        self.test_resamples: list[float] | None = None
         self.validation_metrics, self.test_metrics = self.make_metrics(), self.make_metrics()
 
     def build_network(self, schema: Schema) -> nn.Module:
@@ -101,7 +107,11 @@ class Task(LightningModule):
         raise NotImplementedError
 
     def make_metrics(self) -> Metric:
-        """A metric whose `compute` gives values by name, the headline among them."""
+        """A metric whose `compute` gives values by name, the headline among them.
+
+        If it has a method `resamples`, which gives the headline on seeded bootstrap samples of the test set, a study
+        of one seed takes its intervals from those.
+        """
         raise NotImplementedError
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
@@ -111,6 +121,9 @@ class Task(LightningModule):
     def predictions(self, batch: Batch) -> pd.DataFrame:
         """A row for each input row."""
         raise NotImplementedError
+
+    def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
+        write_csv(table, path)
 
     def figure(self, batch: Batch) -> "Figure | None":
         """A picture of what was learned, for a study's report."""
@@ -137,9 +150,10 @@ class Task(LightningModule):
         if stage == "predict" and self.schema is not None:
             self.data.load_state_dict({"schema": self.schema})
         elif self.schema is None and stage != "predict":
-            self._adopt(self.data.splits.schema)
+            self.adopt(self.data.splits.schema)
 
-    def _adopt(self, schema: Schema) -> None:
+    def adopt(self, schema: Schema) -> None:
+        """Build a fresh network for data of this description."""
         self.network = self.build_network(schema).to(self.device)
         self.schema = schema
 
@@ -165,6 +179,7 @@ class Task(LightningModule):
         self._log_metrics("val", self.validation_metrics)
 
     def on_test_epoch_end(self) -> None:
+        self.test_resamples = getattr(self.test_metrics, "resamples", lambda: None)()
         self._log_metrics("test", self.test_metrics)
 
     def _log_metrics(self, stage: str, metrics: Metric) -> None:
@@ -204,7 +219,7 @@ class Task(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         schema = checkpoint_stamp(checkpoint)["schema"]
         if self.schema is None or self.schema != schema:
-            self._adopt(schema)
+            self.adopt(schema)
         stored = checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
         if stored.get("solver") != self._solver_spec or as_spec(stored.get("loss", self.loss)) != as_spec(self.loss):
             # The caller chose another method or epsilon, which the stored one must not overwrite.

@@ -117,16 +117,18 @@ class TaskData(LightningDataModule):
         held = min(math.ceil(self.validation * len(rows)), len(rows) - 1)
         return shuffled[held:], shuffled[:held]
 
+    def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
+        """One epoch's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
+        return list(torch.randperm(len(self.splits.train[0]), generator=generator).tensor_split(steps))
+
     def train_dataloader(self) -> Batches:
         tensors = self.splits.train
-        rows = len(tensors[0])
-        steps = math.ceil(rows / self.batch_size)
+        steps = math.ceil(len(tensors[0]) / self.batch_size)
 
         def epoch() -> Iterator[Batch]:
             number = self.trainer.current_epoch if self.trainer else 0
             generator = torch.Generator().manual_seed(self.seed * 1_000_003 + number)
-            # Batches of nearly equal size, since a last one of a few rows breaks batch norm and top-k.
-            for chosen in torch.randperm(rows, generator=generator).tensor_split(steps):
+            for chosen in self.batch_rows(steps, generator):
                 yield take(self.prepare_batch(take(tensors, chosen), generator), self._own_share())
 
         return Batches(steps, epoch)

@@ -36,9 +36,11 @@ def find_class(path: str) -> Callable[..., Any]:
 def as_spec(value: str | Mapping[str, Any]) -> Spec:
     if isinstance(value, str):
         return {"class_path": value, "init_args": {}}
-    if not isinstance(value, Mapping) or "class_path" not in value or set(value) - {"class_path", "init_args"}:
+    if not isinstance(value, Mapping) or "class_path" not in value:
         raise ValueError(f"Expected a class name, or a mapping with class_path and init_args; got {value!r}")
-    return {"class_path": value["class_path"], "init_args": dict(value.get("init_args") or {})}
+    # A flag such as --model.loss.k=5 lands beside class_path.
+    flags = {name: each for name, each in value.items() if name not in ("class_path", "init_args")}
+    return {"class_path": value["class_path"], "init_args": dict(value.get("init_args") or {}) | flags}
 
 
 def build(value: str | Mapping[str, Any], **offered: Any) -> Any:
@@ -57,7 +59,7 @@ def build(value: str | Mapping[str, Any], **offered: Any) -> Any:
     return kind(**{name: each for name, each in offered.items() if name in parameters} | built)
 
 
-def class_path(kind: type) -> str:
+def class_path(kind: Callable[..., Any]) -> str:
     """The shortest public path of a class, which outlives moves between files."""
     parts = kind.__module__.split(".")
     for length in range(1, len(parts)):

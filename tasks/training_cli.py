@@ -17,7 +17,6 @@ from . import config
 from .base import Task, checkpoint_stamp
 from .data import TaskData
 from .quiet import quiet_lightning
-from .tables import write_csv
 
 
 class _Parser(LightningArgumentParser):
@@ -35,7 +34,7 @@ class _Commands(LightningCLI):
         parser.add_argument(
             "--format", type=int, default=config.CONFIG_FORMAT, help="The version of a config's layout."
         )
-        parser.add_argument("--output", default="predictions.csv", help="Where `predict` writes its rows.")
+        parser.add_argument("--output", type=str | None, help="Where `predict` writes its rows.")
 
     def _parse_ckpt_path(self) -> None:
         """Lightning lets a checkpoint's settings beat the flags. `_in_order_of_precedence` has placed them."""
@@ -59,8 +58,9 @@ class _Commands(LightningCLI):
         if datamodule.input_names is not None:
             table.insert(0, "input", datamodule.input_names, allow_duplicates=True)
         if self.trainer.is_global_zero:
-            write_csv(table, Path(self.config.predict.output))
-            print(f"Wrote {len(table)} rows to {self.config.predict.output}")
+            output = Path(self.config.predict.output or model.prediction_file)
+            model.write_predictions(table, output)
+            print(f"Wrote {len(table)} rows to {output}")
 
 
 def _take_option(arguments: list[str], *names: str) -> list[str]:

@@ -3,4 +3,4 @@ format: 1
 model:
   init_args:
     solver: null
-    loss: {class_path: MaxMarginLoss}
+    loss: {class_path: diffopt.losses.MaxMarginLoss}

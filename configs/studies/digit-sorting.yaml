@@ -1,9 +1,9 @@
 # Ordering five four-digit MNIST numbers, with a short training
 format: 1
 task: digit-sorting
-note: Each run sees 10,000 sequences, a tenth of what the digit-sorting task trains on.
+note: Each run sees 8,000 sequences, a fifth of what the digit-sorting task trains on.
 datasets: [mnist]
-settings: {data.sequences: [10000, 500, 2000]}
+settings: {data.sequences: [8000, 500, 2000]}
 seeds: 3
 methods:
   fenchel-young: {}

@@ -18,7 +18,7 @@ methods:
   projection-ndcg: {solver: Projection, loss: NDCGLoss}
   soft-topk-recall:
     solver: SoftTopK
-    loss: {class_path: RecallLoss, init_args: {k: 3}}
+    loss: {class_path: diffopt.losses.RecallLoss, init_args: {k: 3}}
   soft-topk-fenchel-young: {solver: SoftTopK, loss: FenchelYoungLoss, graded: false}
   pointwise:
     method: no-solver

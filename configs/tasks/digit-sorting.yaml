@@ -8,7 +8,7 @@ model:
     optimizer: {lr: 0.005}
 data:
   class_path: diffopt.tasks.digit_sorting.NumberData
-  init_args: {dataset: mnist, batch_size: 16, length: 5}
+  init_args: {dataset: mnist, batch_size: 16, length: 5, sequences: [40000, 1000, 10000]}
 trainer:
   max_epochs: 1
   val_check_interval: 0.2

@@ -4,7 +4,7 @@ model:
   class_path: diffopt.tasks.learning_to_rank.LearningToRank
   init_args:
     solver: {class_path: NeuralSort, init_args: {epsilon: 1.0}}
-    loss: {class_path: NDCGLoss, init_args: {k: 10}}
+    loss: {class_path: diffopt.losses.NDCGLoss, init_args: {k: 10}}
     optimizer: {lr: 0.02}
 data:
   class_path: diffopt.tasks.learning_to_rank.QueryData

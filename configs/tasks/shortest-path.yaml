@@ -10,4 +10,4 @@ data:
   class_path: diffopt.tasks.shortest_path.MapData
   init_args: {dataset: generated, batch_size: 70}
 trainer:
-  max_epochs: 6
+  max_epochs: 3

@@ -12,18 +12,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .balancing import solve_positive_definite
-
 _ROUNDING = 1e-15
 _RIDGE = 1e-14
+_NEW_DIRECTION = 1e-7
+
+# From (rows, dimensions) scores, and which rows of the batch they are, to the best vertices.
+Maximiser = Callable[[Tensor, Tensor], Tensor]
 
 
 class Mixture(NamedTuple):
-    """Attributes:
-    vertices: (rows, slots, dimensions), with the heaviest first.
-    weights: (rows, slots), 0 for a free slot.
-    residual: (rows,): by how much, in units of epsilon, the oracle's last answer still promised to improve.
-    iterations: (rows,).
+    """A point of the hull.
+
+    Attributes:
+        vertices: (rows, slots, dimensions), with the heaviest first.
+        weights: (rows, slots), 0 for a free slot.
+        residual: (rows,): by how much, in units of epsilon, the oracle's last answer still promised to improve.
+        iterations: (rows,).
     """
 
     vertices: Tensor
@@ -34,27 +38,44 @@ class Mixture(NamedTuple):
     def point(self) -> Tensor:
         return (self.weights[:, None] @ self.vertices)[:, 0]
 
-    def project_on_face(self, direction: Tensor) -> Tensor:
-        """The part of `direction` along which the point can move without leaving its face."""
-        edges = _edges(self.vertices, self.weights > 0)
-        return (_least_squares(edges, self.weights > 0, edges @ direction[:, :, None])[:, None] @ edges)[:, 0]
+
+def face_basis(oracle: Maximiser, slope: Tensor, nudge: Tensor) -> Tensor:
+    """(rows, ., dimensions): orthonormal or zero directions that span the face of vertices best for `slope`.
+
+    A mixture's own vertices span that face badly or not at all, as their weights fall off geometrically. So a tilt of
+    length `nudge`, across the directions known so far, breaks the tie on the face both ways. That gives a new chord,
+    until there is none.
+    """
+    rows, dimensions = torch.arange(len(slope), device=slope.device), slope.shape[1]
+    basis, generator = slope.new_zeros(len(slope), 0, dimensions), torch.Generator(slope.device).manual_seed(0)
+
+    def across(vectors: Tensor) -> Tensor:
+        return vectors - (basis.mT @ (basis @ vectors[:, :, None]))[:, :, 0]
+
+    for _ in range(dimensions):
+        probe = torch.randn(dimensions, generator=generator, dtype=slope.dtype, device=slope.device)
+        tilt = nudge[:, None] * across(probe.expand_as(slope))
+        chord = oracle(slope + tilt, rows) - oracle(slope - tilt, rows)
+        new = across(across(chord))
+        is_new = new.norm(dim=1, keepdim=True) > _NEW_DIRECTION * chord.norm(dim=1, keepdim=True)
+        if not is_new.any():
+            break
+        basis = torch.cat([basis, torch.where(is_new, new / new.norm(dim=1, keepdim=True), 0)[:, None]], 1)
+    return basis
 
 
-def _edges(vertices: Tensor, active: Tensor) -> Tensor:
-    return (vertices[:, 1:] - vertices[:, :1]) * active[:, 1:, None]
-
-
-def _least_squares(edges: Tensor, active: Tensor, right_side: Tensor) -> Tensor:
+def _least_squares(edges: Tensor, active: Tensor, goal: Tensor) -> Tensor:
+    """The combination of the active edges that is nearest to `goal`."""
     gram = edges @ edges.mT
     diagonal = gram.diagonal(dim1=1, dim2=2)
-    diagonal += torch.where(active[:, 1:], _RIDGE * diagonal, 1)
-    return solve_positive_definite(gram, right_side[:, :, 0])
+    diagonal += torch.where(active, _RIDGE * diagonal, 1)
+    return torch.cholesky_solve(edges @ goal[:, :, None], torch.linalg.cholesky_ex(gram).L)[:, :, 0]
 
 
 def nearest_mixture(
-    oracle: Callable[[Tensor, Tensor], Tensor], scores: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
+    oracle: Maximiser, scores: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
 ) -> Mixture:
-    """`oracle(scores, rows)` maximises for those rows. `scores` is (rows, dimensions) and `epsilon` (rows,), in float64."""
+    """`scores` is (rows, dimensions) and `epsilon` (rows,), in float64."""
     rows = torch.arange(len(scores), device=scores.device)
     vertices, weights = oracle(scores, rows)[:, None], scores.new_ones(len(scores), 1)
     active = weights > 0
@@ -95,9 +116,10 @@ def _move_on_span(
     vertices: Tensor, weights: Tensor, active: Tensor, scores: Tensor, epsilon: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Move the weights towards the span's best point, until one of them reaches zero. Also: whether none did."""
-    edges = _edges(vertices, active)
-    pull = edges @ scores[:, :, None] / epsilon[:, None, None] - edges @ vertices[:, 0, :, None]
-    others = _least_squares(edges, active, pull)
+    edges = (vertices[:, 1:] - vertices[:, :1]) * active[:, 1:, None]
+    # As a correction to the weights, so that each step also mends the rounding of the last.
+    way = scores / epsilon[:, None] - (weights[:, None] @ vertices)[:, 0]
+    others = weights[:, 1:] + _least_squares(edges, active[:, 1:], way)
     best = torch.cat([1 - others.sum(1, keepdim=True), others], 1)
     length, blocking = torch.where(best < 0, weights / (weights - best), math.inf).min(1, keepdim=True)
     is_mixture = length.isinf()

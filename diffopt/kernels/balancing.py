@@ -29,10 +29,7 @@ def solve_laplacian(
     identity = torch.eye(shares.shape[2], dtype=shares.dtype, device=shares.device)
     coupling = (shares.mT @ (shares * masses[:, :, None])) * (1 - identity)
     diagonal = coupling.sum(2) + torch.where(demands > 0, ridge * demands, 1)
-    return solve_positive_definite(identity * diagonal[:, None] - coupling, right_side)
-
-
-def solve_positive_definite(matrices: Tensor, right_side: Tensor) -> Tensor:
+    matrices = identity * diagonal[:, None] - coupling
     # Not torch.linalg.solve: on a CPU its batched LU can hang once torch.set_num_threads has been called.
     return torch.cholesky_solve(right_side[:, :, None], torch.linalg.cholesky_ex(matrices).L)[:, :, 0]
 

@@ -28,6 +28,7 @@ class FenchelYoungLoss(StructuredLoss):
         reduction: "mean", "sum" or "none".
 
     Example:
+        >>> import torch
         >>> from diffopt.problems import Argmax
         >>> from diffopt.solvers import Perturbed
         >>> cross_entropy = FenchelYoungLoss(Perturbed(1.0, noise="gumbel"))

@@ -27,6 +27,7 @@ class MaxMarginLoss(StructuredLoss):
         reduction: "mean", "sum" or "none".
 
     Example:
+        >>> import torch
         >>> from diffopt.problems import Argmax
         >>> MaxMarginLoss(margin=1.0)(Argmax(), torch.tensor([2.0, 1.75]), torch.tensor([1.0, 0.0]))
         tensor(0.7500)
@@ -45,6 +46,7 @@ class PerceptronLoss(MaxMarginLoss):
     """By how much the best answer beats the target: `MaxMarginLoss` without a margin.
 
     Example:
+        >>> import torch
         >>> from diffopt.problems import Argmax
         >>> PerceptronLoss()(Argmax(), torch.tensor([1.0, 3.0]), torch.tensor([1.0, 0.0]))
         tensor(2.)
@@ -63,6 +65,7 @@ class SPOPlusLoss(StructuredLoss):
         reduction: "mean", "sum" or "none".
 
     Example:
+        >>> import torch
         >>> from diffopt.problems import Argmax
         >>> SPOPlusLoss()(Argmax(), torch.tensor([1.0, 2.0]), torch.tensor([3.0, 0.0]))
         tensor(5.)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .._arguments import real_number
 from ..kernels.guards import guard
-from ..problems import LinearProblem, Problem
+from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, total
 
 STATE_FORMAT = 1
@@ -135,6 +135,23 @@ class DifferentiableSolver(nn.Module, ABC):
         residual = rows.poisoned(residual.to(rows.scores.dtype)).detach()
         reports = [rows.unflatten(report.clone()) for report in (converged & ~residual.isnan(), residual, iterations)]
         return Solution(rows.restore(value, self._answer_mask), *reports)
+
+    def log_weights(self, problem: SortedTopK, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The logarithm of the answer to `SortedTopK`, with `-inf` for padding.
+
+        `SoftTopK` and `IteratedSoftmax` keep the value and gradient of weights that underflow. For the others a
+        weight counts as at least 1e-30.
+        """
+        if not isinstance(problem, SortedTopK):
+            raise TypeError(f"log_weights is for SortedTopK, got {type(problem).__name__}")
+        rows = self._rows(problem, scores, mask)
+        with _without_autocast(scores):
+            relax = DifferentiableSolver._log_relax if self._is_exact else type(self)._log_relax
+            logarithms = rows.poisoned(relax(self, problem, rows.scores, rows.mask))
+        return rows.unflatten(logarithms.masked_fill(~rows.real_entries(logarithms), -math.inf).to(scores.dtype))
+
+    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+        return self._solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
 
     def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         """(rows,): R(answer), for a solver whose value maximises <scores, y> - R(y). `FenchelYoungLoss` needs it."""

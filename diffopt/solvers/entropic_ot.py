@@ -38,7 +38,7 @@ class EntropicOT(TransportSolver):
 
     Example:
         >>> EntropicOT(epsilon=0.1)(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
-        tensor([1.9689, 1.3115, 2.7196])
+        tensor([1.9369, 1.2246, 2.8385])
 
     Reference:
         Cuturi, Teboul and Vert 2019, Differentiable ranks and sorting using optimal transport.

@@ -38,19 +38,23 @@ class IteratedSoftmax(DifferentiableSolver):
         return Traits(feasible=isinstance(problem, Argmax))
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
+        if isinstance(problem, SortedTopK):
+            return Solution(self._log_relax(problem, scores, mask).exp())
+        return Solution(top_mask(problem, mask, self._log_relax(SortedTopK(problem.most_k(mask)), scores, mask).exp()))
+
+    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
         epsilon, places = self._epsilon_tensor(), [scores[:, :, None][:, :, :0]]
         logits = (scores - scores.detach().masked_fill(~mask, -torch.inf).amax(1, keepdim=True)) / epsilon
-        for _ in range(problem.most_k(mask) if isinstance(problem, TopK) else problem.k):
+        for _ in range(problem.k):
             logits = _BOUNDED(logits)[0].clamp(min=_LOWEST_LOGIT / 2).masked_fill(~mask, _LOWEST_LOGIT)
             log_weights = logits.log_softmax(1)
             weights = log_weights.exp()
-            places.append(weights[:, :, None])
+            places.append(log_weights[:, :, None])
             # For a weight near 1, what is left is better found as the sum of the others.
             dominant = weights > 0.75
             others = log_weights.masked_fill(dominant, _LOWEST_LOGIT).logsumexp(1, keepdim=True)
             logits = logits + torch.where(dominant, others, (-weights.masked_fill(dominant, 0)).log1p()) / epsilon
-        best_first = torch.cat(places, 2)
-        return Solution(top_mask(problem, mask, best_first) if isinstance(problem, TopK) else best_first)
+        return torch.cat(places, 2)
 
 
 _BOUNDED = GradientRule(

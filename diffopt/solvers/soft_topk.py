@@ -108,8 +108,17 @@ class SoftTopK(TransportSolver):
         length = int((scores >= bar[:, None]).sum(1).max())
         return scores.topk(length, sorted=False).indices if length < n // 2 else None
 
-    def _to_anchors(self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor) -> Solution:
+    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+        demands, epsilon = sorted_top_demands(mask, problem.k), self._row_epsilon(scores, mask, problem.k)
+        return self._reported(self._to_anchors(scores, mask, demands, epsilon, log=True)).value[:, :, 1:].flip(2)
+
+    def _to_anchors(
+        self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False
+    ) -> Solution:
         anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
         line = Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)
         solved = self._transport(line, line.masses, scores)
-        return self._solution(line.shares(solved.cuts, solved.shifts), solved.residual, solved.iterations, scores)
+        logits = line.logits(solved.cuts, solved.shifts)
+        return self._solution(
+            logits.log_softmax(2) if log else logits.softmax(2), solved.residual, solved.iterations, scores
+        )

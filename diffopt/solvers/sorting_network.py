@@ -27,7 +27,7 @@ class SortingNetwork(DifferentiableSolver):
 
     Example:
         >>> SortingNetwork(epsilon=1.0)(Ranks(), torch.tensor([5.0, 1.0]))
-        tensor([1.8266, 1.1734])
+        tensor([1.9220, 1.0780])
 
     Reference:
         Petersen et al. 2021, Differentiable sorting networks; and 2022, Monotonic differentiable sorting networks.

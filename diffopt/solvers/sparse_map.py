@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .._arguments import real_number, whole_number
-from ..kernels.active_set import Mixture, nearest_mixture
+from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.dispatch import Kernel
 from ..kernels.gradient import GradientRule
-from ..problems import LinearProblem
+from ..problems import LinearProblem, Oracle
 from ..problems.base import unpack
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution
@@ -53,20 +53,26 @@ class SparseMAP(DifferentiableSolver):
         return self._epsilon_tensor() / 2 * total(answer.square())
 
 
-def _mixture(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> Mixture:
+def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
+    """What the exact solver is asked in. A user's function may take only the dtype of its scores."""
+    return scores.dtype if isinstance(unpack(*packed), Oracle) else torch.float64
+
+
+def _as_maximisation(scores: Tensor, mask: Tensor, *packed: Any) -> tuple[Maximiser, Tensor]:
+    """The problem's oracle and scores, flat and in float64."""
     sign = unpack(*packed).sign
 
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
         problem = unpack(*[part[rows] if isinstance(part, Tensor) else part for part in packed])
-        inputs = (sign * slopes).to(scores.dtype).view(len(rows), *scores.shape[1:])
+        inputs = (sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
         answers: Tensor = problem.exact(inputs, mask[rows]).flatten(1).double()
         return answers
 
-    return nearest_mixture(oracle, sign * scores.flatten(1).double(), epsilon, _TOLERANCE, max_iterations)
+    return oracle, sign * scores.flatten(1).double()
 
 
-def _project(scores: Tensor, *arguments: Any) -> list[Tensor]:
-    mixture = _mixture(scores, *arguments)
+def _project(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> list[Tensor]:
+    mixture = nearest_mixture(*_as_maximisation(scores, mask, *packed), epsilon, _TOLERANCE, max_iterations)
     return [mixture.point().view(scores.shape).to(scores.dtype), mixture.residual, mixture.iterations]
 
 
@@ -74,9 +80,17 @@ def _allocate(scores: Tensor, mask: Tensor, epsilon: Tensor, *_: Any) -> list[Te
     return [scores.new_empty(scores.shape), torch.empty_like(epsilon), torch.empty_like(epsilon, dtype=torch.int64)]
 
 
-def _jacobian_times(direction: Tensor, scores: Tensor, mask: Tensor, epsilon: Tensor, *rest: Any) -> list[Tensor]:
-    on_face = _mixture(scores, mask, epsilon, *rest).project_on_face(direction.flatten(1).double()).view(scores.shape)
-    return [(on_face * unpack(*rest[1:]).sign / along(epsilon, scores)).to(scores.dtype)]
+def _jacobian_times(
+    direction: Tensor, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
+) -> list[Tensor]:
+    oracle, flat = _as_maximisation(scores, mask, *packed)
+    mixture = nearest_mixture(oracle, flat, epsilon, _TOLERANCE, max_iterations)
+    slope = flat - epsilon[:, None] * mixture.point()
+    # Above the point's error and the oracle's rounding, and no further.
+    nudge = 1e-6 * epsilon + 16 * torch.finfo(_precision(scores, packed)).eps * slope.abs().amax(1)
+    basis = face_basis(oracle, slope, nudge)
+    on_face = (basis.mT @ (basis @ direction.flatten(1).double()[:, :, None])).view(scores.shape)
+    return [(on_face * unpack(*packed).sign / along(epsilon, scores)).to(scores.dtype)]
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:

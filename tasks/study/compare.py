@@ -53,6 +53,8 @@ def compare(
     store.stamp()
 
     with runner(min(workers, sum(len(cell.seeds) for cell in cells))) as run_jobs:
+        starts = [cell.run for cell in cells if cell.run.keeps_network]
+        _gather(run_jobs, "Pretraining", [store.finished(run) or partial(store.outcome, run) for run in starts])
         chosen = _gather(run_jobs, "Tuning", [partial(tune, cell, store) if cell.trials else {} for cell in cells])
         finals = [
             (
@@ -69,6 +71,9 @@ def compare(
     results = _table(
         plan, task, [(run, settings, outcome) for (run, settings, _), outcome in zip(finals, outcomes, strict=True)]
     )
+    results.attrs["resamples"] = {
+        (run.dataset, run.method): each.get("resamples") for (run, *_), each in zip(finals, outcomes, strict=True)
+    }
     write_csv(results, store.folder / "results.csv")
     write_csv(summarise(results), store.folder / "summary.csv")
     write_atomically(store.folder / "report.html", render(plan, results, outcomes))

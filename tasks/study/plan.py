@@ -12,10 +12,12 @@ from .. import config
 from ..config import Config
 from ..specs import suggestion
 
+PRETRAINED = "pretrained"
+
 
 @dataclass(frozen=True)
 class Run:
-    """One training. Its outcome depends on the last four fields alone."""
+    """One training. Its outcome depends on all but its two names."""
 
     dataset: str
     method: str
@@ -23,6 +25,8 @@ class Run:
     select: Literal["last", "best"]
     threads: int
     split: Literal["val", "test"] = "test"
+    start: "Run | None" = None  # The run from whose network this one begins.
+    keeps_network: bool = False
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Run":
         return dataclasses.replace(self, config=config.overridden(self.config, settings))
@@ -62,6 +66,7 @@ class Study:
     trials: int = 0
     search: Config = field(default_factory=dict)
     trial_settings: Config = field(default_factory=dict)
+    pretrain: Config | None = None
     note: str = ""
 
     def __post_init__(self) -> None:
@@ -72,6 +77,8 @@ class Study:
             raise ValueError("A study needs methods: a mapping from each method's name to its settings")
         if not isinstance(self.datasets, list | dict):
             raise ValueError(f"A study's datasets must be a list or a mapping, got {self.datasets!r}")
+        if self.pretrain is not None and (not isinstance(self.pretrain, dict) or PRETRAINED in self.methods):
+            raise ValueError(f"pretrain must be a mapping of settings, and no method may then be named {PRETRAINED}")
         one_of("select", self.select, ("last", "best"))
         whole_number("threads", self.threads, 1)
         whole_number("trials", self.trials, 0)
@@ -101,17 +108,33 @@ class Study:
             folds = [
                 {"data.folds": self.folds, "data.fold": fold} for fold in range(whole_number("folds", self.folds, 2))
             ]
-        base = config.overridden(self._read(self.task, "tasks"), self.settings)
+        task = self._read(self.task, "tasks")
+        base = config.overridden(task, self.settings)
         if not all("class_path" in (base.get(section) or {}) for section in ("model", "data")):
             raise ValueError(f"The task {self.task} must give a class_path for both model and data")
         cells = []
         for dataset, dataset_settings in self._datasets(base, data, datasets).items():
+            starts: list[Run | None] = [None] * len(folds)
+            if self.pretrain is not None:
+                start = Run(
+                    dataset,
+                    PRETRAINED,
+                    config.overridden(task, dataset_settings),
+                    self.select,
+                    self.threads,
+                    keeps_network=True,
+                )
+                runs = [
+                    start.with_settings(self.pretrain).with_settings(fold | {"data.seed": seeds[0]}) for fold in folds
+                ]
+                cells += [Cell(run, seeds[:1], 0, {}, {}) for run in runs]
+                starts = [*runs]
             for method, given in _chosen("method", self.methods, methods).items():
                 own = dict(given or {})
                 search = self.search | own.pop("search", {})
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
-                for fold in folds:
-                    run = Run(dataset, method, base, self.select, self.threads)
+                for fold, origin in zip(folds, starts, strict=True):
+                    run = Run(dataset, method, base, self.select, self.threads, start=origin)
                     for settings in (dataset_settings, preset, own, fold | {"data.seed": seeds[0]}):
                         run = run.with_settings(settings)
                     searched = {name: space for name, space in search.items() if space is not None}

@@ -1,9 +1,11 @@
 """Train and score one run."""
 
 import copy
+import io
 import math
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,13 +55,13 @@ def assemble(run: Run) -> tuple[Task, TaskData, Trainer]:
     return build(run.config["model"]), build(run.config["data"]), Trainer(**_TRAINER | options)
 
 
-def execute(run: Run, with_figure: bool = False) -> Outcome:
-    """Never raises for a fault of the run's own: the outcome has its cause."""
+def execute(run: Run, with_figure: bool, start: Path | None) -> Outcome:
+    """Train from the network at `start`, if any. A fault of the run's own is not raised: the outcome has its cause."""
     threads, started = torch.get_num_threads(), time.perf_counter()
     torch.set_num_threads(run.threads)
     try:
         with warnings.catch_warnings(record=True) as caught, quiet_lightning():
-            outcome = {"status": "ok", **_train_and_score(run, with_figure)}
+            outcome = {"status": "ok", **_train_and_score(run, with_figure, start)}
     except Exception as error:
         outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
     except SystemExit as error:  # What Lightning turns Ctrl-C into.
@@ -69,13 +71,16 @@ def execute(run: Run, with_figure: bool = False) -> Outcome:
     return {"seconds": time.perf_counter() - started, "warnings": sorted({str(w.message) for w in caught}), **outcome}
 
 
-def _train_and_score(run: Run, with_figure: bool) -> Outcome:
+def _train_and_score(run: Run, with_figure: bool, start: Path | None) -> Outcome:
     task, data, trainer = assemble(run)
     curve = _Curve(keep_best=run.select == "best")
     trainer.callbacks.append(curve)  # type: ignore[attr-defined]
     if not len(data.splits.validation[0]) and (run.split == "val" or run.select == "best"):
         raise ValueError("Tuning and `select: best` need validation rows; raise data.validation")
     seed_everything(run.seed, verbose=False)
+    task.adopt(data.splits.schema)
+    if start is not None:
+        task.network.load_state_dict(torch.load(start, weights_only=True))
     started = time.perf_counter()
     trainer.fit(task, datamodule=data)
     seconds = time.perf_counter() - started
@@ -86,7 +91,10 @@ def _train_and_score(run: Run, with_figure: bool) -> Outcome:
     metrics = {name.partition("/")[2]: value for name, value in logged.items() if name.startswith(f"{run.split}/")}
     if not math.isfinite(metrics[task.headline]):
         raise FloatingPointError(f"Training diverged: {task.headline} is {metrics[task.headline]}")
-    outcome = {"seconds": seconds, "metrics": metrics, "curve": points}
+    outcome = {"seconds": seconds, "metrics": metrics, "curve": points, "resamples": task.test_resamples}
+    if run.keeps_network:
+        torch.save(task.network.state_dict(), network := io.BytesIO())
+        outcome["network"] = network.getvalue()
     if with_figure:
         with torch.no_grad():
             figure = task.eval().figure(next(iter(data.test_dataloader())))

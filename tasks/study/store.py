@@ -1,5 +1,6 @@
 """A study's folder: one file for each finished run, named by all that the run depends on."""
 
+import glob
 import hashlib
 import inspect
 import json
@@ -34,24 +35,26 @@ class Store:
     def finished(self, run: Run) -> Outcome | None:
         """A failed run is tried again: its cause may have been the machine's."""
         outcome = _read(self._path(run))
-        return outcome if outcome and outcome.get("status") == "ok" else None
+        is_whole = not run.keeps_network or self._path(run).with_suffix(".pt").exists()
+        return outcome if outcome and outcome.get("status") == "ok" and is_whole else None
 
     def outcome(self, run: Run, with_figure: bool = False) -> Outcome:
         """The stored outcome, or else a new one, which is stored."""
-        outcome = self.finished(run)
+        outcome, path = self.finished(run), self._path(run)
         if outcome is None:
-            outcome = {"format": STUDY_FORMAT, "config": run.config, **execute(run, with_figure)}
-            write_atomically(self._path(run), json.dumps(outcome))
+            start = None if run.start is None else self._path(run.start).with_suffix(".pt")
+            outcome = {"format": STUDY_FORMAT, "config": run.config, **execute(run, with_figure, start)}
+            if "network" in outcome:
+                write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
+            write_atomically(path, json.dumps(outcome))
         return outcome
 
     def _path(self, run: Run) -> Path:
         inputs = [_digest(file, file.stat().st_mtime_ns) for file in _users_files(run.config)]
-        identity = [diffopt.__version__, run.config, run.select, run.threads, run.split, inputs]
-        return (
-            self.folder
-            / "runs"
-            / f"{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]}.json"
-        )
+        start = None if run.start is None else self._path(run.start).name
+        identity = [diffopt.__version__, run.config, run.select, run.threads, run.split, start, inputs]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return self.folder / "runs" / f"{digest[:24]}.json"
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -67,8 +70,11 @@ def _users_files(node: Any) -> Iterator[Path]:
     for key, value in (
         sorted(node.items()) if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     ):
-        if key == "file" and value:
-            yield from (file for file in sorted([Path(value), *Path(value).rglob("*")]) if file.is_file())
+        if key in ("file", "target_file") and value:
+            # Files of the same stem count too, as a text's translations are found that way.
+            path = Path(value)
+            related = [*path.rglob("*"), *path.parent.glob(f"{glob.escape(path.name.partition('.')[0])}.*")]
+            yield from (file for file in sorted({path, *related}) if file.is_file())
         elif key in ("class_path", "solver", "loss") and isinstance(value, str):
             module = inspect.getmodule(find_class(value))
             if module and not module.__name__.startswith(("diffopt.", "lightning.")) and hasattr(module, "__file__"):

@@ -1,35 +1,48 @@
 """Means with intervals, paired comparisons, and the verdict in words."""
 
+import itertools
 import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy import stats
 
 _LEVEL = 0.05
-_COLUMNS = ["dataset", "method", "metric", "runs", "failed", "mean", "low", "high", "seconds", "behind_best", "p_value"]
 
 
-def _independent_units(scores: pd.Series) -> tuple[pd.Series, float]:
-    """The values to do statistics on, and the standard error of their mean.
+class _Estimate(NamedTuple):
+    """A mean, its 95% interval, and the two-sided p-value of its being zero."""
 
-    With folds, seeds are averaged within each. Folds share training rows, which makes their scores alike, so the
-    variance takes Nadeau and Bengio's correction.
+    mean: float
+    low: float
+    high: float
+    p_value: float
+
+
+def _over_runs(scores: pd.Series) -> _Estimate:
+    """By Student's t over seeds or, if there are folds, over their means.
+
+    Folds share training rows, which makes their scores alike, so the variance takes Nadeau and Bengio's correction.
     """
-    folds = scores.index.get_level_values("fold").nunique()
-    if folds < 2:
-        return scores, float(scores.sem())
-    by_fold = scores.groupby("fold").mean()
-    return by_fold, math.sqrt(by_fold.var() * (1 / folds + 1 / (folds - 1)))
+    units = scores.dropna()
+    folds, error = units.index.get_level_values("fold").nunique(), units.sem()
+    if folds > 1:
+        units = units.groupby("fold").mean()
+        error = math.sqrt(units.var() * (1 / folds + 1 / (folds - 1)))
+    mean, law = float(units.mean()), stats.t(len(units) - 1)
+    margin = error * law.ppf(1 - _LEVEL / 2)
+    return _Estimate(
+        mean, mean - margin, mean + margin, float(mean == 0) if error == 0 else 2 * law.sf(abs(mean) / error)
+    )
 
 
-def _p_value(differences: pd.Series) -> float:
-    """Of a two-sided paired t-test."""
-    units, error = _independent_units(differences.dropna())
-    if len(units) < 2:
-        return math.nan
-    if error == 0:
-        return float(units.mean() == 0)
-    return float(2 * stats.t.sf(abs(units.mean()) / error, len(units) - 1))
+def _over_resamples(scores: pd.Series, resamples: np.ndarray[Any, Any]) -> _Estimate:
+    """By the percentiles of a bootstrap over the test set."""
+    low, high = np.quantile(resamples, [_LEVEL / 2, 1 - _LEVEL / 2])
+    rarer_side = min((resamples <= 0).sum(), (resamples >= 0).sum())
+    return _Estimate(float(scores.mean()), low, high, min(1.0, 2 * (rarer_side + 1) / (len(resamples) + 1)))
 
 
 def _holm(p_values: pd.Series) -> pd.Series:
@@ -41,31 +54,44 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
     """A row for each data set and method, best first.
 
     `low` and `high` bound the mean with 95% confidence. `behind_best` is the mean paired difference from the data
-    set's best method, and `p_value` tests it, with Holm's correction for all pairs of that data set's methods.
+    set's best method, within `behind_low` and `behind_high`. `p_value` tests it, with Holm's correction for all pairs
+    of that data set's methods. With one run a method these come from `results.attrs["resamples"]`, if it has them.
     """
-    sign = 1 if results["higher_is_better"].iloc[0] else -1
-    tables = []
-    for dataset, runs in results.groupby("dataset", sort=False):
-        scores = runs.pivot(index=["fold", "seed"], columns="method", values="score")
-        order = list((sign * scores.mean()).sort_values(ascending=False, kind="stable").index)
-        # The best is picked after the fact, so every pair counts as a comparison made.
-        pairs = {(a, b): _p_value(scores[a] - scores[b]) for i, a in enumerate(order) for b in order[i + 1 :]}
-        corrected = _holm(pd.Series(list(pairs.values()), dtype=float))
-        against_best = dict(zip(order[1:], corrected, strict=False))
-        for method in order:
-            own = scores[method].dropna()
-            units, error = _independent_units(own)
-            margin = error * stats.t.ppf(1 - _LEVEL / 2, len(units) - 1)
-            tables.append(
-                [
-                    *(dataset, method, runs["metric"].iloc[0], len(own), len(scores) - len(own)),
-                    *(own.mean(), units.mean() - margin, units.mean() + margin),
-                    runs.loc[runs["method"] == method, "seconds"].mean(),
-                    (sign * (scores[order[0]] - scores[method])).mean(),
-                    against_best.get(method, math.nan),
-                ]
-            )
-    return pd.DataFrame(tables, columns=_COLUMNS)
+    resamples = results.attrs.get("resamples", {})
+    return pd.DataFrame(
+        row
+        for dataset, runs in results.groupby("dataset", sort=False)
+        for row in _summary_rows(
+            runs, {method: each for (name, method), each in resamples.items() if name == dataset and each}
+        )
+    )
+
+
+def _summary_rows(runs: pd.DataFrame, resamples: Mapping[str, list[float]]) -> Iterator[dict[str, Any]]:
+    sign = 1 if runs["higher_is_better"].iloc[0] else -1
+    scores = runs.pivot(index=["fold", "seed"], columns="method", values="score")
+    order = list((sign * scores.mean()).sort_values(ascending=False, kind="stable").index)
+
+    def estimate(*terms: tuple[int, str]) -> _Estimate:
+        combined = sum(factor * scores[method] for factor, method in terms)
+        if len(scores) > 1 or any(method not in resamples for _, method in terms):
+            return _over_runs(combined)
+        return _over_resamples(combined, np.sum([factor * np.array(resamples[method]) for factor, method in terms], 0))
+
+    # The best is picked after the fact, so every pair counts as a comparison made. Its own pairs come first.
+    pairs = [estimate((sign, better), (-sign, worse)) for better, worse in itertools.combinations(order, 2)]
+    p_values = [math.nan, *_holm(pd.Series([pair.p_value for pair in pairs], dtype=float))]
+    behind = [_Estimate(0.0, math.nan, math.nan, math.nan), *pairs]
+    for method, difference, p_value in zip(order, behind, p_values, strict=False):
+        own, score = runs[runs["method"] == method], estimate((1, method))
+        yield {
+            **own.iloc[0][["dataset", "method", "metric"]],
+            "runs": own["score"].notna().sum(),
+            "failed": own["score"].isna().sum(),
+            **{"mean": score.mean, "low": score.low, "high": score.high, "seconds": own["seconds"].mean()},
+            **{"behind_best": difference.mean, "behind_low": difference.low, "behind_high": difference.high},
+            "p_value": p_value,
+        }
 
 
 def across_datasets(summary: pd.DataFrame) -> pd.DataFrame:
@@ -102,7 +128,10 @@ def verdicts(summary: pd.DataFrame) -> list[str]:
 
 def as_text(summary: pd.DataFrame) -> str:
     """The summary for a terminal."""
-    tables = [summary, *([across_datasets(summary)] if summary["dataset"].nunique() > 1 else [])]
+    tables = [
+        summary.drop(columns=["behind_low", "behind_high"]),
+        *([across_datasets(summary)] if summary["dataset"].nunique() > 1 else []),
+    ]
     shown = [
         table.to_string(index=False, na_rep="-", float_format="{:.4f}".format, formatters={"seconds": "{:.1f}".format})
         for table in tables

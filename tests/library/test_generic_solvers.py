@@ -51,9 +51,11 @@ def test_identity():
 @pytest.mark.parametrize("problem", [Argmax(), TopK(4), Ranks()], ids=repr)
 @pytest.mark.parametrize("epsilon", [0.1, 1, 10])
 def test_sparsemap_equals_the_isotonic_projection(problem, epsilon):
-    scores, upstream = torch.randn(2, 20, 12, dtype=torch.float64)
+    scores, upstream = torch.randn(2, 20, 30, dtype=torch.float64)
     assert_close(SparseMAP(epsilon)(problem, scores), Projection(epsilon)(problem, scores))
     assert_close(*(pulled_back(kind(epsilon), problem, scores, upstream) for kind in (SparseMAP, Projection)))
+    single = (pulled_back(kind(epsilon), problem, scores.float(), upstream.float()) for kind in (SparseMAP, Projection))
+    assert_close(*single, atol=1e-4, rtol=0)
 
 
 def all_paths():
@@ -67,7 +69,9 @@ def all_matchings():
     return Assignment(), torch.eye(4).double()[torch.tensor(list(itertools.permutations(range(4), 3)))]
 
 
-enumerated = pytest.mark.parametrize(("problem", "vertices"), [all_paths(), all_matchings()], ids=["paths", "matchings"])
+enumerated = pytest.mark.parametrize(
+    ("problem", "vertices"), [all_paths(), all_matchings()], ids=["paths", "matchings"]
+)
 
 
 @enumerated
@@ -75,7 +79,9 @@ def test_sparsemap_against_least_squares_over_all_vertices(problem, vertices):
     scores = torch.rand_like(vertices[0])
     system = torch.cat([vertices.flatten(1).T, torch.full((1, len(vertices)), 1e5)])
     weights, _ = optimize.nnls(system, torch.cat([problem.sign * scores.flatten() / 2, torch.tensor([1e5])]))
-    assert_close(SparseMAP(2)(problem, scores).flatten(), torch.from_numpy(weights) @ vertices.flatten(1), atol=1e-5, rtol=0)
+    assert_close(
+        SparseMAP(2)(problem, scores).flatten(), torch.from_numpy(weights) @ vertices.flatten(1), atol=1e-5, rtol=0
+    )
 
 
 @enumerated
@@ -105,10 +111,17 @@ def test_multiplicative_noise_against_its_closed_form():
     costs = torch.tensor([1.0, 1.4], dtype=torch.float64, requires_grad=True)
     lead, spread = (costs[1] / costs[0]).log(), 0.5 * math.sqrt(2)
     expected, actual = torch.special.ndtr(lead / spread), solver(problem, costs)[0]
-    assert_close((actual, *torch.autograd.grad(actual, costs)), (expected, *torch.autograd.grad(expected, costs)), atol=4e-3, rtol=0)
+    assert_close(
+        (actual, *torch.autograd.grad(actual, costs)),
+        (expected, *torch.autograd.grad(expected, costs)),
+        atol=4e-3,
+        rtol=0,
+    )
 
     # The expected cheaper cost, by Margrabe's formula.
     shares = torch.tensor(stats.norm.cdf([lead.item() / spread - spread / 2, -lead.item() / spread - spread / 2]))
     target = torch.tensor([0.0, 1.0])
     loss = losses.FenchelYoungLoss(solver)(problem, costs, target)
-    assert_close((loss, *torch.autograd.grad(loss, costs)), (costs @ (target - shares), target - shares), atol=4e-3, rtol=0)
+    assert_close(
+        (loss, *torch.autograd.grad(loss, costs)), (costs @ (target - shares), target - shares), atol=4e-3, rtol=0
+    )

@@ -32,7 +32,9 @@ def test_spearman(solver, lists):
 @pytest.mark.parametrize("k", [1, 3, 20, None])
 def test_ndcg(solver, k, lists):
     scores, relevance = lists
-    assert 1 - losses.NDCGLoss(solver, k)(scores, relevance) == pytest.approx(metrics.ndcg_score(relevance, scores, k=k))
+    assert 1 - losses.NDCGLoss(solver, k)(scores, relevance) == pytest.approx(
+        metrics.ndcg_score(relevance, scores, k=k)
+    )
     exponential = losses.NDCGLoss(solver, k, "exponential")(scores, relevance)
     assert 1 - exponential == pytest.approx(metrics.ndcg_score(2**relevance - 1, scores, k=k))
 
@@ -52,7 +54,9 @@ def test_top_k_classification(solver, lists):
     accuracy, loss = metrics.top_k_accuracy_score(labels, scores, k=3), losses.TopKClassificationLoss(solver, 3, "none")
     assert (loss(scores, labels) == 0).double().mean() == pytest.approx(accuracy)
     assert 1 - losses.RecallLoss(solver, 3)(scores, torch.eye(8)[labels]) == pytest.approx(accuracy)
-    assert_close(loss(scores, torch.eye(8)[labels]), ((scores > scores[range(40), labels, None]).sum(1) - 2.0).relu().double())
+    assert_close(
+        loss(scores, torch.eye(8)[labels]), ((scores > scores[range(40), labels, None]).sum(1) - 2.0).relu().double()
+    )
     with pytest.raises(ValueError, match="instance 7"):
         loss(scores, labels + 1)
 
@@ -60,7 +64,9 @@ def test_top_k_classification(solver, lists):
 def test_robust_regression():
     predicted, true = torch.randn(2, 30, dtype=torch.float64)
     errors = (predicted - true).abs().numpy()
-    assert losses.LeastQuantileLoss(solvers.EntropicOT(0), 0.9)(predicted, true) == pytest.approx(np.quantile(errors, 0.9))
+    assert losses.LeastQuantileLoss(solvers.EntropicOT(0), 0.9)(predicted, true) == pytest.approx(
+        np.quantile(errors, 0.9)
+    )
     for solver in (solvers.Projection(0), solvers.SoftTopK(0)):
         expected = stats.trim1(errors**2, 0.1, "right").mean()
         assert losses.LeastTrimmedSquaresLoss(solver, 0.1)(predicted, true) == pytest.approx(expected)
@@ -68,7 +74,10 @@ def test_robust_regression():
 
 def test_permutation_cross_entropy():
     scores, target = torch.randn(2, 4, 5)
-    loss, weights = losses.PermutationCrossEntropyLoss(solvers.NeuralSort()), solvers.NeuralSort()(Permutation(), scores)
+    loss, weights = (
+        losses.PermutationCrossEntropyLoss(solvers.NeuralSort()),
+        solvers.NeuralSort()(Permutation(), scores),
+    )
     expected = torch.nn.functional.nll_loss(weights.log().flatten(0, 1), target.argsort().argsort().flatten())
     assert_close(loss(scores, target), expected)
     assert_close(loss(scores, Permutation().solve(target)), expected)

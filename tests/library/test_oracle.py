@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from diffopt.problems import Argmax, Oracle
-from diffopt.solvers import Blackbox, Perturbed, SparseMAP
+from diffopt.solvers import Blackbox, Perturbed
 
 ONE_HOT = {
     "torch": Oracle(lambda x: torch.nn.functional.one_hot(x.argmax(1), x.shape[1])),
@@ -25,7 +25,11 @@ ONE_HOT = {
 def test_every_kind_of_function(oracle):
     scores, mask = torch.randn(2, 3, 5), torch.arange(30).view(2, 3, 5) % 4 > 0
     original = scores.clone()
-    assert_close(SparseMAP()(oracle, scores, mask), SparseMAP()(Argmax(), scores, mask))
+    answers = []
+    for problem in (oracle, Argmax()):
+        torch.manual_seed(0)
+        answers.append(Perturbed(samples=4)(problem, scores, mask))
+    assert_close(*answers)
     assert torch.equal(scores, original)
 
 
@@ -43,7 +47,8 @@ def test_the_backward_pass_outlives_the_oracle():
 
 
 @pytest.mark.parametrize(
-    ("function", "message"), [(lambda x: None, "returned None"), (lambda x: x[0], "batched=False"), (lambda x: 1 / 0, "zero")]
+    ("function", "message"),
+    [(lambda x: None, "returned None"), (lambda x: x[0], "batched=False"), (lambda x: 1 / 0, "zero")],
 )
 def test_a_faulty_function_is_named(function, message):
     with pytest.raises((ValueError, ZeroDivisionError), match=message):

@@ -50,14 +50,22 @@ def test_projection_twins_agree(awkward_rows, regularization, problem, dtype):
 def test_projection_ranks_a_million_scores():
     scores = torch.randn(1_000_000, requires_grad=True)
     ranks = Projection(1e-5)(Ranks(), scores)
-    assert_close(ranks.double(), on_permutahedron(scores.detach().double() / 1e-5, torch.arange(1.0, 1e6 + 1).double()), rtol=1e-6, atol=0)
+    assert_close(
+        ranks.double(),
+        on_permutahedron(scores.detach().double() / 1e-5, torch.arange(1.0, 1e6 + 1).double()),
+        rtol=1e-6,
+        atol=0,
+    )
     assert torch.autograd.grad(ranks.square().sum(), scores)[0].isfinite().all()
 
 
 def test_neuralsort_and_softsort_by_their_formulas():
     x, n = torch.randn(7, dtype=torch.float64).round(decimals=1), 7
     descending = (x[:, None] * (n + 1 - 2 * torch.arange(1, n + 1)) - (x[:, None] - x).abs().sum(1, keepdim=True)) / 0.6
-    for solver, logits in ((NeuralSort(0.6), descending.flip(1)), (SoftSort(0.6), -(x[:, None] - x.sort().values).abs() / 0.6)):
+    for solver, logits in (
+        (NeuralSort(0.6), descending.flip(1)),
+        (SoftSort(0.6), -(x[:, None] - x.sort().values).abs() / 0.6),
+    ):
         matrix = logits.softmax(0)
         assert_close(solver(Permutation(), x), matrix)
         assert_close(solver(SortedTopK(3), x), matrix.flip(1)[:, :3])

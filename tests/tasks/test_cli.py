@@ -12,6 +12,7 @@ from diffopt.tasks.ranking import LabelRanking
 from diffopt.tasks.specs import build
 from diffopt.tasks.study.plan import Study
 from diffopt.tasks.study.run import assemble
+from diffopt.tasks.topk_classification import TopKClassification
 
 
 def fit(*flags):
@@ -49,6 +50,11 @@ def test_flags_beat_the_checkpoint():
     )
     assert LabelRanking.load_from_checkpoint(third).solver.epsilon == 2
     assert torch.load(third, weights_only=True)["global_step"] == 30
+
+
+def test_a_flag_reaches_the_loss():
+    checkpoint = fit("--config=topk-classification", "--data.dataset=digits", "--model.loss.k=2")
+    assert TopKClassification.load_from_checkpoint(checkpoint).criterion.k == 2
 
 
 def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():

@@ -1,0 +1,15 @@
+# Softmax attention against hard and soft top-k attention, on Multi30k
+format: 1
+task: beam-search
+datasets: [multi30k]
+pretrain: {}
+settings:
+  optimizer.lr: 0.0003
+  trainer.max_steps: 150
+  trainer.val_check_interval: 75
+  solver_in: attention
+note: Every method takes 150 more steps from the pretrained softmax model. k is a fifth of each source's length.
+methods:
+  softmax: {}
+  Hard: {solver: Hard}
+  SoftTopK: {solver: SoftTopK, solver.epsilon: 1.0}

@@ -1,0 +1,134 @@
+"""Attention on the k best keys."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, linear
+
+from ._arguments import real_number, whole_number
+from .problems import TopK
+from .solvers import DifferentiableSolver, SoftTopK
+
+__all__ = ["TopKAttention", "topk_softmax"]
+
+
+def topk_softmax(scores: Tensor, k: int | float, solver: DifferentiableSolver, mask: Tensor | None = None) -> Tensor:
+    """`softmax(scores + log A)` along the last dimension, with A the solver's top-k mask.
+
+    Args:
+        scores: `-inf` is masked. A row with nothing real gets zeros.
+        k: A whole number, or as a float a share of each row's real entries, rounded up.
+        solver: One that supports `TopK`.
+        mask: True for real entries; it broadcasts to the scores.
+
+    Example:
+        >>> from diffopt.solvers import Hard
+        >>> topk_softmax(torch.tensor([1.0, 0.0, 1.0, -2.0]), 0.5, Hard())
+        tensor([0.5000, 0.0000, 0.5000, 0.0000])
+    """
+    precise = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    precise = precise if mask is None else precise.masked_fill(~mask, -math.inf)
+    if isinstance(_checked_k(k), float):
+        problem = TopK(((precise != -math.inf).sum(-1).double() * k - 1e-9).ceil().long())
+    else:
+        problem = TopK(min(int(k), scores.shape[-1]))
+    chosen = solver(problem, precise)
+    # As a product, so that a weight of 0 neither makes NaN nor loses its gradient.
+    top = precise.detach().masked_fill(chosen == 0, -math.inf).amax(-1, keepdim=True).nan_to_num(neginf=0)
+    weights: Tensor = chosen * (precise - top).clamp(max=50).exp()
+    total = weights.sum(-1, keepdim=True)
+    return (weights / torch.where(total == 0, 1, total)).to(scores.dtype)
+
+
+def _checked_k(k: int | float) -> int | float:
+    return real_number("k, as a share,", k, 1e-6, 1) if isinstance(k, float) else whole_number("k", k, 1)
+
+
+class TopKAttention(nn.MultiheadAttention):
+    """`torch.nn.MultiheadAttention` in which each query attends to its k best keys.
+
+    It is called in the same way and has the same parameters, so it loads that module's weights (with `strict=False`,
+    for the solver's epsilon). A query with no key left gets zero weights, not NaN.
+
+    Args:
+        embed_dim: Size of queries and outputs.
+        num_heads: Each head chooses its own keys.
+        dropout: On the weights.
+        bias: Whether the projections have one.
+        k: A whole number, or as a float a share of the keys that each query may see, rounded up.
+        solver: One that supports `TopK`. By default `SoftTopK()`.
+        kdim: Size of keys, if not `embed_dim`.
+        vdim: Size of values, if not `embed_dim`.
+        batch_first: Whether inputs are (batch, length, features) rather than (length, batch, features).
+
+    Example:
+        >>> words = torch.randn(2, 10, 16)
+        >>> output, weights = TopKAttention(16, 4, k=3, batch_first=True)(words, words, words, is_causal=True)
+        >>> output.shape, weights.shape
+        (torch.Size([2, 10, 16]), torch.Size([2, 10, 10]))
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        k: int | float = 0.2,
+        solver: DifferentiableSolver | None = None,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(embed_dim, num_heads, dropout, bias, False, False, kdim, vdim, batch_first, device, dtype)
+        self.k = _checked_k(k)
+        self.solver = SoftTopK() if solver is None else solver
+        # Otherwise torch's transformer layers would bypass `forward` at inference, for their fused softmax attention.
+        self._qkv_same_embed_dim = False
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """As in torch, a mask is True where attention is forbidden, or holds numbers to add to the scores."""
+        matrices = (
+            [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+            if self.in_proj_weight is None
+            else self.in_proj_weight.chunk(3)
+        )
+        biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
+        length_first = query.ndim == 3 and not self.batch_first
+        queries, keys, values = (
+            linear(each.transpose(0, 1) if length_first else each, matrix, bias)
+            .unflatten(-1, (self.num_heads, self.head_dim))
+            .transpose(-2, -3)
+            for each, matrix, bias in zip((query, key, value), matrices, biases, strict=True)
+        )
+        scores = queries @ keys.mT / math.sqrt(self.head_dim)
+        if is_causal and attn_mask is None:
+            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
+        if attn_mask is not None:
+            scores = _masked(scores, attn_mask.view(scores.shape) if attn_mask.ndim == 3 else attn_mask)
+        if key_padding_mask is not None:
+            scores = _masked(scores, key_padding_mask[..., None, None, :])
+
+        weights = dropout(topk_softmax(scores, self.k, self.solver), self.dropout, self.training)
+        output = self.out_proj((weights.to(values.dtype) @ values).transpose(-2, -3).flatten(-2))
+        shown = weights.mean(-3) if average_attn_weights else weights
+        return output.transpose(0, 1) if length_first else output, shown if need_weights else None
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    return scores.masked_fill(mask, -math.inf) if mask.dtype == torch.bool else scores + mask

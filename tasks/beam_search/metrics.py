@@ -1,0 +1,52 @@
+"""Corpus BLEU, kept by sentence so that it can be resampled."""
+
+from collections.abc import Sequence
+
+import torch
+from sacrebleu import BLEU
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+_RESAMPLES = 1000
+
+
+def sentence_statistics(hypotheses: Sequence[str], references: Sequence[str]) -> Tensor:
+    """(sentences, 10): matching and total n-grams for n up to 4, and the two lengths."""
+    scorer = BLEU(force=True)
+    scores = [scorer.corpus_score([ours], [[theirs]]) for ours, theirs in zip(hypotheses, references, strict=True)]
+    return torch.tensor([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in scores], dtype=torch.int64).view(-1, 10)
+
+
+def _bleu(statistics: Tensor) -> float:
+    sums = statistics.sum(0).tolist()
+    return float(BLEU.compute_bleu(sums[:4], sums[4:8], sums[8], sums[9], smooth_method="exp").score)
+
+
+class Bleu(Metric):
+    """sacreBLEU with its defaults, from 0 to 100, and the length ratio. Updated with `sentence_statistics`."""
+
+    full_state_update = False
+    statistics: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("statistics", [], "cat")
+
+    def update(self, statistics: Tensor) -> None:
+        self.statistics.append(statistics)
+
+    def compute(self) -> dict[str, Tensor]:
+        statistics = dim_zero_cat(self.statistics)
+        return {
+            "bleu": torch.tensor(_bleu(statistics)),
+            "length_ratio": statistics[:, 8].sum() / statistics[:, 9].sum(),
+        }
+
+    def resamples(self) -> list[float]:
+        """BLEU on bootstrap samples of the sentences, which are the same for every model."""
+        statistics = dim_zero_cat(self.statistics).cpu()
+        draws = torch.randint(
+            len(statistics), (_RESAMPLES, len(statistics)), generator=torch.Generator().manual_seed(0)
+        )
+        return [round(_bleu(statistics[draw]), 4) for draw in draws]

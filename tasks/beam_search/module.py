@@ -1,0 +1,140 @@
+"""The translation task."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torchmetrics import Metric
+
+from diffopt import Beams, beam_search
+from diffopt._arguments import one_of, real_number, whole_number
+from diffopt.attention import topk_softmax
+from diffopt.solvers import DifferentiableSolver, Hard
+
+from ..base import LossSpec, Optimizer, Task
+from ..data import Batch, Schema
+from ..files import write_atomically
+from .metrics import Bleu, sentence_statistics
+from .network import Decoder, EncoderDecoder, softmax_weights
+from .tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
+
+_SHORTLIST = 32
+
+
+class Translation(Task):
+    """Translate sentences. Evaluation is ordinary beam search.
+
+    The beam loss is minus the log-weight of each gold token along the best final beam, summed up to the longer of the
+    two sentences with the shorter padded by the end token, over the number of gold tokens. It grows as 1 / epsilon,
+    so it is multiplied by the solver's epsilon.
+
+    Args:
+        solver: None for plain teacher forcing with softmax attention.
+        loss: Of teacher forcing, given logits and token indices.
+        optimizer: AdamW's settings.
+        solver_in: "beam" trains through `SortedTopK` in the beam; "attention" attends through `TopK`.
+        teacher_forcing: With a solver in the beam, the share of steps that are teacher-forced. The rest use the beam loss.
+        beam_weight: A factor on the beam loss.
+        attention_share: With a solver in the attention, k as a share of each source's length.
+        beam: Number of beams.
+        length_penalty: At evaluation, hypotheses are compared by log-probability over length to this power.
+        width: Of every layer; an even number.
+        dropout: Between layers.
+    """
+
+    headline = "bleu"
+    prediction_file = "translations.txt"
+
+    network: EncoderDecoder
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "torch.nn.CrossEntropyLoss",
+        optimizer: Optimizer = Optimizer(lr=0.003),
+        solver_in: Literal["beam", "attention"] = "beam",
+        teacher_forcing: float = 0.8,
+        beam_weight: float = 0.1,
+        attention_share: float = 0.2,
+        beam: int = 5,
+        length_penalty: float = 1.0,
+        width: int = 256,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__(solver, loss, optimizer)
+        self.solver_in = one_of("solver_in", solver_in, ("beam", "attention"))
+        self.teacher_forcing = real_number("teacher_forcing", teacher_forcing, 0, 1)
+        self.beam_weight = real_number("beam_weight", beam_weight, 0)
+        self.attention_share = real_number("attention_share", attention_share, 0, 1)
+        self.beam = whole_number("beam", beam, 1)
+        self.length_penalty = length_penalty
+        if whole_number("width", width, 2) % 2:
+            raise ValueError(f"width must be even, got {width}")
+        self.width = width
+        self.dropout = dropout
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.target_tokenizer = Tokenizer(schema["target"])
+        return EncoderDecoder(len(Tokenizer(schema["source"])), len(self.target_tokenizer), self.width, self.dropout)
+
+    def make_metrics(self) -> Metric:
+        return Bleu()
+
+    def _decoder(self, source: Tensor) -> Decoder:
+        if self.solver is None or self.solver_in != "attention":
+            return self.network.encode(source, softmax_weights)
+        solver = self.solver if self.training else Hard()
+        return self.network.encode(
+            source, lambda scores, mask: topk_softmax(scores, self.attention_share, solver, mask)
+        )
+
+    def _search(self, source: Tensor, **options: Any) -> Beams:
+        decoder, shortlist = self._decoder(source), max(_SHORTLIST, 2 * self.beam)
+        tokens = {"start": START, "end": END, "forbidden": (PADDING, UNKNOWN, START)}
+        return beam_search(decoder, decoder.first_state(), beam=self.beam, shortlist=shortlist, **tokens | options)
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        source, _, target, _ = batch
+        # Beam steps are spread evenly, not drawn, so that all methods take them on the same batches.
+        due, done = (
+            math.floor(steps * (1 - self.teacher_forcing) + 1e-9) for steps in (self.global_step + 1, self.global_step)
+        )
+        if self.solver is not None and self.solver_in == "beam" and due > done:
+            return self.beam_loss(source, target)
+        return self.teacher_forced_loss(source, target)
+
+    def teacher_forced_loss(self, source: Tensor, target: Tensor) -> Tensor:
+        decoder, real = self._decoder(source), target != PADDING
+        features, _ = decoder.features(decoder.embed(pad(target[:, :-1], (1, 0), value=START)), decoder.first_state())
+        loss: Tensor = self.criterion(decoder.logits(features[real]), target[real])
+        return loss
+
+    def beam_loss(self, source: Tensor, target: Tensor) -> Tensor:
+        real, steps = target != PADDING, target.shape[1]
+        beams = self._search(source, solver=self.solver, max_length=steps, target=target.masked_fill(~real, END))
+        assert beams.target_log_weights is not None
+        log_weights = beams.target_log_weights[:, 0]
+        counted = (real | (torch.arange(steps, device=real.device) < beams.lengths[:, :1])) & (log_weights != -math.inf)
+        scale: float = self.beam_weight * getattr(self.solver, "epsilon", 1.0)
+        return -scale * log_weights.masked_fill(~counted, 0).sum() / real.sum()
+
+    def translate(self, source: Tensor) -> list[str]:
+        """The best hypothesis for each row of tokens. An empty line stays empty."""
+        if len(source) == 0:
+            return []
+        beams = self._search(source, max_length=int(1.5 * source.shape[1]) + 10, length_penalty=self.length_penalty)
+        return self.target_tokenizer.decode(beams.tokens[:, 0].masked_fill(source[:, :1] == END, END))
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        references = [bytes(row).rstrip(b"\0").decode() for row in batch[3].tolist()]
+        return (sentence_statistics(self.translate(batch[0]), references).to(self.device),)
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        return pd.DataFrame({"translation": self.translate(batch[0])}, pd.Index(batch[1].tolist(), name="row"))
+
+    def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
+        write_atomically(path, "".join(f"{line}\n" for line in table["translation"]))

@@ -1,0 +1,98 @@
+"""An LSTM encoder-decoder with attention."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .tokenizer import PADDING
+
+# From scores, and the mask of real source tokens, to attention weights.
+Weigh = Callable[[Tensor, Tensor], Tensor]
+State = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def softmax_weights(scores: Tensor, mask: Tensor) -> Tensor:
+    return scores.masked_fill(~mask, -math.inf).softmax(-1)
+
+
+class EncoderDecoder(nn.Module):
+    """The decoder is an LSTM, then attention, then a second LSTM.
+
+    Attention does not feed back into the first, so teacher forcing runs each of the three on whole sentences.
+    """
+
+    def __init__(self, source_size: int, target_size: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.source_embedding, self.target_embedding = (
+            nn.Embedding(source_size, width),
+            nn.Embedding(target_size, width),
+        )
+        for embedding in (self.source_embedding, self.target_embedding):
+            nn.init.normal_(embedding.weight, std=width**-0.5)
+        self.rightward, self.leftward = (nn.LSTM(width, width // 2, batch_first=True) for _ in range(2))
+        self.before, self.after = (nn.LSTM(width, width, batch_first=True) for _ in range(2))
+        self.query, self.merge, self.readout = (
+            nn.Linear(width, width),
+            nn.Linear(2 * width, width),
+            nn.Linear(width, width),
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
+        self.bias = nn.Parameter(torch.zeros(target_size))
+        self.dropout = nn.Dropout(dropout)
+        self.width = width
+
+    def encode(self, source: Tensor, weigh: Weigh) -> "Decoder":
+        mask, vectors = source != PADDING, self.dropout(self.source_embedding(source) * self.width**0.5)
+        # Each sentence is mirrored within its own length, so padding comes last in both directions.
+        mirror = (
+            (mask.sum(1, keepdim=True) - 1 - torch.arange(source.shape[1], device=source.device)) % source.shape[1]
+        )[:, :, None]
+        leftward = self.leftward(vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
+        memory = self.norms[0](torch.cat([self.rightward(vectors)[0], leftward], 2)) + vectors / 2
+        return Decoder(self, memory, mask, weigh)
+
+
+class Decoder(NamedTuple):
+    """The network with one batch of sources in mind. It is a `diffopt.StepModel`."""
+
+    network: EncoderDecoder
+    memory: Tensor
+    mask: Tensor
+    weigh: Weigh
+
+    def first_state(self) -> State:
+        summary = (self.memory * self.mask[:, :, None]).sum(1) / self.mask.sum(1, keepdim=True)
+        return summary.tanh(), summary, torch.zeros_like(summary), torch.zeros_like(summary)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        vectors: Tensor = self.network.target_embedding(tokens) * self.network.width**0.5
+        return vectors
+
+    def features(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        """For (rows, steps, width) inputs. Several rows in succession may belong to one source."""
+        network, inputs = self.network, self.network.dropout(inputs)
+        recent, first = _advance(network.before, inputs, state[0], state[1])
+        recent = network.norms[1](recent) + inputs / 2
+        queries = network.query(recent).reshape(len(self.memory), -1, network.width) / network.width**0.5
+        context = self.weigh(queries @ self.memory.mT, self.mask[:, None]) @ self.memory
+        merged = network.dropout(network.merge(torch.cat([recent, context.view_as(recent)], 2)))
+        deep, second = _advance(network.after, merged, state[2], state[3])
+        return network.norms[3](network.readout(network.dropout(network.norms[2](deep))) + merged), (*first, *second)
+
+    def logits(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.network.target_embedding.weight, self.network.bias)
+
+    def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        features, state = self.features(inputs[:, None], state)
+        return self.logits(features[:, 0]).float().log_softmax(1), state
+
+
+def _advance(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    if inputs.shape[1] == 1:  # The fused LSTM repacks its weights on every call, which one step does not repay.
+        hidden, cell = torch.lstm_cell(inputs[:, 0], (hidden, cell), *lstm.parameters())
+        return hidden[:, None], (hidden, cell)
+    outputs, (hidden, cell) = lstm(inputs, (hidden[None].to(inputs.dtype), cell[None].to(inputs.dtype)))
+    return outputs, (hidden[0], cell[0])

@@ -1,0 +1,58 @@
+"""SentencePiece models that travel as text in a schema."""
+
+import base64
+import io
+from collections.abc import Sequence
+from functools import lru_cache
+
+import sentencepiece
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+PADDING, UNKNOWN, START, END = range(4)
+
+
+@lru_cache(maxsize=2)
+def train_tokenizer(sentences: tuple[str, ...], size: int) -> str:
+    """A byte-pair model of at most `size` pieces, in base 64."""
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            pad_id=PADDING,
+            unk_id=UNKNOWN,
+            bos_id=START,
+            eos_id=END,
+            num_threads=1,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        raise ValueError(f"No tokenizer of {size} pieces fits this text; raise data.vocabulary. {error}") from error
+    return base64.b64encode(model.getvalue()).decode()
+
+
+class Tokenizer:
+    def __init__(self, model: str) -> None:
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def encode(self, sentences: Sequence[str]) -> Tensor:
+        """(sentences, longest), each closed by END and then padded."""
+        return padded([[*tokens, END] for tokens in self._pieces.encode(list(sentences))], torch.int64)
+
+    def decode(self, tokens: Tensor) -> list[str]:
+        return [self._pieces.decode(row) for row in tokens.tolist()]
+
+
+def padded(rows: Sequence[Sequence[int]], dtype: torch.dtype) -> Tensor:
+    if not rows:
+        return torch.zeros(0, 1, dtype=dtype)
+    return pad_sequence([torch.tensor(row, dtype=dtype) for row in rows], batch_first=True)

@@ -1,0 +1,78 @@
+"""Translation on the generated set."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import sacrebleu
+import torch
+from diffopt.tasks.beam_search import Bleu, TextData, Translation
+from diffopt.tasks.beam_search.data import reversed_numbers
+from diffopt.tasks.beam_search.metrics import sentence_statistics
+from diffopt.tasks.cli import main
+from diffopt.tasks.study import compare
+
+from diffopt.solvers import IteratedSoftmax, SoftTopK
+
+
+def test_bleu_is_sacrebleus():
+    references = ["A dog runs on the grass.", "Two men, one hat!", "Short", "The cat sat on the mat today."]
+    hypotheses = ["A dog runs on grass.", "Two men, a hat!", "", "The cat sat on the mat."]
+    metric = Bleu()
+    metric.update(sentence_statistics(hypotheses[:1], references[:1]))
+    metric.update(sentence_statistics(hypotheses[1:], references[1:]))
+    assert metric.compute()["bleu"].item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, [references]).score)
+
+
+def test_aligned_files_train_and_the_checkpoint_translates_line_for_line(capsys):
+    for language, lines in zip(("de", "en"), zip(*reversed_numbers(), strict=True), strict=True):
+        Path(f"corpus.{language}").write_text("\n".join(lines))
+    flags = ["--config=beam-search", "--data.file=corpus.de", "--model.width=48", "--model.optimizer.lr=0.02"]
+    assert main(["fit", *flags, "--trainer.max_epochs=8", "--trainer.limit_val_batches=0", "--model.dropout=0"]) == 0
+    Path("corpus.en").write_text("one line")
+    assert main(["fit", *flags]) == 2
+    assert "2000 lines but corpus.en has 1" in capsys.readouterr().err
+
+    Path("new.txt").write_text("9 8 7 6 5\n\n1 2 3\n\n")
+    assert main(["predict", f"--ckpt_path={next(Path().rglob('last.ckpt'))}", "--data.file=new.txt"]) == 0
+    assert Path("translations.txt").read_text() == "five six seven eight nine\n\nthree two one\n\n"
+
+
+@pytest.mark.parametrize("solver", [SoftTopK(0.05), IteratedSoftmax(0.05)], ids=repr)
+def test_the_beam_loss_alone_learns(solver):
+    data, task = TextData(dataset="generated", batch_size=8), Translation(solver, width=16, dropout=0, beam=2)
+    task.adopt(data.splits.schema)
+    source, _, target, _ = next(iter(data.train_dataloader()))
+    optimizer, losses = torch.optim.Adam(task.parameters(), 0.02), []
+    for _ in range(60):
+        optimizer.zero_grad()
+        losses.append(task.beam_loss(source, target))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0] / 2
+
+
+def test_padding_changes_no_translation():
+    data, task = TextData(dataset="generated"), Translation(width=16).eval()
+    task.adopt(data.splits.schema)
+    source, _, target, _ = data.splits.test
+    short = data.prepare_batch((source[:1], target[:1]), None)
+    task.eval()
+    assert short[0].shape[1] < source.shape[1]
+    torch.testing.assert_close(task.teacher_forced_loss(*short), task.teacher_forced_loss(source[:1], target[:1]))
+
+
+def test_methods_share_a_pretrained_start_and_get_paired_intervals():
+    small = {"width": 32, "optimizer.lr": 0.02, "trainer.max_epochs": 2, "trainer.limit_val_batches": 0}
+    methods = {
+        "frozen": {"optimizer.lr": 0.0},
+        "beam": {"solver": "SoftTopK"},
+        "attention": {"solver": "SoftTopK", "solver_in": "attention"},
+    }
+    study = {"task": "beam-search", "datasets": ["generated"], "pretrain": small, "methods": methods}
+    scores = compare(study | {"settings": small | {"trainer.max_steps": 5}}, "out").set_index("method")["score"]
+    assert scores["frozen"] == scores["pretrained"] > 1
+    assert scores.nunique() == 3
+    summary = pd.read_csv("out/summary.csv")
+    assert ((summary["low"] < summary["mean"]) & (summary["mean"] < summary["high"])).all()
+    assert summary["behind_low"][1:].le(summary["behind_high"][1:]).all()
