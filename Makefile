@@ -18,7 +18,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'
-	$(BIN)/python -m benchmarks
+	# torchsort compiles against the installed torch, and would try CUDA if it found nvcc.
+	PATH=/usr/bin:/bin $(INSTALL) --no-build-isolation torchsort
+	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

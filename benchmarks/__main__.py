@@ -1,49 +1,67 @@
-"""Print each race as a row of a Markdown table."""
+"""Measure everything, and write the tables and the plot of docs/performance.md."""
 
 import argparse
 import math
+import re
+from pathlib import Path
+from typing import Any
 
 import torch
+from matplotlib.figure import Figure
 
-from .harness import largest_error, median_seconds, peak_megabytes
-from .races import RACES
+from .tables import TABLES, Row, peers
 
-_HEADINGS = [
-    "Operator",
-    "Size",
-    "Against",
-    "Ours, ms",
-    "Peer, ms",
-    "Times faster",
-    "Our MB",
-    "Peer MB",
-    "Our error",
-    "Peer error",
-]
+_PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
-def _figure(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def _cell(heading: str, value: Any) -> str:
+    if isinstance(value, str) or math.isnan(value):
+        return value if isinstance(value, str) else ""
+    return f"{value:.0e}" if "error" in heading and value else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _line(row: Row) -> str:
+    return f"| {' | '.join(_cell(*item) for item in row.items())} |"
+
+
+def _plot(rows: list[Row], path: Path) -> None:
+    rows = [row for row in rows if "twin" not in row["Operator"]]
+    figure = Figure((10, 0.3 * len(rows) + 1), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xscale": "log", "xlabel": "times faster (bars), and the target (marks)"})
+    names = [f"{row['Operator']}, {row['Size']}: {row['Against']}".replace("`", "") for row in rows]
+    axes.barh(names, [row["Times faster"] - 1 for row in rows], left=1, color="#3465a4")
+    axes.plot([row["Target"] for row in rows], names, "|", color="#e07b00", markersize=14, markeredgewidth=2)
+    axes.tick_params(labelsize="small")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--only", default="", help="run the races whose function's name holds this")
+    parser.add_argument("--tables", default=",".join(table.__name__ for table in TABLES), help="default: %(default)s")
+    parser.add_argument("--race", help="only print the races whose function in races.py has this in its name")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
+    if options.race:
+        for row in peers(options.device, options.race):
+            print(_line(row), flush=True)
+        return
 
-    print(f"| {' | '.join(_HEADINGS)} |\n|{'---|' * len(_HEADINGS)}")
-    for races in (races for races in RACES if options.only in races.__name__):
-        torch.manual_seed(0)
-        for race in races(options.device):
-            sides = race.ours, race.peer
-            ours, peer = median_seconds(*(side.run for side in sides))
-            cells = [race.operator, race.size, race.peer.name, *map(_figure, (1000 * ours, 1000 * peer, peer / ours))]
-            cells += [f"{peak_megabytes(side.run, options.device):.0f}" for side in sides]
-            cells += [f"{largest_error(side):.0e}".replace("nan", "") for side in sides]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    for table in (table for table in TABLES if table.__name__ in options.tables.split(",")):
+        rows = []
+        for row in table(options.device):
+            print(_line(row), flush=True)
+            rows.append(row)
+        lines = [f"| {' | '.join(rows[0])} |", "|" + "---|" * len(rows[0]), *map(_line, rows)]
+        before, _, after = re.split(f"<!-- /?{table.__name__} -->", _PAGE.read_text())
+        _PAGE.write_text(
+            "\n".join([f"{before}<!-- {table.__name__} -->", "", *lines, "", f"<!-- /{table.__name__} -->{after}"])
+        )
+        if table is peers:
+            _plot(rows, _PAGE.with_suffix(".png"))
 
 
 main()

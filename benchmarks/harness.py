@@ -1,38 +1,41 @@
-"""Time two implementations of one operator in turns."""
+"""Measure time, memory and error of several implementations in turns."""
 
-import contextlib
 import ctypes
 import math
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+_TURNS = 3
 _SECONDS_A_TURN = 0.15
 
 
 @dataclass
 class Side:
-    """`run` does the timed work and returns the answer, which is compared with `truth` if there is one."""
+    """`run` does the timed work and returns the answer, which is compared with `truth` if there is one.
+
+    A `slow` side, which takes many seconds and compiles nothing, is run just once.
+    """
 
     name: str
     run: Callable[[], Any]
     truth: Tensor | None = None
+    slow: bool = False
 
 
-@dataclass
-class Race:
-    operator: str
-    size: str
-    ours: Side
-    peer: Side
+class Measurement(NamedTuple):
+    seconds: float
+    megabytes: float
+    error: float
 
 
 def with_backward(function: Callable[[Tensor], Tensor], scores: Tensor) -> Callable[[], Tensor]:
@@ -43,54 +46,59 @@ def with_backward(function: Callable[[Tensor], Tensor], scores: Tensor) -> Calla
     def run() -> Tensor:
         value = function(scores)
         torch.autograd.grad(value, scores, upstream)
-        return value.detach()
+        return value
 
     return run
 
 
-def _seconds(run: Callable[[], Any]) -> float:
+def measure(device: torch.device, *sides: Side) -> list[Measurement]:
+    """Warm each up, then let them take turns, so that a drift of the machine falls on all alike. Times are medians."""
+    firsts = []
+    for side in sides:
+        if not side.slow:
+            side.run()
+        peak = _start_watching_memory(device)
+        seconds, answer = _timed(side.run, device)
+        firsts.append(Measurement(seconds, peak(), _largest_error(answer, side.truth)))
+    times: list[list[float]] = [[] for _ in sides]
+    for _ in range(_TURNS):
+        for side, first, own in zip(sides, firsts, times, strict=True):
+            repeats = 0 if side.slow else max(1, int(_SECONDS_A_TURN / first.seconds))
+            own += [_timed(side.run, device)[0] for _ in range(repeats)]
+    return [
+        first._replace(seconds=statistics.median(own or [first.seconds]))
+        for first, own in zip(firsts, times, strict=True)
+    ]
+
+
+def _timed(run: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
     started = time.perf_counter()
-    run()
-    if torch.accelerator.is_available():
+    answer = run()
+    if device.type != "cpu":
         torch.accelerator.synchronize()
-    return time.perf_counter() - started
+    return time.perf_counter() - started, answer
 
 
-def median_seconds(*runs: Callable[[], Any], turns: int = 5) -> list[float]:
-    """Warm each up, then let them take turns, so that a drift of the machine falls on all alike."""
-    for run in runs:
-        run()
-    repeats = [max(1, int(_SECONDS_A_TURN / _seconds(run))) for run in runs]
-    times: list[list[float]] = [[] for _ in runs]
-    for _ in range(turns):
-        for run, count, own in zip(runs, repeats, times, strict=True):
-            own += [_seconds(run) for _ in range(count)]
-    return [statistics.median(own) for own in times]
-
-
-def peak_megabytes(run: Callable[[], Any], device: torch.device) -> float:
-    """How far one call raises the memory in use. NaN on a CPU outside Linux."""
+def _start_watching_memory(device: torch.device) -> Callable[[], float]:
+    """Returns a function that tells by how many megabytes the peak has risen. NaN for a CPU outside Linux."""
     if device.type != "cpu":
         torch.accelerator.reset_peak_memory_stats()
         before = torch.accelerator.memory_allocated()
-        run()
-        return (torch.accelerator.max_memory_allocated() - before) / 1e6
+        return lambda: (torch.accelerator.max_memory_allocated() - before) / 1e6
+    if sys.platform != "linux":
+        return lambda: math.nan
 
     def high_water() -> float:
         return float(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        start = high_water()
-        run()
-        return high_water() - start
-    return math.nan
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    start = high_water()
+    return lambda: high_water() - start
 
 
-def largest_error(side: Side) -> float:
-    if side.truth is None:
+def _largest_error(answer: Any, truth: Tensor | None) -> float:
+    if truth is None:
         return math.nan
-    answer = side.run()
-    answer = answer if isinstance(answer, Tensor) else torch.tensor(np.asarray(answer))
-    return float((answer.cpu().double() - side.truth.cpu()).abs().max())
+    answer = answer.detach() if isinstance(answer, Tensor) else torch.tensor(np.asarray(answer))
+    return float((answer.cpu().double() - truth.cpu()).abs().max())

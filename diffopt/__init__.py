@@ -3,6 +3,7 @@
 from . import losses, problems, solvers
 from .attention import TopKAttention
 from .beams import Beams, StepModel, beam_search
+from .calibration import calibrate
 from .functional import (
     argmax,
     median,
@@ -18,6 +19,7 @@ from .functional import (
 )
 from .kernels.dispatch import backend
 from .kernels.guards import ConvergenceWarning
+from .limits import set_max_entries
 
 __version__ = "0.1.0"
 
@@ -29,6 +31,7 @@ __all__ = [
     "argmax",
     "backend",
     "beam_search",
+    "calibrate",
     "losses",
     "median",
     "permutation",
@@ -36,6 +39,7 @@ __all__ = [
     "quantile",
     "quantile_normalize",
     "rank",
+    "set_max_entries",
     "shortest_path",
     "solvers",
     "sort",

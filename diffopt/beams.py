@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -228,7 +229,8 @@ def _wanted_log_weight(pool: _Candidates, log_weights: Tensor, wanted: Tensor) -
     return summed.masked_fill(~counted.any(1), -math.inf)[:, :, None]
 
 
-class _Inheritance(NamedTuple):
+@dataclass
+class _Inheritance:
     """Passes one tensor of the state from the old beams to the new."""
 
     parents: Tensor

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pandas as pd
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -18,6 +18,7 @@ from diffopt.losses import StructuredLoss
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
+from .callbacks import SolverDiagnostics
 from .config import check_format
 from .data import Batch, Schema, TaskData
 from .specs import as_spec, build, class_path, describe, find_class, plain
@@ -187,10 +188,14 @@ class Task(LightningModule):
             self.log(f"{stage}/{name}", value, prog_bar=name == self.headline, sync_dist=True)
         metrics.reset()
 
+    def configure_callbacks(self) -> list[Callback]:
+        given = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [] if any(isinstance(callback, SolverDiagnostics) for callback in given) else [SolverDiagnostics()]
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings = self.optimizer
         # A baseline without weights still passes through the trainer.
-        parameters = list(self.parameters()) or [torch.zeros(0, device=self.device)]
+        parameters = list(self.parameters()) or [nn.Parameter(torch.zeros(0, device=self.device))]
         optimizer = torch.optim.AdamW(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
         if settings.schedule == "constant" or self.trainer.max_epochs == 0:
             return optimizer

@@ -10,12 +10,16 @@ from pathlib import Path
 import diffopt
 
 from . import config, training_cli
+from .inspection import describe_data
+from .specs import build
+from .tables import write_csv
 
 _TRAINING_COMMANDS = {
     "fit": "train one model, then test it",
     "test": "score a checkpoint",
     "predict": "write a checkpoint's predictions",
 }
+_SETTINGS = "Any setting can follow as a flag, such as --data.labels=3."
 _USERS_MISTAKES = (ValueError, TypeError, OSError, NotImplementedError, FloatingPointError)
 
 
@@ -30,13 +34,25 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("list", help="show solvers by problem, tasks, methods and studies")
     for name, purpose in _TRAINING_COMMANDS.items():
         commands.add_parser(name, help=purpose)
-    compare = commands.add_parser("compare", help="run a study")
+    compare = commands.add_parser("compare", help="run a study", epilog=_SETTINGS, allow_abbrev=False)
     compare.add_argument("study", help="a bundled study's name, or a YAML file")
     compare.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: runs/STUDY)")
     compare.add_argument("--data", type=Path, metavar="FILE", help="your own data, in place of the study's")
     compare.add_argument("--datasets", type=_names, metavar="A,B", help="only these data sets")
     compare.add_argument("--methods", type=_names, metavar="A,B", help="only these methods")
     compare.add_argument("--workers", type=int, metavar="N", help="processes (default: as many as fill the cores)")
+    compare.add_argument("--cluster", metavar="ADDRESS", help="run on this Ray cluster")
+    compare.add_argument("--gpus", type=float, default=0, metavar="N", help="GPUs a run on the cluster")
+    show = commands.add_parser(
+        "inspect", help="show what a study would read from your data", epilog=_SETTINGS, allow_abbrev=False
+    )
+    show.add_argument("study", help="a bundled study's name, or a YAML file")
+    show.add_argument("file", type=Path)
+    probe = commands.add_parser("probe", help="compare solvers on one problem, without training")
+    probe.add_argument("problem", help="such as TopK, Ranks or GridPath")
+    probe.add_argument("--n", type=int, default=8, help="length of a row, or side of a grid or matrix")
+    probe.add_argument("--k", type=int, default=3)
+    probe.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: runs/probe-PROBLEM)")
     return parser
 
 
@@ -59,7 +75,30 @@ def _list() -> None:
             print(f"  {name:<26}{config.summary_line(path)}")
 
 
-def _compare(options: argparse.Namespace) -> int:
+def _inspect(options: argparse.Namespace, settings: config.Config) -> None:
+    from .study.plan import Study
+
+    cell = Study.load(options.study).cells(options.file, None, None, settings)[0]
+    print(describe_data(build(cell.run.config["data"])))
+
+
+def _probe(options: argparse.Namespace) -> None:
+    from .study import probe
+    from .study.plots import probe_figure
+
+    table = probe(options.problem, options.n, options.k)
+    out = options.out or Path("runs") / f"probe-{options.problem}"
+    write_csv(table, out / "probe.csv")
+    probe_figure(table).savefig(out / "probe.png", dpi=110)
+    print(
+        table.astype({"samples": float, "steps": float}).to_string(
+            index=False, na_rep="-", float_format="{:.4g}".format
+        )
+    )
+    print(f"\nThe scores are generated. Wrote probe.csv and probe.png to {out}")
+
+
+def _compare(options: argparse.Namespace, settings: config.Config) -> int:
     from .study import compare, summarise
     from .study.summary import as_text
 
@@ -70,7 +109,10 @@ def _compare(options: argparse.Namespace) -> int:
         data=options.data,
         datasets=options.datasets,
         methods=options.methods,
+        settings=settings,
         workers=options.workers,
+        cluster=options.cluster,
+        gpus=options.gpus,
     )
     print(as_text(summarise(results)))
     print(f"\nWrote results.csv, summary.csv and report.html to {out}")
@@ -90,10 +132,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments and arguments[0] in _TRAINING_COMMANDS:
             training_cli.run(arguments[0], arguments[1:])
             return 0
-        options = _parser().parse_args(arguments)
+        options, flags = _parser().parse_known_args(arguments)
         if options.command == "compare":
-            return _compare(options)
-        _list()
+            return _compare(options, config.from_flags(flags))
+        if options.command == "inspect":
+            _inspect(options, config.from_flags(flags))
+        elif options.command == "probe":
+            _probe(_parser().parse_args(arguments))
+        else:
+            _list()
         return 0
     except KeyboardInterrupt:
         print("Interrupted. A study's finished runs are kept, and the same command resumes it.", file=sys.stderr)

@@ -26,12 +26,16 @@ def column_named(table: pd.DataFrame, name: str, origin: object) -> str:
 
 def is_numeric(column: pd.Series) -> bool:
     """Whether most of its values are numbers. `numbers` then refuses the rest, rather than one typo making it text."""
+    if column.dtype == float:
+        return True
     given = column[column != ""]
     return bool(2 * pd.to_numeric(given, errors="coerce").notna().sum() >= len(given))
 
 
 def numbers(column: pd.Series, origin: object, missing_allowed: bool = True) -> np.ndarray[Any, Any]:
     """The column in float64, with NaN where it is empty."""
+    if column.dtype == float and missing_allowed:
+        return np.array(column)
     values = pd.to_numeric(column, errors="coerce").astype(float)
     wrong = ~(values.abs() < np.finfo(np.float32).max) & ((column != "") | (not missing_allowed))
     for line, cell in column[wrong].items():
@@ -41,12 +45,18 @@ def numbers(column: pd.Series, origin: object, missing_allowed: bool = True) -> 
     return np.array(values)
 
 
+def with_numbers(table: pd.DataFrame, origin: object) -> pd.DataFrame:
+    """The table with its numeric columns parsed, once for all folds."""
+    return pd.DataFrame({name: numbers(c, origin) if is_numeric(c) else c for name, c in table.items()}, table.index)
+
+
 def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> Encoding:
+    """For a table from `with_numbers`."""
     if table.shape[1] == 0:
         raise ValueError(f"{origin} has no columns left for features")
     encoding: Encoding = []
     for name, column in table.iloc[training_rows.numpy()].items():
-        if is_numeric(column):
+        if column.dtype == float:
             values = numbers(column, origin)
             encoding.append({"name": name, "fill": 0.0 if np.isnan(values).all() else float(np.nanmean(values))})
         else:

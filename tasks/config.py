@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import yaml
 from .specs import as_spec, suggestion
 
 CONFIG_FORMAT = 1
-SECTIONS = ("model", "data", "trainer")
+SECTIONS = ("model", "data", "trainer", "softness")
 
 Config = dict[str, Any]
 
@@ -23,7 +23,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)  # type: ignore[no-untyped-call]
+)
 
 
 def bundled(kind: str) -> dict[str, Path]:
@@ -59,6 +59,20 @@ def read(path: Path) -> Config:
         raise ValueError(f"{path} must hold a mapping of settings")
     check_format(content.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, path)
     return content
+
+
+def from_flags(flags: Sequence[str]) -> Config:
+    """Settings from flags such as `--data.labels=3` or `--data.labels 3`."""
+    settings, remaining = {}, iter(flags)
+    for flag in remaining:
+        name, equals, value = flag.removeprefix("--").partition("=")
+        if not flag.startswith("--") or name.partition(".")[0] not in SECTIONS:
+            raise ValueError(f"Unknown argument {flag}. A setting starts with --model., --data. or --trainer.")
+        try:
+            settings[name] = yaml.load(value if equals else next(remaining, ""), _Loader)
+        except yaml.YAMLError as error:
+            raise ValueError(f"The value of --{name} is not valid YAML") from error
+    return settings
 
 
 def summary_line(path: Path) -> str:

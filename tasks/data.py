@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
 from diffopt._arguments import real_number, whole_number
+
+from .columns import encode, fit_encoding
 
 Batch = tuple[Tensor, ...]
 Schema = dict[str, Any]
@@ -75,6 +78,7 @@ class TaskData(LightningDataModule):
     split_seed: int = 0
 
     evaluation_batch_size = 1024
+    examples = "rows"
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -83,6 +87,9 @@ class TaskData(LightningDataModule):
         if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
         self._stored_schema: Schema | None = None
+        # For `diffopt inspect`: how a user's file was read, and its first rows.
+        self.assumed: list[str] = []
+        self.preview: pd.DataFrame | None = None
         self.input_names: list[str] | None = None  # Of the rows to predict, where their order does not tell.
 
     def load(self) -> Splits:
@@ -110,6 +117,14 @@ class TaskData(LightningDataModule):
         )
         test = parts.pop(self.fold)
         return *self.hold_out(torch.cat(parts)), test
+
+    def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
+        """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
+        rows, origin = self.split_rows(len(table)), self.file or self.dataset
+        columns = fit_encoding(table, rows[0], origin)
+        tensors = encode(table, columns, origin), targets
+        train, validation, test = (take(tensors, each) for each in rows)
+        return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
 
     def hold_out(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Cut rows into training and validation."""

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from diffopt._arguments import one_of, whole_number
 
+from .columns import column_named, encode, with_numbers
 from .data import Batch, Schema, Splits, TaskData, scaling, take
-from .readers.images import ImageSet, read_cifar10, read_idx, read_image_folder
+from .readers.images import ImageSet, holds_images, read_cifar10, read_idx, read_image_folder
+from .readers.tables import read_table
 from .sources import Source, fetch
 
 _IDX_FILES = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
@@ -73,12 +76,15 @@ class ImageData(TaskData):
     Args:
         dataset: "digits" (scikit-learn's, no download), "mnist", "fashion-mnist" or "cifar10".
         file: A folder or tar archive of `CLASS/IMAGE`, or of `train/CLASS/IMAGE` and `test/CLASS/IMAGE`.
+            Or a table with a row an example, which is treated as images of one pixel with a channel a feature.
+        target: A table's column of classes. By default the last.
         size: Side to which those images are resized. By default they keep a common size, or else get 32.
         shift: Training images move by up to this many pixels.
         flip: Half of the training images are mirrored.
     """
 
     dataset: str = "digits"
+    target: str | None = None
     size: int | None = None
     shift: int = 0
     flip: bool = False
@@ -87,10 +93,17 @@ class ImageData(TaskData):
 
     def load(self) -> Splits:
         whole_number("shift", self.shift, 0)
+        if self.file is not None and not holds_images(Path(self.file)):
+            return self._load_table(self.file)
         if self.file is None:
             found = public_images(self.dataset)
         else:
             found = read_image_folder(self.file, None if self.size is None else (self.size, self.size))
+        if found.names is not None:
+            self.preview = pd.DataFrame(
+                {"image": found.names, "class": [found.classes[n] for n in found.labels.tolist()]}
+            )
+            self.assumed = [f"each image becomes {tuple(found.images.shape[1:])}, and its folder is its class"]
         if found.is_test is None:
             rows = self.split_rows(len(found.labels))
         else:
@@ -98,7 +111,20 @@ class ImageData(TaskData):
         train, validation, test = (take((found.images, found.labels), each) for each in rows)
         return Splits(train, validation, test, {"classes": found.classes, **image_schema(train[0])})
 
+    def _load_table(self, file: str) -> Splits:
+        table = read_table(file)
+        name = table.columns[-1] if self.target is None else column_named(table, self.target, file)
+        for line in table.index[table[name] == ""]:
+            raise ValueError(f"{file}, line {line}: the class, in column {name}, is missing")
+        labels, classes = pd.factorize(table[name], sort=True)
+        self.assumed, self.preview = [*table.attrs["assumed"], f"the class is in {name} (data.target)"], table
+        *parts, schema = self.split_table(with_numbers(table.drop(columns=name), file), torch.tensor(labels))
+        train, validation, test = ((features[:, :, None, None], labels) for features, labels in parts)
+        return Splits(train, validation, test, schema | {"classes": list(classes), "shape": list(train[0].shape[1:])})
+
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        if "columns" in schema:
+            return (encode(read_table(path), schema["columns"], path)[:, :, None, None],)
         channels, height, width = schema["shape"]
         found = read_image_folder(path, (height, width), channels, labelled=False)
         self.input_names = found.names
@@ -106,7 +132,7 @@ class ImageData(TaskData):
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         images = batch[0]
-        if generator is not None and self.shift:
+        if generator is not None and self.shift and images.shape[2] > 1:
             images = shifted(images, self.shift, generator)
         if generator is not None and self.flip:
             images = torch.where(torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5, images.flip(3), images)

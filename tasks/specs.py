@@ -10,7 +10,13 @@ from typing import Any
 
 Spec = dict[str, Any]
 
-_SHORT_NAME_MODULES = ("diffopt.solvers", "diffopt.losses", "diffopt.tasks.baselines", "lightning.pytorch.callbacks")
+_SHORT_NAME_MODULES = (
+    "diffopt.solvers",
+    "diffopt.losses",
+    "diffopt.tasks.baselines",
+    "diffopt.tasks",
+    "lightning.pytorch.callbacks",
+)
 
 
 def suggestion(name: str, known: list[str]) -> str:
@@ -19,7 +25,7 @@ def suggestion(name: str, known: list[str]) -> str:
 
 
 def find_class(path: str) -> Callable[..., Any]:
-    """A class by its dotted path. Solvers, losses and Lightning's callbacks need only their name."""
+    """A class by its dotted path. Solvers, losses and callbacks need only their name."""
     module_name, _, name = path.rpartition(".")
     try:
         modules = [importlib.import_module(each) for each in ([module_name] if module_name else _SHORT_NAME_MODULES)]
@@ -29,7 +35,7 @@ def find_class(path: str) -> Callable[..., Any]:
         if hasattr(module, name):
             found: Callable[..., Any] = getattr(module, name)
             return found
-    known = [each for module in modules[:3] for each in getattr(module, "__all__", dir(module))]
+    known = [each for module in modules[:4] for each in getattr(module, "__all__", dir(module))]
     raise ValueError(f"There is no class {path}. {suggestion(name, known)}")
 
 

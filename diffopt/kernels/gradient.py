@@ -44,7 +44,7 @@ class GradientRule:
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
         if is_plain(*arguments):
-            outputs: tuple[Tensor, ...] = _Eager.apply(self.name, *arguments)
+            outputs: tuple[Tensor, ...] = _Eager.apply(self.name, *arguments)  # type: ignore[no-untyped-call]
             return outputs
         if torch.compiler.is_compiling():
             from . import compile_support  # noqa: F401
@@ -52,7 +52,7 @@ class GradientRule:
 
 
 def apply_transformed(name: str, *arguments: Any) -> tuple[Tensor, ...]:
-    outputs: tuple[Tensor, ...] = _Transformed.apply(name, *arguments)
+    outputs: tuple[Tensor, ...] = _Transformed.apply(name, *arguments)  # type: ignore[no-untyped-call]
     return outputs
 
 

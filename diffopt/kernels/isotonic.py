@@ -123,7 +123,7 @@ def _pool_rows(
             count += mask[row, i]
         for place in range(count):
             start, top = place, np.float64(points[row, at(order[row, place] & 0xFFFFFFFF)])
-            point_level, weight_level = 0.0, np.float64(weights[row, place])
+            point_level, weight_level = 0.0, weights[row, place] * 1.0
             while blocks > 0:
                 last = at(blocks - 1)
                 below = (tops[last] - top) * scale + point_levels[last]

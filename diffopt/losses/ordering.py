@@ -15,9 +15,10 @@ from .base import MetricLoss, Reduction, masked_like
 _SMALLEST_WEIGHT = 1e-20
 
 
-def _average_ranks(values: Tensor, mask: Tensor) -> Tensor:
+def _places_of_ties(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """For each value, the first ascending place that it and its equals take, and the place after their last."""
     ascending, values = values.masked_fill(~mask, math.inf).sort().values.contiguous(), values.contiguous()
-    return (torch.searchsorted(ascending, values) + torch.searchsorted(ascending, values, right=True) + 1) / 2
+    return torch.searchsorted(ascending, values), torch.searchsorted(ascending, values, right=True)
 
 
 def _unit_deviations(values: Tensor, mask: Tensor) -> Tensor:
@@ -42,7 +43,8 @@ class SpearmanLoss(MetricLoss):
     """
 
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
-        wanted = _average_ranks(masked_like(target.detach(), rows.real()), rows.mask).to(target.dtype)
+        first, stop = _places_of_ties(masked_like(target.detach(), rows.real()), rows.mask)
+        wanted = (first + stop).to(target.dtype)
         ranks = self._soft(Ranks(), rows.scores, rows)
         return 1 - (_unit_deviations(ranks, rows.mask) * _unit_deviations(wanted, rows.mask)).sum(1)
 
@@ -84,7 +86,8 @@ class TopKClassificationLoss(MetricLoss):
 class PermutationCrossEntropyLoss(MetricLoss):
     """The mean over items of `-log` of the item's weight in its true place. Weights count as at least 1e-20.
 
-    The target is any values in the wanted order, or the (..., n, n) matrix that `Permutation` gives for them.
+    The target is any values in the wanted order, or the (..., n, n) matrix that `Permutation` gives for them. Tied
+    values share their places equally.
 
     Args:
         solver: One that supports `Permutation`.
@@ -98,7 +101,9 @@ class PermutationCrossEntropyLoss(MetricLoss):
 
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
         if target.ndim == 2:
-            target = Permutation().exact(masked_like(target, rows.real()), rows.mask)
+            first, stop = (each[:, :, None] for each in _places_of_ties(masked_like(target, rows.real()), rows.mask))
+            places = torch.arange(target.shape[1], device=target.device)
+            target = ((first <= places) & (places < stop)).to(target.dtype) / (stop - first).clamp(min=1)
         target = masked_like(target, Permutation().answer_mask(rows.real()))
         weights = self._soft(Permutation(), rows.scores, rows)
         return -(target * (weights + _SMALLEST_WEIGHT).log()).sum((1, 2)) / rows.mask.sum(1)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 from torch import Tensor
@@ -64,11 +64,13 @@ class Problem(ABC):
         """About how many entries the answer to one instance of this shape has."""
         return math.prod(shape)
 
-    def _repeat(self, count: int) -> "Problem":
+    def _repeat(self, count: int) -> Self:
         """The bound problem for rows that are each repeated `count` times."""
-        return unpack(
-            *[part.repeat_interleave(count, 0) if isinstance(part, Tensor) else part for part in self._pack()]
-        )
+        return self._for_rows(lambda part: part.repeat_interleave(count, 0))
+
+    def _for_rows(self, select: Callable[[Tensor], Tensor]) -> Self:
+        """The bound problem for other rows, which `select` makes from the present ones."""
+        return self._with(**{name: select(value) for name, value in self.__dict__.items() if isinstance(value, Tensor)})
 
     def _pack(self) -> tuple[Any, ...]:
         """The problem as arguments that a kernel or a gradient rule can take."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.dispatch import is_plain
+from ..limits import fits, refusal
 
 if TYPE_CHECKING:
     from .base import Problem
@@ -71,6 +72,10 @@ class Rows:
             )
         self.problem = problem.bind(scores, mask)
         self.batch_shape = tuple(scores.shape[:split])
+        entries = math.prod(self.batch_shape) * problem.answer_size(scores.shape[split:])
+        if not fits(entries, scores.numel()):
+            remedy = "Ask for Ranks, Sort or TopK instead, which Projection solves in linear memory."
+            raise refusal(type(problem).__name__, entries, tuple(scores.shape), remedy)
         self.dtype = scores.dtype
         self._real: Tensor | None = None
         self._poison: Tensor | None = None

@@ -12,6 +12,13 @@ from ..problems.order import filled_places
 PlaceWeights = Callable[[Tensor], Tensor]
 
 
+def place_weight_entries(problem: Problem, scores: Tensor) -> int:
+    """How many weights `read_answer` asks for."""
+    if isinstance(problem, TopK | SortedTopK):
+        return scores.numel() * (problem.most_k(scores) if isinstance(problem, TopK) else problem.k)
+    return scores.numel() * (2 * len(problem.levels) if isinstance(problem, Quantiles) else scores.shape[1])
+
+
 def read_answer(problem: Problem, scores: Tensor, mask: Tensor, weights_in: PlaceWeights) -> Tensor:
     """Only the places that the problem needs are asked for, so top-k costs O(nk) where the solver allows."""
     last = mask.sum(1, keepdim=True) - 1
@@ -22,7 +29,8 @@ def read_answer(problem: Problem, scores: Tensor, mask: Tensor, weights_in: Plac
     if isinstance(problem, Quantiles):
         positions = problem.positions(mask)
         around = _values(scores, weights_in(torch.cat([positions.floor(), positions.ceil()], 1).long()))
-        return torch.lerp(*around.chunk(2, 1), positions.frac().to(scores.dtype))
+        below, above = around.chunk(2, 1)
+        return below.lerp(above, positions.frac().to(scores.dtype))
     places = torch.arange(mask.shape[1], device=mask.device)
     weights = weights_in(places.minimum(last))
     if isinstance(problem, Ranks):

@@ -3,6 +3,7 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from .._arguments import real_number
 from ..kernels.guards import guard
+from ..limits import fits, refusal
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, total
 
@@ -80,6 +82,9 @@ class DifferentiableSolver(nn.Module, ABC):
 
     remedy = "Raise max_iterations, or raise epsilon."
     """What the convergence warning advises."""
+
+    _observer: Callable[[Problem, Tensor, Tensor | None], None] | None = None
+    """Shown each input, for diagnostics."""
 
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
@@ -181,7 +186,18 @@ class DifferentiableSolver(nn.Module, ABC):
                 f"{type(self).__name__} does not support {type(problem).__name__}. It supports "
                 f"{self._supported_names()}; Perturbed supports every problem."
             )
-        return Rows(problem, scores, mask, allow_infinite=self._is_exact)
+        rows = Rows(problem, scores, mask, allow_infinite=self._is_exact)
+        entries = 0 if self._is_exact else self._largest_array(problem, rows.scores)
+        if not fits(entries, scores.numel()):
+            remedy = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
+            raise refusal(f"{type(self).__name__}'s {type(problem).__name__}", entries, tuple(scores.shape), remedy)
+        if self._observer is not None:
+            self._observer(problem, scores, mask)
+        return rows
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        """Entries of the largest array that these rows take, apart from the answer."""
+        return 0
 
     def _supported_names(self) -> str:
         return ", ".join([kind.__name__ for kind in self.problems]) or "nothing, as its `problems` is empty"

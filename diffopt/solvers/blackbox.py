@@ -60,11 +60,12 @@ def _forward(scores: Tensor, mask: Tensor, step: Tensor | None, *packed: Any) ->
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
     scores, mask, step, *packed = arguments
-    problem, scores, answer, given = unpack(*packed), scores.detach(), outputs[0].detach(), upstream[0].detach() * mask
+    problem: LinearProblem = unpack(*packed)
+    scores, answer, given = scores.detach(), outputs[0].detach(), upstream[0].detach() * mask
     direction = given.nan_to_num(0, 0, 0)
 
     def difference(step: Tensor) -> Tensor:
-        moved: Tensor = problem.exact((scores - problem.sign * step * direction).nan_to_num(), mask)
+        moved = problem.exact((scores - problem.sign * step * direction).nan_to_num(), mask)
         return (answer - moved) * (problem.sign / step)
 
     if step is not None:

@@ -77,6 +77,13 @@ class EntropicOT(TransportSolver):
             tends_to_exact=standard and self.algorithm == "newton" and self.power > 1,
         )
 
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        if not isinstance(problem, Ranks | Sort | Permutation):
+            return 3 * len(problem.levels) * scores.numel() if isinstance(problem, Quantiles) else 0
+        # The compiled solve holds one row's plan at a time.
+        rows = 1 if scores.is_cpu and self.algorithm == "newton" else scores.shape[0]
+        return rows * scores.shape[1] * (self.targets or scores.shape[1])
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         line, payload, origin = self._line(problem, scores, mask)
         solved = self._transport(line, payload, scores)
@@ -173,7 +180,7 @@ def _squash(kind: str, offsets: Tensor, mask: Tensor, count: Tensor) -> Tensor:
 
 def _from_means(problem: Problem, ranks: Tensor, means: Tensor) -> Tensor:
     if isinstance(problem, Quantiles):
-        return means[:, 1].unflatten(0, (means.shape[0] // len(problem.levels), len(problem.levels)))
+        return means[:, 1].reshape(means.shape[0] // len(problem.levels), len(problem.levels))
     return ranks if isinstance(problem, Ranks) else means
 
 

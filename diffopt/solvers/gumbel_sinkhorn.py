@@ -61,6 +61,9 @@ class GumbelSinkhorn(TransportSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(deterministic=self.noise == 0, tends_to_exact=self.noise == 0)
 
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         plan, *reports = self._plan(problem, scores, mask)
         answer = plan if isinstance(problem, Assignment) else read_answer(problem, scores, mask, columns_of(plan))
@@ -137,7 +140,7 @@ def _entropic_matching(
 
 
 def _exact_prices(scores: Tensor, mask: Tensor, masses: Tensor, demands: Tensor) -> Tensor:
-    """Solve the exact problem as a square one, in which the last row or column is repeated once for each unit of mass."""
+    """Solve the exact problem as a square one, with the last row or column repeated for each unit of its mass."""
     units = torch.arange(max(scores.shape[1:]) - 1, device=scores.device).repeat(scores.shape[0], 1)
     row, column = (
         torch.searchsorted(each.cumsum(1), units, right=True).clamp(max=each.shape[1] - 1) for each in (masses, demands)

@@ -52,6 +52,9 @@ class IMLE(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(deterministic=False, true_gradient=False)
 
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return scores.numel() * self.samples
+
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
         inputs = scores[:, None] + self._epsilon_tensor() * noise

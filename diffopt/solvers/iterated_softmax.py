@@ -6,7 +6,7 @@ from torch import Tensor
 from .._arguments import real_number
 from ..kernels.gradient import GradientRule
 from ..problems import Argmax, Problem, SortedTopK, TopK
-from ._places import top_mask
+from ._places import place_weight_entries, top_mask
 from .base import DifferentiableSolver, Solution, Traits
 
 _LOWEST_LOGIT = -1e30
@@ -36,6 +36,9 @@ class IteratedSoftmax(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax))
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return place_weight_entries(problem, scores)
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):

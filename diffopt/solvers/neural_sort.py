@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from .._arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ..problems.order import filled_places
-from ._places import read_answer
+from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver, Solution, Traits
 
 
@@ -37,6 +37,9 @@ class NeuralSort(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return place_weight_entries(problem, scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # The two terms nearly cancel, so they are taken in float64 and from the row's top.

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .._arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
-from ._places import read_answer
+from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver, Solution, Traits
 
 
@@ -35,6 +35,9 @@ class SoftSort(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return place_weight_entries(problem, scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         ascending = Sort().exact(scores, mask)

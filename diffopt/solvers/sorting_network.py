@@ -10,7 +10,7 @@ from torch import Tensor
 from .._arguments import one_of, real_number
 from ..problems import ORDER_PROBLEMS, Problem, Quantiles, Ranks, Sort
 from ..problems.order import places_of
-from ._places import read_answer
+from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver, Solution, Traits
 
 
@@ -47,6 +47,11 @@ class SortingNetwork(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(shares_ties=False, feasible=not isinstance(problem, Sort | Quantiles))
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        n = scores.shape[1]
+        layers = n if self.network == "odd-even" else math.ceil(math.log2(n) + 1) ** 2 // 2
+        return layers * (scores.numel() if isinstance(problem, Ranks | Sort) else place_weight_entries(problem, scores))
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # Real entries move to the front, where the network for their number alone acts on them.

@@ -60,15 +60,13 @@ def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
 
 def _as_maximisation(scores: Tensor, mask: Tensor, *packed: Any) -> tuple[Maximiser, Tensor]:
     """The problem's oracle and scores, flat and in float64."""
-    sign = unpack(*packed).sign
+    problem: LinearProblem = unpack(*packed)
 
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
-        problem = unpack(*[part[rows] if isinstance(part, Tensor) else part for part in packed])
-        inputs = (sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
-        answers: Tensor = problem.exact(inputs, mask[rows]).flatten(1).double()
-        return answers
+        inputs = (problem.sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
+        return problem._for_rows(lambda part: part[rows]).exact(inputs, mask[rows]).flatten(1).double()
 
-    return oracle, sign * scores.flatten(1).double()
+    return oracle, problem.sign * scores.flatten(1).double()
 
 
 def _project(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> list[Tensor]:

@@ -46,6 +46,9 @@ class StraightThrough(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(deterministic=self.inner.traits(problem).deterministic, true_gradient=False, shares_ties=False)
 
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return self.inner._largest_array(problem, scores)
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self.inner._is_exact:
             return self.inner._solve_rows(problem, scores, mask)

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -65,6 +66,7 @@ class TextData(TaskData):
     vocabulary: int = 3000
 
     evaluation_batch_size = 50
+    examples = "sentence pairs"
 
     def load(self) -> Splits:
         parts = self._pairs()
@@ -79,7 +81,10 @@ class TextData(TaskData):
 
     def _pairs(self) -> list[Pairs]:
         if self.file is not None:
-            pairs = read_aligned(self.file, self.target_file or self._beside(Path(self.file)))
+            translations = self.target_file or self._beside(Path(self.file))
+            pairs = read_aligned(self.file, translations)
+            self.assumed = [f"the translations are in {translations} (data.target_file)"]
+            self.preview = pd.DataFrame(pairs[:5], columns=["source", "target"])
         elif one_of("dataset", self.dataset, ("multi30k", "generated")) == "generated":
             pairs = reversed_numbers()
         else:

@@ -37,7 +37,7 @@ class Translation(Task):
         loss: Of teacher forcing, given logits and token indices.
         optimizer: AdamW's settings.
         solver_in: "beam" trains through `SortedTopK` in the beam; "attention" attends through `TopK`.
-        teacher_forcing: With a solver in the beam, the share of steps that are teacher-forced. The rest use the beam loss.
+        teacher_forcing: With a solver in the beam, the share of steps that are teacher-forced.
         beam_weight: A factor on the beam loss.
         attention_share: With a solver in the attention, k as a share of each source's length.
         beam: Number of beams.
@@ -94,7 +94,7 @@ class Translation(Task):
 
     def _search(self, source: Tensor, **options: Any) -> Beams:
         decoder, shortlist = self._decoder(source), max(_SHORTLIST, 2 * self.beam)
-        tokens = {"start": START, "end": END, "forbidden": (PADDING, UNKNOWN, START)}
+        tokens: dict[str, Any] = {"start": START, "end": END, "forbidden": (PADDING, UNKNOWN, START)}
         return beam_search(decoder, decoder.first_state(), beam=self.beam, shortlist=shortlist, **tokens | options)
 
     def batch_loss(self, batch: Batch) -> Tensor:

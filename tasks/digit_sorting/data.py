@@ -1,12 +1,13 @@
 """Sequences of numbers, each written with several images of digits."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from diffopt._arguments import whole_number
 
-from ..data import Batch, Splits
+from ..data import Batch, Schema, Splits
 from ..images import ImageData
 
 
@@ -29,6 +30,7 @@ class NumberData(ImageData):
     sequences: tuple[int, int, int] = (100_000, 1000, 10_000)
 
     evaluation_batch_size = 50
+    examples = "sequences"
 
     def load(self) -> Splits:
         shape = whole_number("length", self.length, 2), whole_number("digits", self.digits, 1)
@@ -44,7 +46,16 @@ class NumberData(ImageData):
             first += len(images)
         return Splits(splits[0], splits[1], splits[2], schema | {"digits": self.digits})
 
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        """Images in order of name: the digits of the first number, then of the second, and so on."""
+        (self._images,) = super().load_inputs(path, schema)
+        size, names = self.length * schema["digits"], self.input_names
+        if len(self._images) % size:
+            raise ValueError(f"{path} has {len(self._images)} images, which is no multiple of the {size} in a sequence")
+        self.input_names = names and names[::size]
+        return (torch.arange(len(self._images)).view(-1, self.length, schema["digits"]),)
+
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
-        drawn, numbers = batch
+        drawn = batch[0]
         (images,) = super().prepare_batch((self._images[drawn.flatten()],), generator)
-        return images.unflatten(0, drawn.shape), numbers
+        return images.unflatten(0, drawn.shape), *batch[1:]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
@@ -42,9 +43,19 @@ class QueryData(TaskData):
     dataset: str = "mq2008"
     batch_size: int = 32
 
+    examples = "queries"
+
     def load(self) -> Splits:
         if self.file is not None:
-            lists = as_lists(read_svmlight(self.file))
+            documents = read_svmlight(self.file)
+            lists = as_lists(documents)
+            self.assumed = [
+                f"{len(documents.queries)} documents, with features up to {documents.features.shape[1] - 1}; more relevant is better"
+            ]
+            first = Documents(*(each[:5] for each in documents))
+            self.preview = pd.DataFrame({"query": first.queries, "relevance": first.relevance}).join(
+                pd.DataFrame(first.features.numpy())
+            )
             train, validation, test = (take(lists, rows) for rows in self.split_rows(len(lists[0])))
         else:
             one_of("dataset", self.dataset, ("mq2008",))

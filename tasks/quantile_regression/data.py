@@ -9,8 +9,8 @@ import torch
 
 from diffopt._arguments import one_of
 
-from ..columns import column_named, encode, fit_encoding, numbers
-from ..data import Batch, Schema, Splits, TaskData, scaling, take
+from ..columns import column_named, encode, numbers, with_numbers
+from ..data import Batch, Schema, Splits, TaskData, scaling
 from ..readers.tables import read_table
 from ..sources import Source, fetch
 
@@ -47,27 +47,23 @@ class RegressionData(TaskData):
         dataset: "concrete", "bio", "bike" or "communities".
         file: A table. Text columns become one-hot, and missing numbers the training rows' mean.
         target: The column to predict. By default the last.
+        header: Whether the first row holds names. By default it does unless it is numeric.
     """
 
     dataset: str = "concrete"
     batch_size: int = 256
     target: str | None = None
+    header: bool | None = None
 
     def load(self) -> Splits:
         origin = self.file or self.dataset
-        table = _public_table(self.dataset) if self.file is None else read_table(self.file)
+        table = _public_table(self.dataset) if self.file is None else read_table(self.file, self.header)
         name = table.columns[-1] if self.target is None else column_named(table, self.target, origin)
         targets = torch.tensor(numbers(table[name], origin, missing_allowed=False), dtype=torch.float32)
-        rows = self.split_rows(len(table))
-        columns = fit_encoding(table.drop(columns=name), rows[0], origin)
-        tensors = encode(table, columns, origin), targets
-        train, validation, test = (take(tensors, each) for each in rows)
-        return Splits(
-            train,
-            validation,
-            test,
-            {"columns": columns, "target": {"name": name, **scaling(train[1])}, **scaling(train[0])},
-        )
+        self.assumed, self.preview = [*table.attrs.get("assumed", ()), f"the target is {name} (data.target)"], table
+        splits = self.split_table(with_numbers(table.drop(columns=name), origin), targets)
+        splits.schema["target"] = {"name": name, **scaling(splits.train[1])}
+        return splits
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return (encode(read_table(path), schema["columns"], path),)
+        return (encode(read_table(path, self.header), schema["columns"], path),)

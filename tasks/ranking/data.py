@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from diffopt._arguments import one_of
 from diffopt.problems import Ranks
 
-from ..data import Batch, Schema, Splits, TaskData, scaling, take
-from ..readers.label_ranking import Integers, LabelRankings, read_label_ranking
+from ..columns import encode
+from ..data import Batch, Schema, Splits, TaskData
+from ..readers.label_ranking import Integers, LabelRankings, Labels, read_label_ranking, read_ranking_table
 from ..sources import Source, fetch
 
 _SITE = "https://raw.githubusercontent.com/alfaro96/scikit-lr/1525ae99c97db9f62928143e1cd973fe74ee85a2"
@@ -45,12 +47,19 @@ def _kebi(name: str, integers: Integers) -> LabelRankings:
     return read_label_ranking(fetch(Source(f"label-ranking/{name}.csv", url, f"md5:{_KEBI_MD5[name]}")), integers)
 
 
+@lru_cache(maxsize=1)
+def _users_file(path: str, modified: int, integers: Integers, labels: Labels) -> LabelRankings:
+    return read_label_ranking(path, integers, labels)
+
+
 def noisy_rankings(noise: float, rows: int = 2000, features: int = 16, labels: int = 8) -> LabelRankings:
     """Generated data: the ranks of a random linear map of unit variance, plus normal noise."""
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randn(rows, features, generator=generator)
     scores = inputs @ torch.randn(features, labels, generator=generator) / features**0.5
-    return LabelRankings(inputs, Ranks().solve(scores + noise * torch.randn(rows, labels, generator=generator)))
+    ranks = Ranks().solve(scores + noise * torch.randn(rows, labels, generator=generator))
+    table = pd.DataFrame(inputs.double().numpy()).rename(columns=lambda number: f"column_{number + 1}")
+    return LabelRankings(ranks, [f"label_{number + 1}" for number in range(labels)], table, [])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,31 +69,29 @@ class LabelRankingData(TaskData):
     Args:
         dataset: One of the 21 KEBI sets, such as "iris", or "generated".
         integers: Whether a file's integers are "ranks" or "orderings". Published figures read all sets as ranks.
+        labels: A file's label columns by name, or how many of the last they are, where the file does not say.
         noise: Deviation of the noise on the generated set's scores.
     """
 
     dataset: str = "generated"
     folds: int = 10
     integers: Integers = "ranks"
+    labels: int | list[str] | None = None
     noise: float = 0.3
 
     def load(self) -> Splits:
         if self.file is not None:
-            found = read_label_ranking(self.file, self.integers)
+            labels = tuple(self.labels) if isinstance(self.labels, list) else self.labels
+            found = _users_file(self.file, Path(self.file).stat().st_mtime_ns, self.integers, labels)
         elif one_of("dataset", self.dataset, ("generated", *_KEBI_MD5)) == "generated":
             found = noisy_rankings(self.noise)
         else:
             found = _kebi(self.dataset, self.integers)
-        train, validation, test = (
-            take((found.features, found.ranks), rows) for rows in self.split_rows(len(found.ranks))
-        )
-        labels = [f"label_{number}" for number in range(1, found.ranks.shape[1] + 1)]
-        return Splits(train, validation, test, {"labels": labels, **scaling(train[0])})
+        ranks = pd.DataFrame(found.ranks.numpy(), found.table.index, [f"rank of {label}" for label in found.labels])
+        self.assumed, self.preview = found.assumed, pd.concat([found.table.head(), ranks.head()], axis=1)
+        splits = self.split_table(found.table, found.ranks)
+        splits.schema["labels"] = found.labels
+        return splits
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        features = read_label_ranking(path, self.integers).features
-        if features.shape[1] != len(schema["mean"]):
-            raise ValueError(
-                f"{path} has {features.shape[1]} features, but the model was trained on {len(schema['mean'])}"
-            )
-        return (features,)
+        return (encode(read_ranking_table(path)[0], schema["columns"], path),)

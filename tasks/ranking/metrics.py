@@ -6,7 +6,7 @@ from ..metrics import InstanceMeans
 
 
 def _cosine(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1)).clamp(min=1e-12)
+    return (first * second).sum(1) / (first.square().sum(1) * second.square().sum(1)).sqrt().clamp(min=1e-12)
 
 
 class RankingMetrics(InstanceMeans):

@@ -1,5 +1,6 @@
 """Readers of users' files."""
 
+from .aligned import read_aligned
 from .images import ImageSet, read_image_folder
 from .label_ranking import LabelRankings, read_label_ranking
 from .maps import Maps, read_maps
@@ -11,6 +12,7 @@ __all__ = [
     "ImageSet",
     "LabelRankings",
     "Maps",
+    "read_aligned",
     "read_image_folder",
     "read_label_ranking",
     "read_maps",

@@ -59,7 +59,8 @@ def read_image_folder(
     height, width = size or (sizes.pop() if len(sizes) == 1 else _SIZE_FOR_MIXED_IMAGES)
     grey = channels == 1 if channels else all(picture.mode == "L" for picture in pictures.values())
     arrays = [
-        np.atleast_3d(picture.convert("L" if grey else "RGB").resize((width, height))) for picture in pictures.values()
+        np.atleast_3d(np.array(picture.convert("L" if grey else "RGB").resize((width, height))))
+        for picture in pictures.values()
     ]
     images = torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous()
 
@@ -71,6 +72,10 @@ def read_image_folder(
     is_test = torch.tensor([name.parent.parent.name.lower() == "test" for name in pictures])
     has_split = is_test.any() and not is_test.all()
     return ImageSet(images, labels, classes, is_test if has_split else None, [str(name) for name in pictures])
+
+
+def holds_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".tgz" or ".tar" in path.suffixes
 
 
 def _image_files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:

@@ -29,15 +29,17 @@ def read_table(path: str | Path, header: bool | None = None) -> pd.DataFrame:
         path: CSV, TSV or the like (plain or gzipped), xlsx or Parquet.
         header: Whether the first row holds names. By default it does unless it is numeric where the others are.
     """
-    path = Path(path)
-    content, separator = read_bytes(path), None
+    return as_table(Path(path), *read_rows(Path(path)), header)
+
+
+def read_rows(path: Path) -> tuple[list[Row], str | None]:
+    """Numbered rows of cells, and the separator if the file is text."""
+    content = read_bytes(path)
     if content.startswith(b"PAR1"):
-        rows, header = _parquet_rows(path, content), True
-    elif content.startswith(b"PK"):
-        rows = _sheet_rows(path, content)
-    else:
-        rows, separator = split_text(path, decode(path, content))
-    return as_table(path, rows, separator, header)
+        return _parquet_rows(path, content), None
+    if content.startswith(b"PK\x03\x04"):
+        return _sheet_rows(path, content), None
+    return split_text(path, decode(path, content))
 
 
 def _as_text(table: pd.DataFrame) -> list[list[str]]:

@@ -69,11 +69,13 @@ class MapData(TaskData):
     sizes: tuple[int, int, int] = (10_000, 1000, 1000)
 
     evaluation_batch_size = 100
+    examples = "maps"
 
     def load(self) -> Splits:
         grid = f"{whole_number('side', self.side, 2)}x{self.side}"
         if self.file is not None:
             train, validation, test = (read_maps(self.file, split) for split in SPLITS)
+            self.assumed = ["each has an image, the cells on its cheapest path, and the cells' true costs"]
         elif one_of("dataset", self.dataset, ("generated", "warcraft")) == "warcraft":
             folder = _folder(f"warcraft_shortest_path_oneskin/{grid}", lambda draft: _unpack_warcraft(grid, draft))
             train, validation, test = _cached_splits(folder)

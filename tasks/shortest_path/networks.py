@@ -31,7 +31,7 @@ class _MeanOfChannels(nn.Module):
 
 
 def map_network(kind: MapEncoder, schema: Schema) -> nn.Sequential:
-    """ "resnet18" is the papers' network: ResNet18 up to its first stage, pooled to the grid. Its output is not negative."""
+    """The papers' "resnet18" ends after its first stage and is pooled to the grid. Its output is never negative."""
     grid = tuple(schema["grid"])
     if kind == "resnet18":
         stem = [*_convolution(3, 64, 7, 2, 3), nn.MaxPool2d(3, 2, 1)]

@@ -1,28 +1,30 @@
 """Run a whole study and write its results."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from tqdm import tqdm
 
-from diffopt._arguments import whole_number
+from diffopt._arguments import real_number
 
 from ..base import Task
-from ..config import Config
 from ..files import write_atomically
 from ..quiet import quiet_lightning
-from ..tables import write_csv
+from ..tables import as_latex, as_markdown, write_csv
 from .plan import Cell, Run, Study
 from .report import render
 from .run import Outcome, assemble
-from .store import Store
+from .store import Store, stamp
 from .summary import summarise
-from .tune import distribution, tune
-from .workers import Job, Runner, runner, usable_cores
+from .tune import Tuning, first_corner, tune
+from .workers import start_workers
+
+Result = TypeVar("Result")
 
 
 def compare(
@@ -32,9 +34,12 @@ def compare(
     data: str | Path | None = None,
     datasets: Sequence[str] | None = None,
     methods: Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
     workers: int | None = 1,
+    cluster: str | None = None,
+    gpus: float = 0,
 ) -> pd.DataFrame:
-    """Run a study, write `results.csv`, `summary.csv` and `report.html`, and return the results.
+    """Run a study, write `results.csv`, `summary.csv` (also `.md` and `.tex`) and `report.html`, and return the results.
 
     Runs that `out` already holds are not repeated. A run that fails is recorded, and the rest go on.
 
@@ -44,39 +49,39 @@ def compare(
         data: The user's own data, in place of the study's data sets.
         datasets: Only these of the study's data sets.
         methods: Only these of its methods.
-        workers: Number of processes. None fills the cores.
+        settings: For every run, over the study's own, such as `{"data.labels": 3}`.
+        workers: Runs at a time. None fills the cores of the machine or cluster.
+        cluster: The address of a Ray cluster to run on.
+        gpus: GPUs a run on that cluster; a fraction shares one.
     """
-    plan, store = Study.load(study), Store(Path(out))
-    cells = plan.cells(None if data is None else Path(data), datasets, methods)
-    workers = max(1, usable_cores() // plan.threads) if workers is None else whole_number("workers", workers, 1)
-    task = _check(cells)
-    store.stamp()
-
-    with runner(min(workers, sum(len(cell.seeds) for cell in cells))) as run_jobs:
-        starts = [cell.run for cell in cells if cell.run.keeps_network]
-        _gather(run_jobs, "Pretraining", [store.finished(run) or partial(store.outcome, run) for run in starts])
-        chosen = _gather(run_jobs, "Tuning", [partial(tune, cell, store) if cell.trials else {} for cell in cells])
+    plan, out = Study.load(study), Path(out).resolve()
+    cells = plan.cells(None if data is None else Path(data), datasets, methods, settings)
+    if real_number("gpus", gpus, 0) and cluster is None:
+        raise ValueError("gpus is for a cluster; on one machine, set trainer.accelerator")
+    with start_workers(workers, plan.threads, cluster, gpus) as pool:
+        task, store = _check(cells), Store(out, pool.execute)
+        stamp(out)
+        gather = partial(_gather, pool.count)
+        gather("Pretraining", [partial(store.outcome, cell.run) for cell in cells if cell.run.keeps_network])
+        tuned = iter(gather("Tuning", [partial(tune, cell, store) for cell in cells if cell.trials]))
         finals = [
-            (
-                cell.run.with_settings(settings | {"data.seed": seed}),
-                settings,
-                seed == cell.seeds[0] and cell.run.fold == 0,
-            )
-            for cell, settings in zip(cells, chosen, strict=True)
+            (cell.run.with_settings(tuning.best | {"data.seed": seed}), tuning, seed == cell.seeds[0])
+            for cell, tuning in ((cell, next(tuned) if cell.trials else Tuning({}, [])) for cell in cells)
             for seed in cell.seeds
         ]
-        jobs = [store.finished(run) or partial(store.outcome, run, pictured) for run, _, pictured in finals]
-        outcomes = _gather(run_jobs, "Training", jobs)
+        outcomes = gather(
+            "Training", [partial(store.outcome, run, first and run.fold == 0) for run, _, first in finals]
+        )
 
-    results = _table(
-        plan, task, [(run, settings, outcome) for (run, settings, _), outcome in zip(finals, outcomes, strict=True)]
-    )
-    results.attrs["resamples"] = {
-        (run.dataset, run.method): each.get("resamples") for (run, *_), each in zip(finals, outcomes, strict=True)
-    }
-    write_csv(results, store.folder / "results.csv")
-    write_csv(summarise(results), store.folder / "summary.csv")
-    write_atomically(store.folder / "report.html", render(plan, results, outcomes))
+    runs = [(run, tuning, outcome) for (run, tuning, _), outcome in zip(finals, outcomes, strict=True)]
+    results = _table(plan, task, runs)
+    summary = summarise(results)
+    write_csv(results, out / "results.csv")
+    write_csv(summary, out / "summary.csv")
+    write_atomically(out / "summary.md", as_markdown(summary))
+    write_atomically(out / "summary.tex", as_latex(summary))
+    trials = [trial for _, tuning, first in finals if first for trial in tuning.trials]
+    write_atomically(out / "report.html", render(plan, results, summary, outcomes, trials))
     return results
 
 
@@ -85,13 +90,8 @@ def _check(cells: Sequence[Cell]) -> Task:
     loaded = set()
     with quiet_lightning():
         for cell in (cell for cell in cells if cell.run.fold == cells[0].run.fold):
-            corner = {
-                name: space[0] if isinstance(space, list) else space["low"]
-                for name, space in cell.search.items()
-                if distribution(name, space)
-            }
             try:
-                task, data, _ = assemble(cell.run.with_settings(corner if cell.trials else {}))
+                task, data, _ = assemble(cell.run.with_settings(first_corner(cell)))
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Method {cell.run.method}: {error}") from error
             if cell.run.dataset not in loaded:
@@ -100,25 +100,23 @@ def _check(cells: Sequence[Cell]) -> Task:
     return task
 
 
-def _gather(run_jobs: Runner, title: str, jobs: Sequence[Job | dict[str, Any]]) -> list[Any]:
-    """Replace each job by its result. Entries that are results already stay."""
-    results: list[Any] = list(jobs)
-    pending = {position: job for position, job in enumerate(jobs) if callable(job)}
-    positions = list(pending)
-    if pending:
-        finished = run_jobs(list(pending.values()))
-        for index, result in tqdm(
-            finished, title, len(jobs), initial=len(jobs) - len(pending), unit="run", mininterval=1
-        ):
-            results[positions[index]] = result
-    return results
+def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    progress = partial(tqdm, desc=title, total=len(jobs), unit="job", mininterval=1, disable=not jobs)
+    if threads == 1:
+        return [job() for job in progress(jobs)]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        futures = [pool.submit(job) for job in jobs]
+        for future in progress(as_completed(futures)):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _table(plan: Study, task: Task, finals: Sequence[tuple[Run, Config, Outcome]]) -> pd.DataFrame:
-    others = list(
-        dict.fromkeys(name for *_, outcome in finals for name in outcome.get("metrics", ()) if name != task.headline)
-    )
-    return pd.DataFrame(
+def _table(plan: Study, task: Task, runs: Sequence[tuple[Run, Tuning, Outcome]]) -> pd.DataFrame:
+    names = dict.fromkeys(name for *_, outcome in runs for name in outcome.get("metrics", ()) if name != task.headline)
+    results = pd.DataFrame(
         {
             "task": Path(plan.task).stem,
             "dataset": run.dataset,
@@ -129,10 +127,12 @@ def _table(plan: Study, task: Task, finals: Sequence[tuple[Run, Config, Outcome]
             "seconds": round(outcome["seconds"], 3),
             "metric": task.headline,
             "score": outcome.get("metrics", {}).get(task.headline, float("nan")),
-            **{name: outcome.get("metrics", {}).get(name, float("nan")) for name in others},
+            **{name: outcome.get("metrics", {}).get(name, float("nan")) for name in names},
             "higher_is_better": task.higher_is_better,
-            "tuned": json.dumps(settings) if settings else "",
+            "tuned": json.dumps(tuning.best) if tuning.best else "",
             "error": outcome.get("error", ""),
         }
-        for run, settings, outcome in finals
+        for run, tuning, outcome in runs
     )
+    results.attrs["resamples"] = {(run.dataset, run.method): o["resamples"] for run, _, o in runs if o.get("resamples")}
+    return results

@@ -99,7 +99,13 @@ class Study:
             study.name, study.folder = path.stem, path.parent
         return study
 
-    def cells(self, data: Path | None, datasets: Sequence[str] | None, methods: Sequence[str] | None) -> list[Cell]:
+    def cells(
+        self,
+        data: Path | None,
+        datasets: Sequence[str] | None,
+        methods: Sequence[str] | None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> list[Cell]:
         seeds = self.seeds if isinstance(self.seeds, list) else list(range(whole_number("seeds", self.seeds, 1)))
         if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
             raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
@@ -125,7 +131,10 @@ class Study:
                     keeps_network=True,
                 )
                 runs = [
-                    start.with_settings(self.pretrain).with_settings(fold | {"data.seed": seeds[0]}) for fold in folds
+                    start.with_settings(self.pretrain)
+                    .with_settings(overrides or {})
+                    .with_settings(fold | {"data.seed": seeds[0]})
+                    for fold in folds
                 ]
                 cells += [Cell(run, seeds[:1], 0, {}, {}) for run in runs]
                 starts = [*runs]
@@ -135,9 +144,13 @@ class Study:
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
                 for fold, origin in zip(folds, starts, strict=True):
                     run = Run(dataset, method, base, self.select, self.threads, start=origin)
-                    for settings in (dataset_settings, preset, own, fold | {"data.seed": seeds[0]}):
+                    for settings in (dataset_settings, preset, own, overrides or {}, fold | {"data.seed": seeds[0]}):
                         run = run.with_settings(settings)
-                    searched = {name: space for name, space in search.items() if space is not None}
+                    searched = {
+                        name: space
+                        for name, space in search.items()
+                        if space is not None and name not in (overrides or {})
+                    }
                     cells.append(Cell(run, seeds, self.trials if searched else 0, searched, self.trial_settings))
         return cells
 

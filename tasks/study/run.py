@@ -3,15 +3,16 @@
 import copy
 import io
 import math
+import statistics
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
 
 from ..base import Task
+from ..callbacks import CalibrateEpsilon, SolverDiagnostics
 from ..data import TaskData
 from ..quiet import quiet_lightning
 from ..specs import build
@@ -20,7 +21,7 @@ from .plots import as_png
 
 Outcome = dict[str, Any]
 
-_TRAINER = {
+_TRAINER: dict[str, Any] = {
     "logger": False,
     "enable_checkpointing": False,
     "enable_progress_bar": False,
@@ -52,11 +53,13 @@ def assemble(run: Run) -> tuple[Task, TaskData, Trainer]:
     """Build a run's parts, which checks its settings."""
     options = dict(run.config.get("trainer") or {})
     options["callbacks"] = [build(spec) for spec in options.get("callbacks") or ()]
+    if run.config.get("softness") is not None:
+        options["callbacks"].append(CalibrateEpsilon(run.config["softness"]))
     return build(run.config["model"]), build(run.config["data"]), Trainer(**_TRAINER | options)
 
 
-def execute(run: Run, with_figure: bool, start: Path | None) -> Outcome:
-    """Train from the network at `start`, if any. A fault of the run's own is not raised: the outcome has its cause."""
+def execute(run: Run, with_figure: bool, start: bytes | None) -> Outcome:
+    """Train, from the saved network `start` if any. A fault of the run's own is not raised: the outcome has its cause."""
     threads, started = torch.get_num_threads(), time.perf_counter()
     torch.set_num_threads(run.threads)
     try:
@@ -71,7 +74,7 @@ def execute(run: Run, with_figure: bool, start: Path | None) -> Outcome:
     return {"seconds": time.perf_counter() - started, "warnings": sorted({str(w.message) for w in caught}), **outcome}
 
 
-def _train_and_score(run: Run, with_figure: bool, start: Path | None) -> Outcome:
+def _train_and_score(run: Run, with_figure: bool, start: bytes | None) -> Outcome:
     task, data, trainer = assemble(run)
     curve = _Curve(keep_best=run.select == "best")
     trainer.callbacks.append(curve)  # type: ignore[attr-defined]
@@ -80,7 +83,7 @@ def _train_and_score(run: Run, with_figure: bool, start: Path | None) -> Outcome
     seed_everything(run.seed, verbose=False)
     task.adopt(data.splits.schema)
     if start is not None:
-        task.network.load_state_dict(torch.load(start, weights_only=True))
+        task.network.load_state_dict(torch.load(io.BytesIO(start), weights_only=True))
     started = time.perf_counter()
     trainer.fit(task, datamodule=data)
     seconds = time.perf_counter() - started
@@ -92,6 +95,12 @@ def _train_and_score(run: Run, with_figure: bool, start: Path | None) -> Outcome
     if not math.isfinite(metrics[task.headline]):
         raise FloatingPointError(f"Training diverged: {task.headline} is {metrics[task.headline]}")
     outcome = {"seconds": seconds, "metrics": metrics, "curve": points, "resamples": task.test_resamples}
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    looks = next(callback.history for callback in callbacks if isinstance(callback, SolverDiagnostics))
+    outcome["diagnostics"] = {
+        name: statistics.median(look[name] for look in looks) for name in (looks[0] if looks else ())
+    }
+    outcome["epsilon"] = getattr(task.solver, "epsilon", None)
     if run.keeps_network:
         torch.save(task.network.state_dict(), network := io.BytesIO())
         outcome["network"] = network.getvalue()

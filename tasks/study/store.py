@@ -15,22 +15,24 @@ from ..config import check_format
 from ..files import write_atomically
 from ..specs import find_class
 from .plan import Run
-from .run import Outcome, execute
+from .run import Outcome
+from .workers import Execute
 
 STUDY_FORMAT = 1
+
+
+def stamp(folder: Path) -> None:
+    path = folder / "study.json"
+    check_format((_read(path) or {}).get("format", STUDY_FORMAT), STUDY_FORMAT, folder)
+    write_atomically(path, json.dumps({"format": STUDY_FORMAT}))
 
 
 class Store:
     """Safe to share between processes and commands, since files appear whole and equal names mean equal runs."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
-
-    def stamp(self) -> None:
-        path = self.folder / "study.json"
-        if path.exists():
-            check_format((_read(path) or {}).get("format", STUDY_FORMAT), STUDY_FORMAT, self.folder)
-        write_atomically(path, json.dumps({"format": STUDY_FORMAT}))
+    def __init__(self, folder: Path, execute: Execute) -> None:
+        self.folder = folder
+        self.execute = execute
 
     def finished(self, run: Run) -> Outcome | None:
         """A failed run is tried again: its cause may have been the machine's."""
@@ -42,8 +44,10 @@ class Store:
         """The stored outcome, or else a new one, which is stored."""
         outcome, path = self.finished(run), self._path(run)
         if outcome is None:
-            start = None if run.start is None else self._path(run.start).with_suffix(".pt")
-            outcome = {"format": STUDY_FORMAT, "config": run.config, **execute(run, with_figure, start)}
+            if run.start is not None and self.finished(run.start) is None:
+                return {"status": "failed", "error": "Its pretraining failed", "seconds": 0.0, "warnings": []}
+            start = None if run.start is None else self._path(run.start).with_suffix(".pt").read_bytes()
+            outcome = {"format": STUDY_FORMAT, "config": run.config, **self.execute(run, with_figure, start)}
             if "network" in outcome:
                 write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
             write_atomically(path, json.dumps(outcome))

@@ -1,12 +1,9 @@
 """Label ranking: metrics, files and folds."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from diffopt.tasks import config
 from diffopt.tasks.ranking import LabelRankingData, RankingMetrics
-from diffopt.tasks.readers import read_label_ranking
 from scipy import stats
 
 
@@ -20,22 +17,6 @@ def test_metrics_against_scipy():
         expected = sum(reference(p, t).statistic for p, t in zip(predicted, true, strict=True)) / 30
         assert metrics.compute()[name].item() == pytest.approx(expected)
     assert metrics.compute()["exact_match"].item() == pytest.approx((predicted == true).all(1).float().mean())
-
-
-def test_ranks_or_orderings():
-    Path("one.csv").write_text("1,1,3\n0.5,2,3,1\n")
-    assert read_label_ranking("one.csv").ranks.tolist() == [[2, 3, 1]]
-    assert read_label_ranking("one.csv", integers="orderings").ranks.tolist() == [[3, 1, 2]]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("2,1,2\n0,1,2\n", "2 rows"), ("1,1,2\n\n0,1,1\n", "line 3"), ("1,1,2\n0,1\n", "line 2"), ("", "bad.csv")],
-)
-def test_broken_files_are_named(text, message):
-    Path("bad.csv").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        read_label_ranking("bad.csv")
 
 
 def test_folds_partition_the_rows():

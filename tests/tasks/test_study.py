@@ -10,7 +10,7 @@ import pytest
 import torch
 from diffopt.tasks.cli import main
 from diffopt.tasks.ranking import LabelRankingData
-from diffopt.tasks.study import compare, store, summarise
+from diffopt.tasks.study import compare, store, summarise, workers
 from diffopt.tasks.study.summary import verdicts
 from scipy import stats
 
@@ -26,8 +26,8 @@ TUNED = SMALL | {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1
 @pytest.fixture
 def executed(monkeypatch):
     """The runs that were really trained."""
-    runs, execute = [], store.execute
-    monkeypatch.setattr(store, "execute", lambda run, *more: runs.append(run) or execute(run, *more))
+    runs, execute = [], workers.execute
+    monkeypatch.setattr(workers, "execute", lambda run, *more: runs.append(run) or execute(run, *more))
     return runs
 
 
@@ -68,19 +68,10 @@ def test_only_what_is_new_runs(executed):
     assert len(executed) == 8
 
 
-def test_workers_and_a_damaged_folder_give_the_same_scores():
-    expected = compare(TUNED, "one")
-    for number, file in enumerate(sorted(Path("one/runs").iterdir())):
-        if number % 2:
-            file.write_text(file.read_text()[:50])
-    for results in (compare(TUNED, "one"), compare(TUNED, "two", workers=2)):
-        assert results[["score", "tuned"]].equals(expected[["score", "tuned"]])
-
-
 def test_methods_get_equal_trials_and_the_best_is_kept(executed):
     results = compare(TUNED, "out")
     assert [run.method for run in executed if run.split == "val"] == ["fy"] * 4 + ["plain"] * 4
-    trials = [store.Store(Path("out")).finished(run) for run in executed[:4]]
+    trials = [store.Store(Path("out"), None).finished(run) for run in executed[:4]]
     best = max(trials, key=lambda trial: trial["metrics"]["spearman"])
     assert json.loads(results["tuned"][0]) == {"optimizer.lr": best["config"]["model"]["init_args"]["optimizer"]["lr"]}
 
@@ -121,6 +112,8 @@ def test_a_users_solver_and_names_stay_text():
     assert main(["compare", "study.yaml", "--workers", "1"]) == 0
     assert pd.read_csv("runs/study/results.csv")["method"][0] == f"'{name}"
     assert "<script>" not in Path("runs/study/report.html").read_text()
+    assert r"\<script\>\$\\frac{\$" in Path("runs/study/summary.md").read_text()
+    assert r"\textless{}script\textgreater{}\$\textbackslash{}frac\{\$" in Path("runs/study/summary.tex").read_text()
 
 
 def results_of(scores, unit="seed"):

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..._arguments import one_of, real_number, whole_number
 from ...kernels.gradient import without_derivative
 from ...kernels.noise import draw_seeds
-from ...problems import LinearProblem, Problem, Quantiles, Sort
+from ...problems import LinearProblem, Problem, Quantiles, Ranks, Sort
 from ...problems.rows import total
 from ..base import DifferentiableSolver, Solution, Traits
 from . import closed_forms
@@ -59,6 +59,10 @@ class Perturbed(DifferentiableSolver):
         return Traits(
             deterministic=self._has_closed_form(problem, 1), feasible=not isinstance(problem, Sort | Quantiles)
         )
+
+    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+        is_pairwise = isinstance(problem, Ranks) and self._has_closed_form(problem, scores.shape[1])
+        return scores.numel() * scores.shape[1] if is_pairwise else 0
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self._has_closed_form(problem, scores.shape[1]):

@@ -1,0 +1,95 @@
+"""One scale of softness for all solvers."""
+
+import copy
+import math
+import warnings
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ._arguments import real_number
+from .kernels.guards import ConvergenceWarning
+from .problems import ORDER_PROBLEMS, Problem, Quantiles, Sort
+from .problems.rows import Rows
+from .solvers import DifferentiableSolver
+
+Solver = TypeVar("Solver", bound=DifferentiableSolver)
+
+_EPSILONS = [10.0**power for power in range(-12, 13)]
+_HALVINGS = 12
+_RANDOM_INPUTS = 256
+
+
+def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float, mask: Tensor | None = None) -> Solver:
+    """A copy of the solver, with the epsilon that puts its output a given share of the way to knowing nothing.
+
+    Softness is `|y - exact| / |uninformative - exact|`, in the Euclidean norm over the whole batch. The uninformative
+    answer is the mean over all orders: k / n for top-k, the middle rank, or the mean score for sorted values. For
+    other problems it is the mean answer to uniform random inputs. The random state is left as it was.
+
+    Args:
+        solver: One that smooths its output.
+        problem: What it will solve.
+        scores: A typical batch.
+        softness: From 0, the exact answer, to below 1.
+        mask: True for real entries.
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> from diffopt.solvers import SoftTopK
+        >>> scores = torch.tensor([1.0, 0.0])
+        >>> calibrate(SoftTopK(), TopK(1), scores, softness=0.5)(TopK(1), scores).round(decimals=2)
+        tensor([0.7500, 0.2500])
+    """
+    real_number("softness", softness, 0, 0.999)
+    name = type(solver).__name__
+    if not hasattr(solver, "epsilon"):
+        raise TypeError(f"{name} has no epsilon to calibrate")
+    solver, scores = copy.deepcopy(solver), scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
+    if softness == 0:
+        solver.epsilon = 0.0
+        return solver
+    exact = problem.solve(scores, mask)
+    whole_way = float((uninformative_answer(problem, scores, mask) - exact).norm())
+    if not whole_way > 0:
+        raise ValueError(
+            "These scores cannot calibrate a solver: they hold NaN, or their exact answer is uninformative"
+        )
+
+    def softness_at(epsilon: float) -> float:
+        solver.epsilon = epsilon
+        with torch.random.fork_rng([]), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            torch.default_generator.manual_seed(0)
+            return float((solver(problem, scores, mask) - exact).norm()) / whole_way
+
+    high = next((epsilon for epsilon in _EPSILONS if softness_at(epsilon) >= softness), None)
+    if high is None or high == _EPSILONS[0]:
+        cause = "stays harder" if high is None else "stays softer, perhaps because of ties or noise,"
+        raise ValueError(
+            f"At every epsilon, the output of {name} {cause} than softness {softness}; set its epsilon directly"
+        )
+    low = high / 10
+    for _ in range(_HALVINGS):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if softness_at(middle) < softness else (low, middle)
+    solver.epsilon = high
+    return solver
+
+
+def uninformative_answer(problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+    rows = Rows(problem, scores, mask)
+    if not isinstance(problem, ORDER_PROBLEMS):
+        generator, shape = torch.Generator().manual_seed(0), rows.scores.shape
+        draws = (
+            torch.rand(shape[1:], generator=generator).to(rows.scores).expand(shape) for _ in range(_RANDOM_INPUTS)
+        )
+        return rows.restore(
+            torch.as_tensor(sum(rows.problem.exact(draw, rows.mask) for draw in draws)) / _RANDOM_INPUTS
+        )
+    exact, count = rows.problem.exact(rows.scores, rows.mask), rows.mask.sum(1, keepdim=True)
+    by_item = rows.scores if isinstance(problem, Sort | Quantiles) else exact * rows.problem.answer_mask(rows.mask)
+    return rows.restore(
+        (by_item.sum(1, keepdim=True) / (count if by_item.ndim == 2 else count[:, None])).expand_as(exact)
+    )

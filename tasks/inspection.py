@@ -1,0 +1,28 @@
+"""Show what a task reads from a file, before any training."""
+
+from .data import TaskData
+
+_FIRST_ROWS = 5
+
+
+def describe_data(data: TaskData) -> str:
+    train, validation, test = (len(split[0]) for split in data.splits[:3])
+    lines = [
+        f"{data.file}: {train + validation + test} {data.examples}; in fold {data.fold}, {train} train, {validation} validate and {test} test."
+    ]
+    lines += [f"Read so: {note}." for note in data.assumed]
+    schema = data.splits.schema
+    if "columns" in schema:
+        kinds = {
+            each["name"]: f"text, {len(each['categories'])} values" if "categories" in each else "number"
+            for each in schema["columns"]
+        }
+        lines += ["Features:", *(f"  {name}: {kind}" for name, kind in kinds.items())]
+    lines += [f"{key.capitalize()}: {', '.join(schema[key])}" for key in ("labels", "classes") if key in schema]
+    preview = data.preview
+    if preview is None:
+        shapes = [
+            f"{tuple(tensor.shape[1:])} {str(tensor.dtype).removeprefix('torch.')}" for tensor in data.splits.train
+        ]
+        return "\n".join([*lines, f"Each holds: {'; '.join(shapes)}."])
+    return "\n".join([*lines, "First rows:", preview.head(_FIRST_ROWS).to_string(max_cols=30)])

@@ -1,0 +1,139 @@
+"""Compare solvers on generated scores, without training."""
+
+import inspect
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import networkx
+import pandas as pd
+import torch
+from torch import Tensor
+
+from diffopt import ConvergenceWarning, problems, solvers
+from diffopt._arguments import whole_number
+from diffopt.problems import Problem
+from diffopt.solvers import DifferentiableSolver, Perturbed
+
+from ..specs import suggestion
+
+EPSILONS = (0.001, 0.01, 0.1, 1.0, 10.0)
+SAMPLES = (4, 32, 256)
+SINKHORN_STEPS = (10, 100, 1000)
+
+_ROWS, _DRAWS, _REFERENCE_SAMPLES = 4, 32, 20_000
+
+
+def _lattice(n: int) -> tuple[Problem, tuple[int, ...]]:
+    return problems.GraphPath(networkx.grid_2d_graph(n, n), (0, 0), (n - 1, n - 1)), (2 * n * (n - 1),)
+
+
+# From n and k to a problem and the shape of one instance.
+PROBLEMS: dict[str, Callable[[int, int], tuple[Problem, tuple[int, ...]]]] = {
+    "Argmax": lambda n, k: (problems.Argmax(), (n,)),
+    "TopK": lambda n, k: (problems.TopK(k), (n,)),
+    "SortedTopK": lambda n, k: (problems.SortedTopK(k), (n,)),
+    "Ranks": lambda n, k: (problems.Ranks(), (n,)),
+    "Sort": lambda n, k: (problems.Sort(), (n,)),
+    "Permutation": lambda n, k: (problems.Permutation(), (n,)),
+    "Quantiles": lambda n, k: (problems.Quantiles([0.25, 0.5, 0.75]), (n,)),
+    "Assignment": lambda n, k: (problems.Assignment(), (n, n)),
+    "GridPath": lambda n, k: (problems.GridPath(), (n, n)),
+    "GraphPath": lambda n, k: _lattice(n),
+}
+
+
+def probe(problem: str, n: int = 8, k: int = 3, epsilons: Sequence[float] = EPSILONS) -> pd.DataFrame:
+    """A row for each solver and setting, on seeded normal scores or on costs between 1 and 2.
+
+    `error` is `|y - exact| / |exact|`. The gradient is that of a fixed random weighting of the answer. `bias` is the
+    distance of its mean from the derivative of the method's converged mean answer, and `variance` its mean squared
+    distance from its own mean. Both are relative to that derivative, and the bias of an unbiased sampler shows as
+    sampling error. A surrogate gradient is no such derivative, so there `Perturbed` at epsilon 0.3 stands in.
+
+    Args:
+        problem: Its name, such as "TopK".
+        n: Length of a row, or side of a grid or matrix.
+        k: For top-k.
+        epsilons: The values to try.
+    """
+    known = {name.lower(): name for name in PROBLEMS}
+    name = known.get(problem.lower().replace("-", "").replace("_", ""))
+    if name is None:
+        raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, list(PROBLEMS))}")
+    built, shape = PROBLEMS[name](whole_number("n", n, 2), k)
+    with torch.random.fork_rng([]), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        torch.manual_seed(0)
+        scores = (1 + torch.rand(_ROWS, *shape) if built.absent == math.inf else torch.randn(_ROWS, *shape)).double()
+        exact = built.solve(scores)
+        upstream, references = torch.randn_like(exact), {}
+        rows = []
+        for settings, solver, reference in _variants(built, epsilons):
+            if repr(reference) not in references:
+                references[repr(reference)] = _draw(reference, built, scores, upstream)[1]
+            rows.append(settings | _measure(solver, built, scores, upstream, exact, references[repr(reference)]))
+    table = pd.DataFrame(rows, columns=["solver", "epsilon", "samples", "steps", *list(rows[0])[-6:]])
+    return table.astype({"samples": "Int64", "steps": "Int64"})
+
+
+def _variants(
+    problem: Problem, epsilons: Sequence[float]
+) -> Iterator[tuple[dict[str, Any], DifferentiableSolver, DifferentiableSolver]]:
+    """Settings to show, the solver, and the solver whose gradient it should have."""
+    stand_in = Perturbed(0.3, _REFERENCE_SAMPLES)
+    for name in solvers.__all__:
+        kind = getattr(solvers, name)
+        if not isinstance(problem, getattr(kind, "problems", ())) or "inner" in inspect.signature(kind).parameters:
+            continue
+        takes = inspect.signature(kind).parameters
+        for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
+            solver, shown = kind(**base), {"solver": name, **base}
+            traits = solver.traits(problem)
+            reference = (
+                stand_in
+                if not traits.true_gradient
+                else solver
+                if traits.deterministic
+                else kind(**base, samples=_REFERENCE_SAMPLES)
+            )
+            if traits.deterministic:
+                yield shown, solver, reference
+            for samples in () if traits.deterministic else SAMPLES:
+                yield shown | {"samples": samples}, kind(**base, samples=samples), reference
+            for steps in SINKHORN_STEPS if "algorithm" in takes else ():
+                yield shown | {"steps": steps}, kind(**base, algorithm="sinkhorn", max_iterations=steps), reference
+
+
+def _draw(
+    solver: DifferentiableSolver, problem: Problem, scores: Tensor, upstream: Tensor
+) -> tuple[solvers.Solution, Tensor, float]:
+    scores, started = scores.detach().requires_grad_(), time.perf_counter()
+    solution = solver.solve(problem, scores)
+    (gradient,) = torch.autograd.grad(solution.value, scores, upstream)
+    return solution, gradient, time.perf_counter() - started
+
+
+def _measure(
+    solver: DifferentiableSolver, problem: Problem, scores: Tensor, upstream: Tensor, exact: Tensor, truth: Tensor
+) -> dict[str, float]:
+    draws = [
+        _draw(solver, problem, scores, upstream) for _ in range(3 if solver.traits(problem).deterministic else _DRAWS)
+    ]
+    gradients, size = (
+        torch.stack([gradient for _, gradient, _ in draws]),
+        truth.norm() if truth.norm() > 1e-9 else math.nan,
+    )
+    return {
+        "error": statistics.mean(
+            float((solution.value.detach() - exact).norm() / exact.norm()) for solution, *_ in draws
+        ),
+        "bias": float((gradients.mean(0) - truth).norm() / size),
+        "variance": float(gradients.var(0).sum() / size**2),
+        "zero_gradients": float((gradients.abs() < 1e-12).double().mean()),
+        "unconverged": 1 - float(draws[0][0].converged.double().mean()),
+        "milliseconds": 1000 * statistics.median(seconds for *_, seconds in draws),
+    }

@@ -1,0 +1,102 @@
+"""No value crashes or hangs a kernel, or leaks into another row, and nothing too large is attempted."""
+
+import math
+import os
+import subprocess
+import sys
+import warnings
+
+import networkx as nx
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import diffopt
+from diffopt import solvers
+from diffopt.problems import Assignment, GraphPath, GridPath, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
+
+VALUES = [math.nan, math.inf, -math.inf, 1e-45, -1e-40, 1e30, -1e30, 3e38, 0.0, -0.0, 1.0, 1.0, 2.5]
+# Each reaches a kernel that the others do not.
+CALLS = {
+    "soft top-k": (solvers.SoftTopK, TopK(2), (7,)),
+    "quickselect": (solvers.SoftTopK, TopK(50), (70,)),
+    "sorted top-k": (solvers.SoftTopK, SortedTopK(2), (7,)),
+    "transport": (solvers.EntropicOT, Ranks(), (30,)),
+    "three targets": (solvers.EntropicOT, Quantiles([0, 0.4]), (7,)),
+    "isotonic": (solvers.Projection, Sort(), (7,)),
+    "kl isotonic": (lambda epsilon: solvers.Projection(epsilon, "kl"), TopK(2), (7,)),
+    "noise and selection": (lambda epsilon: solvers.Perturbed(epsilon, 3), TopK(2), (70,)),
+    "sweep": (lambda epsilon: solvers.Perturbed(epsilon, 12), GridPath(), (3, 4)),
+    "heap": (solvers.Blackbox, GraphPath(nx.complete_graph(4), 0, 3), (6,)),
+    "acyclic": (solvers.Blackbox, GraphPath(nx.transitive_closure(nx.path_graph(4, nx.DiGraph)), 0, 3), (6,)),
+    "matching": (solvers.Blackbox, Assignment(), (3, 4)),
+    "balancing": (lambda epsilon: solvers.GumbelSinkhorn(epsilon, max_iterations=10), Assignment(), (3, 4)),
+    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Ranks(), (5,)),
+}
+
+
+@pytest.mark.parametrize(("make", "problem", "shape"), CALLS.values(), ids=CALLS)
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from(VALUES), min_size=1, max_size=4),
+    st.sampled_from([1e-8, 0.1, 1e6]),
+    st.sampled_from([0, 2]),
+)
+def test_kernels(backend, make, problem, shape, values, epsilon, rows):
+    torch.manual_seed(0)
+    ordinary = torch.rand(1, *shape)
+    hostile = torch.tensor(values)[torch.randint(len(values), (rows, *shape))]
+    hostile = hostile.abs() if getattr(problem, "floor", None) == 0 else hostile
+    results = []
+    for scores in (torch.cat([ordinary, hostile]), ordinary, hostile):
+        torch.manual_seed(0)
+        scores = scores.clone().requires_grad_()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", diffopt.ConvergenceWarning)
+            try:
+                value = make(epsilon)(problem, scores)
+            except ValueError as error:
+                if "cut the goal off" in str(error):
+                    return
+                raise
+            torch.autograd.grad(value, scores, torch.cat([torch.ones_like(value[:1]), values[0] * value[1:].detach()]))
+        results.append(value[:1])
+    torch.testing.assert_close(results[0], results[1])
+
+
+@pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this is the checked run")
+def test_kernels_with_bounds_checks(tmp_path):
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "test_kernels and numba"]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert f"{len(CALLS)} passed" in run.stdout, run.stdout
+
+
+@pytest.mark.parametrize(
+    ("solver", "problem"),
+    [
+        (solvers.Hard(), Permutation()),
+        (solvers.EntropicOT(), Ranks()),
+        (solvers.NeuralSort(), Sort()),
+        (solvers.SoftSort(), Ranks()),
+        (solvers.SortingNetwork(), Sort()),
+        (solvers.GumbelSinkhorn(), TopK(3)),
+        (solvers.StraightThrough(solvers.NeuralSort()), Ranks()),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_dense_plan_for_a_million_scores_is_refused(solver, problem):
+    with pytest.raises(ValueError, match=r"1,000,000,000,000 entries.*Projection"):
+        solver(problem, torch.zeros(1_000_000))
+
+
+def test_the_limit_can_be_changed():
+    old = diffopt.set_max_entries(99)
+    try:
+        with pytest.raises(ValueError, match="limit is 99"):
+            diffopt.permutation(torch.zeros(10))
+        assert diffopt.topk_mask(torch.zeros(1000), 500).mean() == 0.5
+    finally:
+        diffopt.set_max_entries(old)
+    assert diffopt.permutation(torch.zeros(10)).shape == (10, 10)
