@@ -8,11 +8,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch._C import _has_storage
+from torch.compiler import is_compiling
 
 from .handles import Handle, handles_among
 
 Implementation = Callable[..., Sequence[Tensor]]
 
+_ORDINARY = (Tensor, torch.nn.Parameter)
 _BACKEND = ContextVar("backend", default="numba")
 _KERNELS: dict[str, "Kernel"] = {}
 _NAMED_IN_GRAPHS: set[Handle] = set()
@@ -39,15 +42,13 @@ def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
 
 def is_plain(*arguments: Any) -> bool:
     """Whether Python may read these tensors' values: nothing is tracing or transforming them."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    if is_compiling() or torch._C._are_functorch_transforms_active():
         return False
     if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
         return False
     for argument in arguments:
         if isinstance(argument, Tensor) and (
-            type(argument) not in (Tensor, torch.nn.Parameter)
-            or argument.is_meta
-            or not torch._C._has_storage(argument)
+            type(argument) not in _ORDINARY or argument.is_meta or not _has_storage(argument)
         ):
             return False
     return True
@@ -78,7 +79,7 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         if is_plain(*arguments):
             return self.run(*arguments)
-        if torch.compiler.is_compiling():
+        if is_compiling():
             from . import compile_support  # noqa: F401
         return call_as_operator(self.name, *arguments)
 

@@ -41,7 +41,7 @@ def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Seq
 
 
 def _report(ok: Tensor, kind: str, message: str, batch_shape: Sequence[int]) -> None:
-    if ok.all():
+    if ok.numpy().all() if ok.is_cpu else ok.all():  # NumPy is the quicker on a few flags.
         return
     if kind != "error":
         # No row numbers here: Python repeats a warning whenever its text changes.

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .dispatch import Kernel
-from .gradient import GradientRule
+from .gradient import GradientRule, is_last_derivative
 from .jit import Array, at, jit, over_rows
 
 _KEYS_A_SORT = 2**15
@@ -42,7 +42,9 @@ def _block_tops(values: Tensor, blocks: Tensor) -> Tensor:
 
 def _levels(values: Tensor, blocks: Tensor, kl: bool) -> Tensor:
     if not kl:
-        return (_block_sums(values, blocks) / _block_sums(torch.ones_like(values), blocks)).gather(1, blocks)
+        return (_block_sums(values, blocks) / _block_sums(torch.ones_like(values), blocks).clamp(min=1)).gather(
+            1, blocks
+        )
     tops = _block_tops(values, blocks).nan_to_num(neginf=0)
     return tops + _block_sums((values - tops).exp(), blocks).gather(1, blocks).log()
 
@@ -154,21 +156,58 @@ def _pool_rows(
             projections[row, item], point_blocks[row, item], place_blocks[row, at(place)] = 0, place, place
 
 
-def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor | None]:
+@jit
+def _pull_back_rows(first: int, stop: int, upstream: Array, blocks: Array, epsilons: Array, gradient: Array) -> None:
+    n = upstream.shape[1]
+    means, sizes = np.empty(n), np.empty(n)
+    for row in range(first, stop):
+        means[:], sizes[:], scale = 0, 0, 1 / epsilons[row]
+        for i in range(n):
+            means[at(blocks[row, i])] += upstream[row, i]
+            sizes[at(blocks[row, i])] += 1
+        for block in range(n):
+            means[block] /= max(sizes[block], 1.0)
+        for i in range(n):
+            gradient[row, i] = (upstream[row, i] - means[at(blocks[row, i])]) * scale
+
+
+def _numba_pull_back(upstream: Tensor, blocks: Tensor, epsilon: Tensor) -> list[Tensor]:
+    gradient = upstream.new_empty(upstream.shape)
+    over_rows(_pull_back_rows, len(blocks), 3 * blocks.shape[1], upstream, blocks, epsilon, gradient)
+    return [gradient]
+
+
+def _torch_pull_back(upstream: Tensor, blocks: Tensor, epsilon: Tensor) -> list[Tensor]:
+    """The points' gradient under the Euclidean projection."""
+    return [(upstream - _levels(upstream, blocks, kl=False)) / epsilon[:, None].to(upstream.dtype)]
+
+
+def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
     (points, weights, _, epsilon, kl), (_, point_blocks, place_blocks) = arguments, outputs
-    totals, epsilon = _block_sums(upstream[0], point_blocks), epsilon[:, None].to(points.dtype)
     if not kl:
-        totals = totals / _block_sums(torch.ones_like(totals), place_blocks).clamp(min=1)
-    to_points = totals.gather(1, point_blocks)
-    to_weights = totals.gather(1, place_blocks) if weights.requires_grad else None
-    if kl:
-        offsets = (points - _block_tops(points, point_blocks)) / epsilon
-        to_points = to_points * (offsets - _levels(offsets, point_blocks, kl)).exp()
-        if to_weights is not None:
-            offsets = weights - _block_tops(weights, place_blocks)
-            to_weights = to_weights * (offsets - _levels(offsets, place_blocks, kl)).exp()
-    return [(upstream[0] - to_points) / epsilon, to_weights]
+        pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
+        (to_points,) = pull_back(upstream[0], point_blocks, epsilon)
+        if not weights.requires_grad:
+            return [to_points]
+        sizes = _block_sums(torch.ones_like(weights), place_blocks).gather(1, place_blocks)
+        return [to_points, _block_sums(upstream[0], point_blocks).gather(1, place_blocks) / sizes]
+
+    def softmax_in_blocks(values: Tensor, blocks: Tensor, scale: Tensor | float) -> Tensor:
+        offsets = (values - _block_tops(values, blocks)) / scale
+        return (offsets - _levels(offsets, blocks, kl)).exp()
+
+    totals, scale = _block_sums(upstream[0], point_blocks), epsilon[:, None].to(points.dtype)
+    to_points = (upstream[0] - totals.gather(1, point_blocks) * softmax_in_blocks(points, point_blocks, scale)) / scale
+    if not weights.requires_grad:
+        return [to_points]
+    return [to_points, totals.gather(1, place_blocks) * softmax_in_blocks(weights, place_blocks, 1.0)]
 
 
 _PROJECT = Kernel("isotonic", allocate=_allocate, portable=_torch_project, cpu=_numba_project)
+_PULL_BACK = Kernel(
+    "isotonic_backward",
+    allocate=lambda upstream, *_: [upstream.new_empty(upstream.shape)],
+    portable=_torch_pull_back,
+    cpu=_numba_pull_back,
+)
 _RULE = GradientRule("isotonic", _PROJECT, _backward)

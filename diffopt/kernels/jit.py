@@ -70,10 +70,13 @@ if hasattr(os, "register_at_fork"):
 def over_rows(loop: Callable[..., None], rows: int, nanoseconds_a_row: float, *arguments: Any) -> None:
     """Call `loop(first, stop, *arguments)` on shares of `range(rows)`, with tensors passed as arrays.
 
-    The loop writes its results into arguments, which must be contiguous.
+    The loop writes its results into arguments, which must be contiguous. Gradients must be off, as in a kernel.
     """
-    arrays = [a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
-    shares = max(1, min(torch.get_num_threads(), rows, int(rows * nanoseconds_a_row / _NANOSECONDS_WORTH_A_THREAD)))
+    arrays = [a.contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
+    shares = min(torch.get_num_threads(), rows, int(rows * nanoseconds_a_row / _NANOSECONDS_WORTH_A_THREAD))
+    if shares <= 1:
+        loop(0, rows, *arrays)
+        return
     others = [
         _pool().submit(loop, rows * share // shares, rows * (share + 1) // shares, *arrays)
         for share in range(1, shares)

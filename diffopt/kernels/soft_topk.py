@@ -112,12 +112,12 @@ def _solve_rows(
 
 @jit
 def _copy_real(scores: Array, mask: Array, copy: Array) -> int:
-    count, lowest = 0, scores.dtype.type(-np.inf)
+    count, lowest = np.int32(0), scores.dtype.type(-np.inf)
     for i in range(len(scores)):
         score = scores[i]
         copy[i] = score if mask[i] else lowest
-        count += mask[i]
-    return count
+        count = np.int32(count + mask[i])
+    return int(count)
 
 
 @jit
@@ -135,13 +135,13 @@ def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> int:
     real = scores.dtype.type
     # Beyond this a weight is 0 or 1 to every digit, and denormal numbers would slow each later pass.
     reach = real(50 if scores.itemsize == 4 else 300)
-    half_gap, steepness, above = last_in / real(2) - first_out / real(2), real(slope), 0
+    half_gap, steepness, above = last_in / real(2) - first_out / real(2), real(slope), np.int32(0)
     for i in range(len(scores)):
         logit = ((scores[i] - last_in) + half_gap) * steepness
         odds = exp(min(logit, reach)) if logit > -reach else real(0)
         scores[i] = odds
-        above += odds > real(1)
-    return above
+        above = np.int32(above + (odds > real(1)))
+    return int(above)
 
 
 @jit_vectorised

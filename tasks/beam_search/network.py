@@ -50,8 +50,8 @@ class EncoderDecoder(nn.Module):
         mirror = (
             (mask.sum(1, keepdim=True) - 1 - torch.arange(source.shape[1], device=source.device)) % source.shape[1]
         )[:, :, None]
-        leftward = self.leftward(vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
-        memory = self.norms[0](torch.cat([self.rightward(vectors)[0], leftward], 2)) + vectors / 2
+        leftward = _run(self.leftward, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
+        memory = self.norms[0](torch.cat([_run(self.rightward, vectors)[0], leftward], 2)) + vectors / 2
         return Decoder(self, memory, mask, weigh)
 
 
@@ -90,9 +90,17 @@ class Decoder(NamedTuple):
         return self.logits(features[:, 0]).float().log_softmax(1), state
 
 
+def _run(lstm: nn.LSTM, inputs: Tensor, *state: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Many CPUs have no fused LSTM in bfloat16, and autocast does not fall back."""
+    dtype = lstm.weight_ih_l0.dtype
+    with torch.autocast("cpu", enabled=False):
+        outputs, last = lstm(inputs.to(dtype), tuple(each.to(dtype) for each in state) or None)
+    return outputs, last
+
+
 def _advance(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     if inputs.shape[1] == 1:  # The fused LSTM repacks its weights on every call, which one step does not repay.
         hidden, cell = torch.lstm_cell(inputs[:, 0], (hidden, cell), *lstm.parameters())
         return hidden[:, None], (hidden, cell)
-    outputs, (hidden, cell) = lstm(inputs, (hidden[None].to(inputs.dtype), cell[None].to(inputs.dtype)))
+    outputs, (hidden, cell) = _run(lstm, inputs, hidden[None], cell[None])
     return outputs, (hidden[0], cell[0])

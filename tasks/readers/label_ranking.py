@@ -91,7 +91,7 @@ def read_ranking_table(path: Path) -> tuple[pd.DataFrame, int | None, list[str] 
     rows = [(number, cells) for number, cells in rows if any(cells)]
     if any(cells[0].lower().startswith("@attribute") for _, cells in rows[:100]):
         return _read_xarff(path)
-    for position, (number, cells) in enumerate(rows[:3]):
+    for position, (number, cells) in enumerate(rows[:10]):
         filled, following = [cell for cell in cells if cell], rows[position + 1 :]
         if set(filled) <= _KEBI_TYPES and position > 0:
             return as_table(path, rows[:position] + following, separator, True), None, None

@@ -130,9 +130,16 @@ def as_table(path: Path, rows: list[Row], separator: str | None, header: bool | 
         raise ValueError(f"{path}, line {rows[0][0]}: two columns are named {name}")
     for number in table.index[(table == names).all(axis=1)] if header else ():
         raise ValueError(f"{path}, line {number}: the header is repeated; remove that line")
-    table = with_plain_numerals(path, table.mask(table.isin(MISSING), ""), separator)
+    table = with_plain_numerals(path, table.apply(_without_missing_marks), separator)
     table.attrs["assumed"] = assumed
     return table
+
+
+def _without_missing_marks(column: pd.Series) -> pd.Series:
+    """In a column of text, "NA" and "None" are values like any other."""
+    marked = column.isin(MISSING)
+    is_text = marked.any() and column[~marked].head(_SAMPLED_LINES).map(is_numeral).mean() < 0.5
+    return column.mask(column == "?" if is_text else marked, "")
 
 
 def _is_title(cells: list[str], usual: int) -> bool:

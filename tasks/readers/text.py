@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import re
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def decode(path: Path, content: bytes) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return re.sub("\r\n?", "\n", text)
+            return unicodedata.normalize("NFC", re.sub("\r\n?", "\n", text))
     raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
 
 

@@ -19,6 +19,8 @@ from .run import Outcome
 from .workers import Execute
 
 STUDY_FORMAT = 1
+# Raise this only in a release that corrects wrong scores: every stored run is then trained again.
+_SCORES_VALID_SINCE = "0.1.0"
 
 
 def stamp(folder: Path) -> None:
@@ -47,7 +49,12 @@ class Store:
             if run.start is not None and self.finished(run.start) is None:
                 return {"status": "failed", "error": "Its pretraining failed", "seconds": 0.0, "warnings": []}
             start = None if run.start is None else self._path(run.start).with_suffix(".pt").read_bytes()
-            outcome = {"format": STUDY_FORMAT, "config": run.config, **self.execute(run, with_figure, start)}
+            outcome = {
+                "format": STUDY_FORMAT,
+                "version": diffopt.__version__,
+                "config": run.config,
+                **self.execute(run, with_figure, start),
+            }
             if "network" in outcome:
                 write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
             write_atomically(path, json.dumps(outcome))
@@ -56,7 +63,7 @@ class Store:
     def _path(self, run: Run) -> Path:
         inputs = [_digest(file, file.stat().st_mtime_ns) for file in _users_files(run.config)]
         start = None if run.start is None else self._path(run.start).name
-        identity = [diffopt.__version__, run.config, run.select, run.threads, run.split, start, inputs]
+        identity = [_SCORES_VALID_SINCE, run.config, run.select, run.threads, run.split, start, inputs]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         return self.folder / "runs" / f"{digest[:24]}.json"
 

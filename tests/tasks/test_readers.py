@@ -124,6 +124,11 @@ def test_real_formats(real_data):
     assert read_label_ranking(real_data / "formats/algae_ties.txt").ranks[0].tolist() == [5, 5, 5, 5, 1, 2, 5]
 
 
+def test_words_for_missing_stay_in_a_text_column():
+    table = read_table(written("x,region\n1,NA\nNA,EU\n3,?"))
+    assert table.to_numpy().tolist() == [["1", "NA"], ["", "EU"], ["3", ""]]
+
+
 def test_a_missing_target_is_refused():
     with pytest.raises(ValueError, match="line 3: y must be a finite number, but is missing"):
         RegressionData(file=str(written("x,y\n1,2\n3,\n4,5"))).load()

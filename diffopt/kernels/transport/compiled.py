@@ -94,7 +94,7 @@ def _newton(
         else:
             ridge = settings.RIDGE_PER_RESIDUAL * min(residual, 1.0) + settings.RIDGE_FLOOR
             accuracy = min(0.05, max(residual / 4, tolerance / residual / 8))
-            direction = solve_laplacian(instance, band, ridge, shortfall, accuracy)
+            direction = solve_laplacian(instance, band, ridge, shortfall, accuracy, min(accuracy, residual) / 100)
         promised = 0.0
         for j in range(m):
             promised += shortfall[j] * direction[j]
@@ -140,7 +140,7 @@ def pull_back_rows(
 
         upstream = (to_ranks[row], _cumulative(instance.demands), payload[row], to_totals)
         _through_softmax(instance, band, upstream, np.zeros(m), to_potentials, to_points[row])
-        response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch[7])
+        response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch[7], 0.0)
         _through_softmax(instance, band, upstream, response, to_potentials, to_points[row])
         average(band, to_totals, to_payload[row])
         for i in range(n):

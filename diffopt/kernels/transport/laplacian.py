@@ -10,8 +10,13 @@ _STEPS_A_WIDTH = 5
 
 
 @jit
-def solve_laplacian(instance: Instance, band: Band, ridge: float, right_side: Array, accuracy: float) -> Array:
-    """Eliminate if the band is narrow. If it is wide, Q has low rank and conjugate gradients are cheaper."""
+def solve_laplacian(
+    instance: Instance, band: Band, ridge: float, right_side: Array, accuracy: float, negligible: float
+) -> Array:
+    """Eliminate if the band is narrow. If it is wide, Q has low rank and conjugate gradients are cheaper.
+
+    Those stop at a relative `accuracy`. Elimination leaves out the `negligible` shares at the band's edges.
+    """
     m, entries = len(right_side), band.starts[-1]
     widest, pairs = 1, 0
     for i in range(len(band.firsts)):
@@ -23,7 +28,7 @@ def solve_laplacian(instance: Instance, band: Band, ridge: float, right_side: Ar
     if not (
         worth_trying and _conjugate_gradients(instance, band, ridge, right_side, accuracy, affordable_steps, solution)
     ):
-        _eliminate(instance, band, ridge, right_side, widest, solution)
+        _eliminate(instance, band, ridge, right_side, widest, negligible, solution)
     return solution
 
 
@@ -71,16 +76,23 @@ def _conjugate_gradients(
 
 
 @jit_vectorised
-def _eliminate(instance: Instance, band: Band, ridge: float, right_side: Array, widest: int, solution: Array) -> None:
+def _eliminate(
+    instance: Instance, band: Band, ridge: float, right_side: Array, widest: int, negligible: float, solution: Array
+) -> None:
     """Gaussian elimination that takes each pivot as the sum of its links, and so never subtracts."""
     shares, starts, firsts, _ = band
     masses, demands, m = instance.masses, instance.demands, len(right_side)
     links = np.zeros((m, widest))  # links[j, d] joins the targets j and j + 1 + d.
     reach = np.zeros(m, np.int64)
     for i in range(len(masses)):
-        start, width = starts[i], starts[i + 1] - starts[i]
+        start, stop = starts[i], starts[i + 1]
+        while start < stop and shares[at(start)] < negligible:
+            start += 1
+        while start < stop and shares[at(stop - 1)] < negligible:
+            stop -= 1
+        first, width = firsts[i] + start - starts[i], stop - start
         for offset in range(width - 1):
-            j, length, load = at(firsts[i] + offset), width - 1 - offset, masses[i] * shares[start + offset]
+            j, length, load = at(first + offset), width - 1 - offset, masses[i] * shares[start + offset]
             reach[j] = max(reach[j], length)
             for d in range(length):
                 links[j, d] += load * shares[at(start + offset + 1 + d)]
