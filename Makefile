@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/installed
 	$(BIN)/diffopt compare quickstart
@@ -15,6 +15,11 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy diffopt tasks
+
+docs: .venv/installed
+	$(INSTALL) --editable '.[docs]'
+	$(BIN)/mkdocs build --strict
+	PATH=$(abspath $(BIN)):$$PATH jupyter execute notebooks/*.ipynb
 
 bench: .venv/installed
 	$(INSTALL) --editable '.[bench]'

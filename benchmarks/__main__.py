@@ -2,16 +2,16 @@
 
 import argparse
 import math
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
+from .pages import DOCS, replace_section
 from .tables import TABLES, Row, peers
 
-_PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+_PAGE = DOCS / "performance.md"
 
 
 def _cell(heading: str, value: Any) -> str:
@@ -56,10 +56,7 @@ def main() -> None:
             print(_line(row), flush=True)
             rows.append(row)
         lines = [f"| {' | '.join(rows[0])} |", "|" + "---|" * len(rows[0]), *map(_line, rows)]
-        before, _, after = re.split(f"<!-- /?{table.__name__} -->", _PAGE.read_text())
-        _PAGE.write_text(
-            "\n".join([f"{before}<!-- {table.__name__} -->", "", *lines, "", f"<!-- /{table.__name__} -->{after}"])
-        )
+        replace_section(_PAGE, table.__name__, "\n".join(lines))
         if table is peers:
             _plot(rows, _PAGE.with_suffix(".png"))
 

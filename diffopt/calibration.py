@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ._arguments import real_number
 from .kernels.guards import ConvergenceWarning
+from .kernels.noise import seeded_aside
 from .problems import ORDER_PROBLEMS, Problem, Quantiles, Sort
 from .problems.rows import Rows
 from .solvers import DifferentiableSolver
@@ -59,9 +60,8 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
 
     def softness_at(epsilon: float) -> float:
         solver.epsilon = epsilon
-        with torch.random.fork_rng([]), warnings.catch_warnings():
+        with seeded_aside(scores.device), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            torch.default_generator.manual_seed(0)
             return float((solver(problem, scores, mask) - exact).norm()) / whole_way
 
     high = next((epsilon for epsilon in _EPSILONS if softness_at(epsilon) >= softness), None)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from diffopt import ConvergenceWarning, calibrate
 from diffopt._arguments import real_number, whole_number
+from diffopt.kernels.noise import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
@@ -92,8 +93,7 @@ class SolverDiagnostics(Callback):
 def _solve_aside(
     solver: DifferentiableSolver, problem: Problem, scores: Tensor, mask: Tensor | None
 ) -> dict[str, float]:
-    devices = [] if scores.is_cpu else [scores.device]
-    with torch.no_grad(), torch.random.fork_rng(devices, device_type=scores.device.type), warnings.catch_warnings():
+    with torch.no_grad(), seeded_aside(scores.device), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         started = time.perf_counter()
         solution = solver.solve(problem, scores, mask)
@@ -149,7 +149,7 @@ class CalibrateEpsilon(Callback):
         watching, solver._observer = solver._observer, lambda *call: calls.append(call)
         # A trial pass, which leaves the random state and batch norm's statistics as they were.
         buffers = [buffer.clone() for buffer in task.buffers()]
-        with torch.no_grad(), torch.random.fork_rng([]), trainer.precision_plugin.train_step_context():
+        with torch.no_grad(), seeded_aside(task.device), trainer.precision_plugin.train_step_context():
             task.batch_loss(batch)  # type: ignore[operator]
             for buffer, before in zip(task.buffers(), buffers, strict=True):
                 buffer.copy_(before)

@@ -8,9 +8,10 @@ _FIRST_ROWS = 5
 def describe_data(data: TaskData) -> str:
     train, validation, test = (len(split[0]) for split in data.splits[:3])
     lines = [
-        f"{data.file}: {train + validation + test} {data.examples}; in fold {data.fold}, {train} train, {validation} validate and {test} test."
+        f"{data.file}: {train + validation + test} {data.examples}.",
+        f"Fold {data.fold} has {train} to train on, {validation} to validate and {test} to test.",
     ]
-    lines += [f"Read so: {note}." for note in data.assumed]
+    lines += [f"Assumed: {note}." for note in data.assumed]
     schema = data.splits.schema
     if "columns" in schema:
         kinds = {

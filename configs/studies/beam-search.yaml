@@ -5,6 +5,7 @@ datasets: [multi30k]
 pretrain: {}
 settings:
   optimizer.lr: 0.0003
+  beam_weight: 0.01
   trainer.max_steps: 150
   trainer.val_check_interval: 75
 note: Every method takes 150 more steps from the pretrained model. With a solver, one step in five uses the beam loss.

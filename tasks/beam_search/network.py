@@ -92,7 +92,7 @@ class Decoder(NamedTuple):
 
 def _run(lstm: nn.LSTM, inputs: Tensor, *state: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Many CPUs have no fused LSTM in bfloat16, and autocast does not fall back."""
-    dtype = lstm.weight_ih_l0.dtype
+    dtype = next(lstm.parameters()).dtype
     with torch.autocast("cpu", enabled=False):
         outputs, last = lstm(inputs.to(dtype), tuple(each.to(dtype) for each in state) or None)
     return outputs, last

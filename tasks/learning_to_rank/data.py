@@ -49,9 +49,7 @@ class QueryData(TaskData):
         if self.file is not None:
             documents = read_svmlight(self.file)
             lists = as_lists(documents)
-            self.assumed = [
-                f"{len(documents.queries)} documents, with features up to {documents.features.shape[1] - 1}; more relevant is better"
-            ]
+            self.assumed = [f"{len(documents.queries)} documents, of which those of higher relevance go first"]
             first = Documents(*(each[:5] for each in documents))
             self.preview = pd.DataFrame({"query": first.queries, "relevance": first.relevance}).join(
                 pd.DataFrame(first.features.numpy())

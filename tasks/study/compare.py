@@ -39,7 +39,7 @@ def compare(
     cluster: str | None = None,
     gpus: float = 0,
 ) -> pd.DataFrame:
-    """Run a study, write `results.csv`, `summary.csv` (also `.md` and `.tex`) and `report.html`, and return the results.
+    """Run a study, write its tables and `report.html`, and return the rows of `results.csv`.
 
     Runs that `out` already holds are not repeated. A run that fails is recorded, and the rest go on.
 
@@ -61,7 +61,7 @@ def compare(
     with start_workers(workers, plan.threads, cluster, gpus) as pool:
         task, store = _check(cells), Store(out, pool.execute)
         stamp(out)
-        gather = partial(_gather, pool.count)
+        gather = partial(_gather, pool.capacity)
         gather("Pretraining", [partial(store.outcome, cell.run) for cell in cells if cell.run.keeps_network])
         tuned = iter(gather("Tuning", [partial(tune, cell, store) for cell in cells if cell.trials]))
         finals = [

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
 from diffopt._arguments import whole_number
+from diffopt.kernels.noise import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
@@ -65,9 +66,8 @@ def probe(problem: str, n: int = 8, k: int = 3, epsilons: Sequence[float] = EPSI
     if name is None:
         raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, list(PROBLEMS))}")
     built, shape = PROBLEMS[name](whole_number("n", n, 2), k)
-    with torch.random.fork_rng([]), warnings.catch_warnings():
+    with seeded_aside(torch.device("cpu")), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        torch.manual_seed(0)
         scores = (1 + torch.rand(_ROWS, *shape) if built.absent == math.inf else torch.randn(_ROWS, *shape)).double()
         exact = built.solve(scores)
         upstream, references = torch.randn_like(exact), {}

@@ -53,13 +53,15 @@ def assemble(run: Run) -> tuple[Task, TaskData, Trainer]:
     """Build a run's parts, which checks its settings."""
     options = dict(run.config.get("trainer") or {})
     options["callbacks"] = [build(spec) for spec in options.get("callbacks") or ()]
+    if isinstance(options.get("logger"), dict):
+        options["logger"] = build(options["logger"])
     if run.config.get("softness") is not None:
         options["callbacks"].append(CalibrateEpsilon(run.config["softness"]))
     return build(run.config["model"]), build(run.config["data"]), Trainer(**_TRAINER | options)
 
 
 def execute(run: Run, with_figure: bool, start: bytes | None) -> Outcome:
-    """Train, from the saved network `start` if any. A fault of the run's own is not raised: the outcome has its cause."""
+    """Train, from the saved network `start` if any. A fault of the run's own is returned, not raised."""
     threads, started = torch.get_num_threads(), time.perf_counter()
     torch.set_num_threads(run.threads)
     try:

@@ -49,12 +49,8 @@ class Store:
             if run.start is not None and self.finished(run.start) is None:
                 return {"status": "failed", "error": "Its pretraining failed", "seconds": 0.0, "warnings": []}
             start = None if run.start is None else self._path(run.start).with_suffix(".pt").read_bytes()
-            outcome = {
-                "format": STUDY_FORMAT,
-                "version": diffopt.__version__,
-                "config": run.config,
-                **self.execute(run, with_figure, start),
-            }
+            outcome = {"format": STUDY_FORMAT, "version": diffopt.__version__, "config": run.config}
+            outcome |= self.execute(run, with_figure, start)
             if "network" in outcome:
                 write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
             write_atomically(path, json.dumps(outcome))

@@ -24,10 +24,10 @@ _RETRIES = 3
 
 
 class Workers(NamedTuple):
-    """`execute` blocks until the run is done, and `count` threads may call it at once."""
+    """`execute` blocks until the run is done, and `capacity` threads may call it at once."""
 
     execute: Execute
-    count: int
+    capacity: int
 
 
 def start_workers(count: int | None, threads: int, cluster: str | None, gpus: float) -> AbstractContextManager[Workers]:

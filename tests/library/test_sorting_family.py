@@ -47,6 +47,20 @@ def test_projection_twins_agree(awkward_rows, regularization, problem, dtype):
     assert_close(solver(problem, scores, mask), expected)
 
 
+@pytest.mark.parametrize("regularization", ["l2", "kl"])
+def test_projection_equals_torchsort(regularization):
+    torchsort = pytest.importorskip("torchsort", reason="torchsort needs a compiler; `make bench` installs it")
+    scores, upstream = torch.randn(2, 8, 20, dtype=torch.float64)
+    for problem, theirs, epsilon in ((Ranks(), torchsort.soft_rank, 0.3), (Sort(), torchsort.soft_sort, 4.0)):
+        values = (
+            Projection(epsilon, regularization)(problem, scores.requires_grad_()),
+            theirs(scores, regularization, epsilon),
+        )
+        assert_close(*values)
+        if regularization == "l2":
+            assert_close(*(torch.autograd.grad(value, scores, upstream) for value in values))
+
+
 def test_projection_ranks_a_million_scores():
     scores = torch.randn(1_000_000, requires_grad=True)
     ranks = Projection(1e-5)(Ranks(), scores)

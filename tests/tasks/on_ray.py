@@ -29,6 +29,7 @@ def main():
     fcntl.ioctl(socket.socket(), SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Otherwise other tests starve the workers.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         head = [
             sys.executable,

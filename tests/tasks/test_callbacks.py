@@ -60,10 +60,17 @@ def test_one_softness_gives_different_solvers_one_distance():
     assert logs[0]["solver/distance"].mean() == pytest.approx(logs[1]["solver/distance"].mean(), rel=0.05)
 
 
-def test_a_study_searches_softness():
-    study = {"task": "label-ranking", "settings": {"trainer.max_steps": 5}, "methods": {"fy": {}}, "trials": 2}
+def test_a_study_searches_softness_and_logs():
+    logger = {"class_path": "lightning.pytorch.loggers.CSVLogger", "init_args": {"save_dir": "logs"}}
+    study = {
+        "task": "label-ranking",
+        "settings": {"trainer.max_steps": 5, "trainer.logger": logger},
+        "methods": {"fy": {}},
+        "trials": 2,
+    }
     assert "softness" in compare(study | {"search": {"softness": {"low": 0.1, "high": 0.9}}}, "out")["tuned"][0]
     assert "Sensitivity to epsilon" in Path("out/report.html").read_text()
+    assert "solver/distance" in next(Path("logs").rglob("metrics.csv")).read_text()
 
 
 def test_probe():

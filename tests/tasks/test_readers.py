@@ -69,7 +69,7 @@ def test_every_way_of_saving_reads_alike(content):
         ("x;order\n0,5;L9 > L10 > L8\n1,5;L8 > L9 > L10", {}),
         ("A1\tO1\tO2\tO3\nDOUBLE\tNUMERIC\tNUMERIC\tNUMERIC\n\n0.5\t3\t1\t2\n1.5\t1\t2\t3", {}),
         (
-            "% note\n@relation r\n@attribute 'an x' NUMERIC\n@attribute L RANKING {z,y,x}\n@data\n0.5, y>x>z\n1.5, z>y>x",
+            "% note\n@attribute 'an x' REAL\n@attribute L RANKING {z,y,x}\n@data\n0.5, y>x>z\n1.5, z>y>x",
             {},
         ),
         ("0.5 2 0 1\n1.5 0 1 2", {"labels": 3}),

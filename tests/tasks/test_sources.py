@@ -3,10 +3,12 @@
 import functools
 import hashlib
 import http.server
+import tarfile
 import threading
 from pathlib import Path
 
 import pytest
+from diffopt.tasks.shortest_path import MapData, generate_maps
 from diffopt.tasks.sources import Source, cache_folder, fetch
 
 CHECKSUM = f"md5:{hashlib.md5(b'content').hexdigest()}"
@@ -43,3 +45,25 @@ def test_a_wrong_checksum_leaves_nothing(site):
 def test_a_failed_download_says_which_file_to_put_where(site):
     with pytest.raises(FileNotFoundError, match=r"put it at .*set/file\.bin"):
         fetch(Source("set/file.bin", f"{site}/gone.bin", CHECKSUM))
+
+
+def test_a_downloaded_archive_writes_only_into_its_folder(site, tmp_path, monkeypatch):
+    generate_maps("maps", (2, 2, 2))
+    with tarfile.open("served.tar", "w") as archive:
+        for file in Path("maps").iterdir():
+            archive.add(file, f"../../12x12/{file.name}")
+        link = tarfile.TarInfo("12x12/link.npy")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+        archive.addfile(link)
+    checksum = f"md5:{hashlib.md5(Path('served.tar').read_bytes()).hexdigest()}"
+    monkeypatch.setattr(
+        "diffopt.tasks.shortest_path.data._WARCRAFT", Source("maps.tar", f"{site}/served.tar", checksum)
+    )
+    before = set(tmp_path.rglob("*"))
+    assert len(MapData(dataset="warcraft").splits.train[0]) == 2
+    written = [path for path in set(tmp_path.rglob("*")) - before if not path.is_dir() or path.is_symlink()]
+    assert len(written) == 10
+    assert {path.parent for path in written} == {
+        cache_folder(),
+        cache_folder() / "warcraft_shortest_path_oneskin/12x12",
+    }

@@ -1,4 +1,4 @@
-"""Every task under two processes, under bfloat16, and resumed from a checkpoint."""
+"""Every task on a user's file, under two processes, under bfloat16, and resumed from a checkpoint."""
 
 import json
 import os
@@ -10,8 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 from diffopt.tasks import config
+from diffopt.tasks.cli import main
+from diffopt.tasks.shortest_path import generate_maps
 from diffopt.tasks.specs import build
+from diffopt.tasks.study import compare
 from lightning import Callback, Trainer, seed_everything
+from PIL import Image
 
 DIGITS = {"data.dataset": "digits", "data.batch_size": 256}
 TASKS = {
@@ -51,6 +55,35 @@ def test_bfloat16(name):
     trainer.fit(task, data)
     assert not torch.equal(before, torch.nn.utils.parameters_to_vector(task.parameters()))
     assert trainer.callback_metrics[f"val/{task.headline}"].isfinite()
+
+
+@pytest.mark.parametrize(
+    ("study", "file", "expected"),
+    [
+        ("learning-to-rank", "queries.txt", "25 queries"),
+        ("quantile-regression", "table.csv", "the target is column_3"),
+        ("shortest-path", "maps", "12 maps"),
+        ("beam-search", "text.de", "Haus 1"),
+        ("knn", "pictures", "0/1.png"),
+        ("topk-classification", "pictures", "Classes: 0, 1"),
+        ("digit-sorting", "pictures", "sequences"),
+    ],
+)
+def test_every_study_inspects_and_trains_on_a_users_file(study, file, expected, capsys):
+    generate_maps("maps", (8, 2, 2), side=4)
+    for language, word in (("de", "Haus"), ("en", "house")):
+        Path(f"text.{language}").write_text("\n".join(f"{word} {number}" for number in range(40)))
+    for number in range(40):
+        Path(f"pictures/{number // 20}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), number).save(f"pictures/{number // 20}/{number}.png")
+    assert main(["inspect", study, file]) == 0
+    assert expected in capsys.readouterr().out
+
+    content = config.read(config.locate(study, "studies"))
+    short = {"trainer.max_steps": 1, "trainer.limit_val_batches": 0, "trainer.limit_test_batches": 1}
+    content |= {"trials": 0, "seeds": 1, "folds": None, "select": "last"}
+    results = compare(content, "out", data=file, methods=list(content["methods"])[:1], settings=short)
+    assert set(results["error"]) == {""}
 
 
 class SeedEachEpoch(Callback):

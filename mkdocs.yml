@@ -1,0 +1,27 @@
+site_name: diffopt
+theme: readthedocs
+nav:
+  - index.md
+  - solvers.md
+  - losses.md
+  - beam-search.md
+  - extending.md
+  - migrating.md
+  - tasks.md
+  - studies.md
+  - results.md
+  - performance.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          # `tasks` installs as diffopt.tasks, but is read here from its own folder.
+          paths: [.]
+          options:
+            show_source: false
+            show_root_heading: true
+            merge_init_into_class: true
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
