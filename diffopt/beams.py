@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.utils import _pytree as pytree
 
 from ._arguments import real_number, whole_number
@@ -93,6 +94,7 @@ def beam_search(
     """
     solver = Hard() if solver is None else solver
     problem = SortedTopK(whole_number("beam", beam, 1))
+    whole_number("max_length", max_length, 1)
     real_number("length_penalty", length_penalty, 0)
     first = _first_tensor(state)
     batch, device = len(first), first.device
@@ -103,18 +105,13 @@ def beam_search(
     inputs = model.embed(torch.full((batch * beam,), start, device=device))
     totals = torch.where(torch.arange(beam, device=device) == 0, 0, -math.inf).expand(batch, beam)
     lengths = torch.zeros(batch, beam, dtype=torch.int64, device=device)
-    ended, tokens, trail = lengths > 0, lengths[:, :, None][:, :, :0], totals[:, :, None][:, :, :0]
+    ended, tokens, trail = lengths > 0, lengths.new_empty(batch, beam, 0), totals.new_empty(batch, beam, 0)
+    wanted_tokens = None if target is None else pad(target, (0, max_length), value=end)
 
-    for step in range(whole_number("max_length", max_length, 1)):
+    for step in range(max_length):
         log_probabilities, state = model.step(inputs, state)
         lengths = lengths + ~ended
-        wanted = (
-            None
-            if target is None
-            else target[:, step]
-            if step < target.shape[1]
-            else torch.full_like(lengths[:, 0], end)
-        )
+        wanted = None if wanted_tokens is None else wanted_tokens[:, step]
         pool = _candidates(log_probabilities, totals, ended, lengths**length_penalty, end, forbidden, shortlist, wanted)
         best = largest(pool.keys.detach(), beam)
         parents, chosen = pool.parents.gather(1, best), pool.tokens.gather(1, best)
@@ -129,17 +126,19 @@ def beam_search(
             parent_weights, inputs, totals = _mix(model, pool, weights, log_probabilities.shape[1])
             totals = totals.masked_fill(~exists, -math.inf)
             if wanted is not None and log_weights is not None:
-                trail = torch.cat(
-                    [trail.take_along_dim(parents[:, :, None], 1), _wanted_log_weight(pool, log_weights, wanted)], 2
-                )
+                trail = _extended(trail, parents, _wanted_log_weight(pool, log_weights, wanted))
 
         inputs = inputs.flatten(0, 1)
         state = pytree.tree_map_only(Tensor, _Inheritance(parents, parent_weights, shared), state)
-        tokens = torch.cat([tokens.take_along_dim(parents[:, :, None], 1), chosen[:, :, None]], 2)
+        tokens = _extended(tokens, parents, chosen)
         lengths, ended = lengths.gather(1, parents), chosen == end
         if ended.all() and (target is None or step + 1 >= target.shape[1]):
             break
     return Beams(tokens, totals / lengths**length_penalty, lengths, None if target is None else trail)
+
+
+def _extended(histories: Tensor, parents: Tensor, latest: Tensor) -> Tensor:
+    return torch.cat([histories.take_along_dim(parents[:, :, None], 1), latest[:, :, None]], 2)
 
 
 def _first_tensor(state: Any) -> Tensor:
@@ -223,10 +222,10 @@ def _mix(model: StepModel, pool: _Candidates, weights: Tensor, vocabulary: int) 
 
 
 def _wanted_log_weight(pool: _Candidates, log_weights: Tensor, wanted: Tensor) -> Tensor:
-    """(batch, beam, 1): summed over the parents."""
+    """(batch, beam): summed over the parents."""
     counted = ((pool.tokens == wanted[:, None])[:, :, None]) & (log_weights != -math.inf)
     summed = log_weights.masked_fill(~counted, torch.finfo(log_weights.dtype).min).logsumexp(1)
-    return summed.masked_fill(~counted.any(1), -math.inf)[:, :, None]
+    return summed.masked_fill(~counted.any(1), -math.inf)
 
 
 @dataclass

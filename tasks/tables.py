@@ -29,13 +29,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 def _cells(table: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
     def shown(value: object) -> str:
-        return (
-            ""
-            if pd.isna(value)
-            else f"{value:.4g}"
-            if isinstance(value, float)
-            else escape(" ".join(str(value).split()))
-        )
+        if pd.isna(value):
+            return ""
+        return f"{value:.4g}" if isinstance(value, float) else escape(" ".join(str(value).split()))
 
     return [[shown(value) for value in row] for row in [table.columns, *table.itertuples(index=False)]]
 

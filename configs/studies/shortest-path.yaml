@@ -23,7 +23,7 @@ methods:
   perturbed-squared:
     method: perturbed-squared
     solver.samples: 10
-    search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
+    search: {solver.epsilon: {low: 0.2, high: 2.0, log: true}}
   blackbox:
     method: blackbox
     search: {solver.epsilon: {low: 1.0, high: 100.0, log: true}}

@@ -1,6 +1,7 @@
 """From a study's YAML to the runs that it asks for."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,8 +29,8 @@ class Run:
     start: "Run | None" = None  # The run from whose network this one begins.
     keeps_network: bool = False
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Run":
-        return dataclasses.replace(self, config=config.overridden(self.config, settings))
+    def with_settings(self, *settings: Mapping[str, Any]) -> "Run":
+        return dataclasses.replace(self, config=functools.reduce(config.overridden, settings, self.config))
 
     @property
     def seed(self) -> int:
@@ -106,53 +107,40 @@ class Study:
         methods: Sequence[str] | None,
         overrides: Mapping[str, Any] | None = None,
     ) -> list[Cell]:
-        seeds = self.seeds if isinstance(self.seeds, list) else list(range(whole_number("seeds", self.seeds, 1)))
-        if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
-            raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
-        folds: list[Config] = [{}]
-        if self.folds is not None:
-            folds = [
-                {"data.folds": self.folds, "data.fold": fold} for fold in range(whole_number("folds", self.folds, 2))
-            ]
-        task = self._read(self.task, "tasks")
+        """`overrides` beat every setting of the study's own, and are not searched."""
+        task, seeds, overrides = self._read(self.task, "tasks"), self._seeds(), overrides or {}
         base = config.overridden(task, self.settings)
         if not all("class_path" in (base.get(section) or {}) for section in ("model", "data")):
             raise ValueError(f"The task {self.task} must give a class_path for both model and data")
         cells = []
-        for dataset, dataset_settings in self._datasets(base, data, datasets).items():
-            starts: list[Run | None] = [None] * len(folds)
+        for dataset, of_dataset in self._datasets(base, data, datasets).items():
+            last_settings = [[overrides, fold | {"data.seed": seeds[0]}] for fold in self._folds()]
+            starts: list[Run | None] = [None] * len(last_settings)
             if self.pretrain is not None:
-                start = Run(
-                    dataset,
-                    PRETRAINED,
-                    config.overridden(task, dataset_settings),
-                    self.select,
-                    self.threads,
-                    keeps_network=True,
-                )
-                runs = [
-                    start.with_settings(self.pretrain)
-                    .with_settings(overrides or {})
-                    .with_settings(fold | {"data.seed": seeds[0]})
-                    for fold in folds
-                ]
-                cells += [Cell(run, seeds[:1], 0, {}, {}) for run in runs]
-                starts = [*runs]
+                start = Run(dataset, PRETRAINED, task, self.select, self.threads, keeps_network=True)
+                starts = [start.with_settings(of_dataset, self.pretrain, *last) for last in last_settings]
+                cells += [Cell(run, seeds[:1], 0, {}, {}) for run in starts if run]
             for method, given in _chosen("method", self.methods, methods).items():
                 own = dict(given or {})
-                search = self.search | own.pop("search", {})
+                spaces = self.search | own.pop("search", {})
+                search = {name: space for name, space in spaces.items() if space is not None and name not in overrides}
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
-                for fold, origin in zip(folds, starts, strict=True):
+                for last, origin in zip(last_settings, starts, strict=True):
                     run = Run(dataset, method, base, self.select, self.threads, start=origin)
-                    for settings in (dataset_settings, preset, own, overrides or {}, fold | {"data.seed": seeds[0]}):
-                        run = run.with_settings(settings)
-                    searched = {
-                        name: space
-                        for name, space in search.items()
-                        if space is not None and name not in (overrides or {})
-                    }
-                    cells.append(Cell(run, seeds, self.trials if searched else 0, searched, self.trial_settings))
+                    run = run.with_settings(of_dataset, preset, own, *last)
+                    cells.append(Cell(run, seeds, self.trials if search else 0, search, self.trial_settings))
         return cells
+
+    def _seeds(self) -> list[int]:
+        seeds = self.seeds if isinstance(self.seeds, list) else list(range(whole_number("seeds", self.seeds, 1)))
+        if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
+            raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
+        return seeds
+
+    def _folds(self) -> list[Config]:
+        if self.folds is None:
+            return [{}]
+        return [{"data.folds": self.folds, "data.fold": fold} for fold in range(whole_number("folds", self.folds, 2))]
 
     def _read(self, name: str, kind: str) -> Config:
         return config.read(config.locate(name, kind, beside=self.folder))

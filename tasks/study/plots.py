@@ -81,13 +81,8 @@ def probe_figure(table: pd.DataFrame) -> Figure:
     groups = table.dropna(subset="epsilon").groupby(["solver", "samples", "steps"], dropna=False, sort=False)
     for axes, measure in zip(figure.subplots(2, 3).flat, table.columns[4:], strict=True):
         for ((solver, samples, steps), own), (dashes, marker, colour) in zip(groups, _styles(), strict=False):
-            name = (
-                f"{solver}, {samples} samples"
-                if pd.notna(samples)
-                else f"{solver}, {steps} Sinkhorn steps"
-                if pd.notna(steps)
-                else solver
-            )
+            counts = [f"{n} {unit}" for n, unit in ((samples, "samples"), (steps, "Sinkhorn steps")) if pd.notna(n)]
+            name = ", ".join([solver, *counts])
             (lines[name],) = axes.plot(own["epsilon"], own[measure], dashes + marker, color=colour, markersize=4)
         axes.set(xlabel="epsilon", title=measure.replace("_", " "), xscale="log")
         if measure not in ("zero_gradients", "unconverged"):

@@ -93,13 +93,9 @@ def _variants(
         for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
             solver, shown = kind(**base), {"solver": name, **base}
             traits = solver.traits(problem)
-            reference = (
-                stand_in
-                if not traits.true_gradient
-                else solver
-                if traits.deterministic
-                else kind(**base, samples=_REFERENCE_SAMPLES)
-            )
+            reference = solver if traits.true_gradient else stand_in
+            if traits.true_gradient and not traits.deterministic:
+                reference = kind(**base, samples=_REFERENCE_SAMPLES)
             if traits.deterministic:
                 yield shown, solver, reference
             for samples in () if traits.deterministic else SAMPLES:
