@@ -1,7 +1,7 @@
 # Label ranking on the 21 KEBI sets, ten folds each
 format: 1
 task: label-ranking
-note: Every file's integers are read as ranks, as in the published figures. No method is tuned.
+note: Every file's integers are read as ranks, as in the published figures. No method is tuned, though blackbox's epsilon was picked on validation rows of glass and vowel.
 datasets: [authorship, bodyfat, calhousing, cold, cpu, diau, dtt, elevators, fried, glass, heat, housing, iris,
   pendigits, segment, spo, stock, vehicle, vowel, wine, wisconsin]
 folds: 10
@@ -9,7 +9,7 @@ methods:
   fenchel-young: {method: fenchel-young}
   perturbed-squared: {method: perturbed-squared}
   entropic: {solver: EntropicOT, solver.epsilon: 0.1, loss: SquaredLoss}
-  blackbox: {solver: Blackbox, solver.epsilon: 200.0, loss: SquaredLoss}
+  blackbox: {solver: Blackbox, solver.epsilon: 5.0, loss: SquaredLoss}
   sparsemap: {method: sparsemap}
   gumbel-sinkhorn: {solver: GumbelSinkhorn, loss: FenchelYoungLoss}
   max-margin: {method: max-margin}

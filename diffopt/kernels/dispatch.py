@@ -40,6 +40,11 @@ def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
         _BACKEND.reset(token)
 
 
+def is_compiled_for(tensor: Tensor) -> bool:
+    """Whether this tensor goes to the Numba loops."""
+    return tensor.is_cpu and _BACKEND.get() == "numba"
+
+
 def is_plain(*arguments: Any) -> bool:
     """Whether Python may read these tensors' values: nothing is tracing or transforming them."""
     if is_compiling() or torch._C._are_functorch_transforms_active():
@@ -84,7 +89,7 @@ class Kernel:
         return call_as_operator(self.name, *arguments)
 
     def run(self, *arguments: Any) -> Sequence[Tensor]:
-        implementation = self.cpu if arguments[0].is_cpu and _BACKEND.get() == "numba" else self.portable
+        implementation = self.cpu if is_compiled_for(arguments[0]) else self.portable
         if not torch.is_grad_enabled():
             return implementation(*arguments)
         with torch.no_grad():

@@ -1,12 +1,11 @@
 """Compile row loops with Numba, and spread their rows over threads."""
 
 import inspect
-import os
+import itertools
 import sys
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,6 +13,8 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from .threads import run_together
 
 Array = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,7 +24,7 @@ at: Any = np.uint64
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
-_NANOSECONDS_WORTH_A_THREAD = 250_000
+_NANOSECONDS_WORTH_A_THREAD = 100_000
 
 
 def jit(function: Function) -> Function:
@@ -57,16 +58,6 @@ def _imports_digest(module: str) -> int:
     return digest
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="diffopt")
-
-
-# Numba's own parallel loops kill forked workers. A forked child has lost our threads too, so it makes new ones.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
 def over_rows(loop: Callable[..., None], rows: int, nanoseconds_a_row: float, *arguments: Any) -> None:
     """Call `loop(first, stop, *arguments)` on shares of `range(rows)`, with tensors passed as arrays.
 
@@ -77,10 +68,5 @@ def over_rows(loop: Callable[..., None], rows: int, nanoseconds_a_row: float, *a
     if shares <= 1:
         loop(0, rows, *arrays)
         return
-    others = [
-        _pool().submit(loop, rows * share // shares, rows * (share + 1) // shares, *arrays)
-        for share in range(1, shares)
-    ]
-    loop(0, rows // shares, *arrays)
-    for other in others:
-        other.result()
+    bounds = [rows * share // shares for share in range(shares + 1)]
+    run_together([partial(loop, first, stop, *arrays) for first, stop in itertools.pairwise(bounds)])

@@ -62,12 +62,12 @@ def _numba_solve(
 ) -> list[Tensor]:
     results = _allocate(scores)
     rows, n = scores.shape
-    over_rows(_solve_rows, rows, 3 * n, scores, mask, k, epsilon, tolerance, max_iterations, *results)
+    over_rows(solve_rows, rows, 3 * n, scores, mask, k, epsilon, tolerance, max_iterations, *results)
     return results
 
 
 @jit
-def _solve_rows(
+def solve_rows(
     first: int,
     stop: int,
     scores: Array,
@@ -161,7 +161,7 @@ def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, f
     return np.float64(leaked), np.float64(missing), np.float64(leak_rate), np.float64(miss_rate)
 
 
-def _torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
+def torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
     spread = weights * (1 - weights)
     total = spread.sum(1, keepdim=True)
     mean = (spread * upstream).sum(1, keepdim=True) / torch.where(total > 0, total, 1)
@@ -170,12 +170,12 @@ def _torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list
 
 def _numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
     gradient = weights.new_empty(weights.shape)
-    over_rows(_pull_back_rows, weights.shape[0], weights.shape[1] / 2, weights, upstream, epsilon, gradient)
+    over_rows(pull_back_rows, weights.shape[0], weights.shape[1] / 2, weights, upstream, epsilon, gradient)
     return [gradient]
 
 
 @jit_vectorised
-def _pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsilons: Array, gradient: Array) -> None:
+def pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsilons: Array, gradient: Array) -> None:
     real = weights.dtype.type
     for row in range(first, stop):
         total = weighted = real(0)
@@ -192,13 +192,13 @@ _SOLVE = Kernel("soft_topk", allocate=_allocate, portable=_torch_solve, cpu=_num
 _PULL_BACK = Kernel(
     "soft_topk_backward",
     allocate=lambda weights, *_: [weights.new_empty(weights.shape)],
-    portable=_torch_pull_back,
+    portable=torch_pull_back,
     cpu=_numba_pull_back,
 )
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:
-    pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
+    pull_back = _PULL_BACK if is_last_derivative(*upstream) else torch_pull_back
     return pull_back(outputs[0], upstream[0], arguments[3])
 
 

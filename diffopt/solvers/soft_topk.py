@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from ..kernels.dispatch import is_plain
+from ..kernels.dispatch import is_compiled_for, is_plain
 from ..kernels.selection import largest
 from ..kernels.soft_topk import soft_topk
+from ..kernels.soft_topk_shortcut import try_soft_topk
 from ..kernels.transport import Line
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import total
@@ -55,6 +56,30 @@ class SoftTopK(TransportSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=not self.normalize, tends_to_exact=self.algorithm == "newton")
+
+    def forward(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None and isinstance(problem, TopK) and isinstance(problem.k, int) and self._is_ordinary(scores):
+            weights = (
+                None
+                if problem.k > scores.shape[1]
+                else try_soft_topk(scores, problem.k, self.epsilon, *self._stopping(scores))
+            )
+            if weights is not None:
+                return weights
+        return super().forward(problem, scores, mask)
+
+    def _is_ordinary(self, scores: Tensor) -> bool:
+        """Whether nothing about the solver or the scores needs the base class's care."""
+        return (
+            is_plain(scores)
+            and type(self) is SoftTopK
+            and not (self._is_exact or self.normalize or self.algorithm != "newton" or self._observer)
+            and isinstance(scores, Tensor)
+            and scores.dtype in (torch.float32, torch.float64)
+            and scores.ndim == 2
+            and scores.numel() > 0
+            and is_compiled_for(scores)
+        )
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):

@@ -1,5 +1,7 @@
 """Imports, compiling, other devices and stored state."""
 
+import functools
+import multiprocessing
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import diffopt
+from diffopt.kernels.threads import run_together
 from diffopt.losses import FenchelYoungLoss
 from diffopt.problems import Quantiles, Ranks, SortedTopK, TopK
 from diffopt.solvers import EntropicOT, Perturbed, SoftTopK, StraightThrough
@@ -61,6 +64,24 @@ def test_tensors_stay_on_their_device(solver, problem):
     scores = torch.empty(3, 5, device="meta", requires_grad=True)
     solver(problem, scores).sum().backward()
     assert scores.grad.is_meta
+
+
+def test_threads_give_the_same_before_and_after_a_fork():
+    scores, problem = torch.randn(9, 300), Ranks()
+    expected = EntropicOT()(problem, scores)
+    torch.set_num_threads(3)
+    assert torch.equal(EntropicOT()(problem, scores), expected)
+    with pytest.raises(ZeroDivisionError):
+        run_together([lambda: None, lambda: 1 / 0])
+
+    done = multiprocessing.Array("b", 3)
+    worker = multiprocessing.get_context("fork").Process(
+        target=run_together, args=([functools.partial(done.__setitem__, job, 1) for job in range(3)],)
+    )
+    worker.start()
+    worker.join(60)
+    worker.kill()
+    assert list(done) == [1, 1, 1]
 
 
 def test_batched_upstream_gradients():

@@ -1,0 +1,60 @@
+"""Run jobs that release the GIL side by side.
+
+Torch's OpenMP threads spin for milliseconds after each operation, so threads of our own would have to fight them for
+the cores. Where we can, we borrow torch's instead. Elsewhere, and after a fork, which OpenMP's threads do not survive,
+we keep a pool.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_IMPORTING_PROCESS = os.getpid()
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.py_object)
+
+
+def run_together(jobs: Sequence[Callable[[], None]]) -> None:
+    """Returns when all are done, or raises what one of them raised."""
+    start_team = _openmp_parallel() if os.getpid() == _IMPORTING_PROCESS else None
+    if start_team is None:
+        others = [_pool(os.getpid()).submit(job) for job in jobs[1:]]
+        jobs[0]()
+        for other in others:
+            other.result()
+        return
+    errors: list[BaseException] = []
+    # A team of another size than torch's would make OpenMP end threads and start them again.
+    start_team(_take_jobs, (iter(jobs), errors), torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+
+
+@_CALLBACK
+def _take_jobs(work: Any) -> None:
+    jobs, errors = work
+    try:
+        for job in jobs:
+            job()
+    except BaseException as error:
+        errors.append(error)
+
+
+@cache
+def _openmp_parallel() -> Any:
+    try:
+        entry = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so")).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    entry.argtypes, entry.restype = [_CALLBACK, ctypes.py_object, ctypes.c_uint, ctypes.c_uint], None
+    return entry
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="diffopt")
