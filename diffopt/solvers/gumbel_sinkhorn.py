@@ -11,7 +11,7 @@ from ..kernels.balancing import balance
 from ..kernels.matching import best_matching
 from ..kernels.noise import draw_seeds, sample_noise
 from ..kernels.transport import Line
-from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
+from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Quantiles, Ranks, Sort
 from ..problems.order import filled_places
 from ..problems.rows import total
 from ._places import columns_of, read_answer
@@ -59,7 +59,10 @@ class GumbelSinkhorn(TransportSolver):
         self.samples = whole_number("samples", samples, 1)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(deterministic=self.noise == 0, tends_to_exact=self.noise == 0)
+        quiet = self.noise == 0
+        # Under noise, sorted values need not ascend.
+        feasible = quiet or not isinstance(problem, Sort | Quantiles)
+        return Traits(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
 
     def _largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)

@@ -97,7 +97,7 @@ def _odd_even(wires: Tensor) -> Iterator[tuple[Tensor, int]]:
 def _bitonic(wires: Tensor) -> Iterator[tuple[Tensor, int]]:
     """The form in which every comparison ascends, so that any number of wires works."""
     run = 1
-    while run < wires.shape[0]:
+    while run < max(wires.shape[0], 2):  # One idle layer keeps a single score in the graph.
         yield wires ^ (2 * run - 1), run + 1
         distance = run // 2
         while distance:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from ..solvers import Perturbed
 from .trial import SOFT_EPSILON, Trial, copies, require, same, same_on_average
 
 _DRAWS = 1024
+_SAMPLES_IN_ALL = 2**15
 
 
 def true_gradient(trial: Trial) -> None:
@@ -21,12 +23,11 @@ def true_gradient(trial: Trial) -> None:
         return
     scores = trial.case.inputs(2).requires_grad_()
     mask = torch.stack([torch.ones_like(trial.case.padding), trial.case.padding])
-    for each in (soft, trial) if getattr(trial.solver, "epsilon", 0) >= 1e-2 else (soft,):
-
-        def solve(scores: Tensor, each: Trial = each) -> Tensor:
-            return each.value(scores, mask)
-
+    trials = (soft, trial) if getattr(trial.solver, "epsilon", 0) >= 1e-2 else (soft,)
+    functions = [partial(each.value, mask=mask) for each in trials]
+    for solve in functions:
         require(torch.autograd.gradcheck(solve, scores, raise_exception=False), "gradcheck failed")
+    for solve in functions:
         require(
             torch.autograd.gradgradcheck(solve, scores, raise_exception=False, fast_mode=True), "gradgradcheck failed"
         )
@@ -34,7 +35,8 @@ def true_gradient(trial: Trial) -> None:
 
 def _against_differences_of_the_mean(trial: Trial) -> None:
     """Central differences under common noise, along the mean gradient and along another direction."""
-    scores, step = copies(trial.case.inputs(), _DRAWS), 0.1
+    draws = max(_DRAWS, _SAMPLES_IN_ALL // getattr(trial.solver, "samples", 32))
+    scores, step = copies(trial.case.inputs(), draws), 0.1
     value, gradient = trial.value_and_gradient(scores)
     upstream = trial.upstream(value, scores)
     for direction in (gradient.mean(0), trial.case.inputs(seed=1)):

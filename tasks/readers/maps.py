@@ -11,6 +11,8 @@ from torch import Tensor
 
 from .text import read_bytes
 
+_LARGEST = np.finfo(np.float32).max
+
 
 class Maps(NamedTuple):
     """Attributes:
@@ -30,7 +32,7 @@ def read_array(path: Path) -> Tensor:
         array = np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
     except (ValueError, SyntaxError, TypeError, MemoryError, tokenize.TokenError) as error:
         raise ValueError(f"{path} is not a sound .npy file: {error}") from error
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not (np.abs(array) <= _LARGEST).all()):
         raise ValueError(f"{path} must hold finite numbers")
     return torch.from_numpy(array if array.dtype == np.uint8 else array.astype(np.float32))
 

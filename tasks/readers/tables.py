@@ -138,7 +138,8 @@ def as_table(path: Path, rows: list[Row], separator: str | None, header: bool | 
 def _without_missing_marks(column: pd.Series) -> pd.Series:
     """In a column of text, "NA" and "None" are values like any other."""
     marked = column.isin(MISSING)
-    is_text = marked.any() and column[~marked].head(_SAMPLED_LINES).map(is_numeral).mean() < 0.5
+    values = column[~marked].head(_SAMPLED_LINES)
+    is_text = 2 * sum(map(is_numeral, values)) < len(values)
     return column.mask(column == "?" if is_text else marked, "")
 
 

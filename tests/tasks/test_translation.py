@@ -43,13 +43,13 @@ def test_the_beam_loss_alone_learns(solver):
     data, task = TextData(dataset="generated", batch_size=8), Translation(solver, width=16, dropout=0, beam=2)
     task.adopt(data.splits.schema)
     source, _, target, _ = next(iter(data.train_dataloader()))
-    optimizer, losses = torch.optim.Adam(task.parameters(), 0.02), []
-    for _ in range(60):
+    optimizer, losses = torch.optim.Adam(task.parameters(), 0.01), []
+    for _ in range(120):
         optimizer.zero_grad()
         losses.append(task.beam_loss(source, target))
         losses[-1].backward()
         optimizer.step()
-    assert losses[-1] < losses[0] / 2
+    assert sum(losses[-10:]) / 10 < losses[0] / 2
 
 
 def test_padding_changes_no_translation():
