@@ -30,12 +30,11 @@ def run_together(jobs: Sequence[Callable[[], None]]) -> None:
         return
     errors: list[BaseException] = []
     # A team of another size than torch's would make OpenMP end threads and start them again.
-    start_team(_take_jobs, (iter(jobs), errors), torch.get_num_threads(), 0)
+    start_team(_TAKE_JOBS, (iter(jobs), errors), torch.get_num_threads(), 0)
     if errors:
         raise errors[0]
 
 
-@_CALLBACK
 def _take_jobs(work: Any) -> None:
     jobs, errors = work
     try:
@@ -43,6 +42,9 @@ def _take_jobs(work: Any) -> None:
             job()
     except BaseException as error:
         errors.append(error)
+
+
+_TAKE_JOBS = _CALLBACK(_take_jobs)
 
 
 @cache
