@@ -164,7 +164,10 @@ class Task(LightningModule):
             raise FloatingPointError(
                 f"Training diverged: the loss is {loss.item()} at step {self.global_step}. Lower optimizer.lr."
             )
-        self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        if self.trainer.loggers or self.trainer.progress_bar_callback:
+            self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        else:  # Only callbacks can read it, and `log` would take a quarter of a small step.
+            self.trainer.callback_metrics["train/loss"] = loss.detach()
         return loss
 
     def validation_step(self, batch: Batch, index: int) -> None:

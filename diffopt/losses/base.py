@@ -91,6 +91,8 @@ class MetricLoss(Loss, ABC):
         self.solver = checked_solver(solver)
 
     def forward(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+        if isinstance(scores, Problem):
+            raise TypeError(f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)")
         rows = Rows(Ranks(), scores, mask)
         return self._reduce(self.row_losses(rows, flat_target(rows, target)), rows)
 

@@ -10,7 +10,8 @@ from .._arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.dispatch import Kernel
 from ..kernels.gradient import GradientRule
-from ..problems import LinearProblem, Oracle
+from ..kernels.isotonic import project
+from ..problems import LinearProblem, Oracle, Ranks
 from ..problems.base import unpack
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution
@@ -23,6 +24,7 @@ class SparseMAP(DifferentiableSolver):
 
     It needs nothing but the exact solver, which it calls once a step. The gradient is the projection on the face that
     holds the point; the backward pass finds that face again rather than keeping it. On `Argmax` this is sparsemax.
+    On `Ranks` it is `Projection`, whose kernel finds the same point without iterating.
 
     Args:
         epsilon: Smoothing strength, in the units of the scores.
@@ -46,6 +48,9 @@ class SparseMAP(DifferentiableSolver):
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self._epsilon_tensor(scores.shape[:1], scores.device)
+        if isinstance(problem, Ranks):
+            places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device)
+            return Solution(project(scores, places.expand_as(scores), mask, epsilon, False))
         point, residual, iterations = _PROJECT(scores, mask, epsilon, self.max_iterations, *problem._pack())
         return Solution(point, residual <= _TOLERANCE, residual, iterations)
 

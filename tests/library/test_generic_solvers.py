@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from torch.testing import assert_close
 
 from diffopt import losses
-from diffopt.problems import Argmax, Assignment, GraphPath, GridPath, Ranks, TopK
+from diffopt.problems import Argmax, Assignment, GraphPath, GridPath, Oracle, Ranks, TopK
 from diffopt.solvers import IMLE, Blackbox, Hard, Identity, Perturbed, Projection, SparseMAP
 
 
@@ -53,9 +53,12 @@ def test_identity():
 def test_sparsemap_equals_the_isotonic_projection(problem, epsilon):
     scores, upstream = torch.randn(2, 20, 30, dtype=torch.float64)
     assert_close(SparseMAP(epsilon)(problem, scores), Projection(epsilon)(problem, scores))
-    assert_close(*(pulled_back(kind(epsilon), problem, scores, upstream) for kind in (SparseMAP, Projection)))
-    single = (pulled_back(kind(epsilon), problem, scores.float(), upstream.float()) for kind in (SparseMAP, Projection))
-    assert_close(*single, atol=1e-4, rtol=0)
+    # Behind an oracle, ranks go through the active set too.
+    opaque = Oracle(lambda x: problem.solve(x.double()).to(x.dtype)) if isinstance(problem, Ranks) else problem
+    pairs = (SparseMAP(epsilon), opaque), (Projection(epsilon), problem)
+    assert_close(*(solver(each, scores) for solver, each in pairs))
+    assert_close(*(pulled_back(*pair, scores, upstream) for pair in pairs))
+    assert_close(*(pulled_back(*pair, scores.float(), upstream.float()) for pair in pairs), atol=1e-4, rtol=0)
 
 
 def all_paths():

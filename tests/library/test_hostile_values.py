@@ -32,7 +32,7 @@ CALLS = {
     "acyclic": (solvers.Blackbox, GraphPath(nx.transitive_closure(nx.path_graph(4, nx.DiGraph)), 0, 3), (6,)),
     "matching": (solvers.Blackbox, Assignment(), (3, 4)),
     "balancing": (lambda epsilon: solvers.GumbelSinkhorn(epsilon, max_iterations=10), Assignment(), (3, 4)),
-    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Ranks(), (5,)),
+    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), TopK(2), (5,)),
 }
 
 

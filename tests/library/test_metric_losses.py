@@ -10,7 +10,7 @@ from sklearn import metrics
 from torch.testing import assert_close
 
 from diffopt import losses, solvers
-from diffopt.problems import Permutation
+from diffopt.problems import Permutation, TopK
 
 exact = pytest.mark.parametrize("solver", [solvers.EntropicOT(0), solvers.Projection(0)], ids=["places", "ranks"])
 
@@ -106,3 +106,8 @@ def test_padding_gradients_and_descent(kind, options, solver):
     padded = [torch.full((2, 7), math.nan).double().masked_scatter(mask, each) for each in (scores, target)]
     assert_close(loss(*padded, mask), loss(scores, target))
     assert_close(*(torch.autograd.grad(value, scores) for value in (loss(*padded, mask), loss(scores, target))))
+
+
+def test_a_problem_is_refused_with_the_right_call():
+    with pytest.raises(TypeError, match=r"takes no problem: call it as loss\(scores, target"):
+        losses.PrecisionLoss(solvers.SoftTopK(), k=2)(TopK(2), torch.randn(3, 5), torch.ones(3, 5))

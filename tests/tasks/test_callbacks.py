@@ -10,6 +10,7 @@ from diffopt.tasks.cli import main
 from diffopt.tasks.ranking import LabelRanking, LabelRankingData
 from diffopt.tasks.study import compare
 from lightning import Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import CSVLogger
 
 from diffopt import ConvergenceWarning
@@ -33,6 +34,13 @@ def test_diagnostics_reach_the_logger_and_change_nothing():
     unwatched, log = train(Perturbed(1.0, 4, estimator="plain"))
     assert log["solver/distance"].count() == 3
     torch.testing.assert_close(task.state_dict(), unwatched.state_dict(), atol=0, rtol=0, equal_nan=True)
+
+
+def test_callbacks_see_the_loss_without_a_logger():
+    stop = EarlyStopping("train/loss", stopping_threshold=1e9, check_on_train_epoch_end=True)
+    trainer = Trainer(max_epochs=5, callbacks=[stop], logger=False, enable_progress_bar=False)
+    trainer.fit(LabelRanking(Projection()), LabelRankingData())
+    assert trainer.current_epoch == 1
 
 
 def test_unconverged_rows_are_counted():
