@@ -68,6 +68,7 @@ def _list() -> None:
         "tasks": "Tasks: diffopt fit --config TASK",
         "methods": "Methods: diffopt fit --config TASK --config METHOD",
         "studies": "Studies: diffopt compare STUDY",
+        "full-scale": "Full-scale studies, for a GPU or a cluster; they have not been run",
     }
     for kind, heading in headings.items():
         print(f"\n{heading}")

@@ -27,7 +27,7 @@ _Loader.add_implicit_resolver(
 
 
 def bundled(kind: str) -> dict[str, Path]:
-    """The bundled "tasks", "methods" or "studies", by name."""
+    """The bundled "tasks", "methods", "studies" or "full-scale" studies, by name."""
     folder = Path(str(resources.files("diffopt.configs"))) / kind
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 

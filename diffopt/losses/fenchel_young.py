@@ -47,8 +47,8 @@ class FenchelYoungLoss(StructuredLoss):
         return self.solver._rows(problem, scores, mask)
 
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
-        target = masked_like(target.detach(), rows.real())
-        gap, slope = self.solver._fenchel_gap(linear(rows.problem, self), rows.scores, target, rows.mask)
+        problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
+        gap, slope = self.solver._fenchel_gap(problem, rows.scores, target, rows.mask)
         # Rows that stand in for empty or NaN ones are all zeros, and their targets mean nothing.
         size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
         gap = guard(

@@ -87,7 +87,7 @@ class Study:
 
     @classmethod
     def load(cls, source: str | Path | Mapping[str, Any]) -> "Study":
-        path = None if isinstance(source, Mapping) else config.locate(source, "studies")
+        path = None if isinstance(source, Mapping) else config.locate(source, "studies", "full-scale")
         content = dict(source) if isinstance(source, Mapping) else config.read(Path(str(path)))
         config.check_format(content.pop("format", config.CONFIG_FORMAT), config.CONFIG_FORMAT, "This study")
         keys = [each.name for each in dataclasses.fields(cls)]
@@ -114,13 +114,16 @@ class Study:
             raise ValueError(f"The task {self.task} must give a class_path for both model and data")
         cells = []
         for dataset, of_dataset in self._datasets(base, data, datasets).items():
+            usual_methods = of_dataset.pop("methods", None)
+            if not isinstance(usual_methods, list | None):
+                raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
             last_settings = [[overrides, fold | {"data.seed": seeds[0]}] for fold in self._folds()]
             starts: list[Run | None] = [None] * len(last_settings)
             if self.pretrain is not None:
                 start = Run(dataset, PRETRAINED, task, self.select, self.threads, keeps_network=True)
                 starts = [start.with_settings(of_dataset, self.pretrain, *last) for last in last_settings]
                 cells += [Cell(run, seeds[:1], 0, {}, {}) for run in starts if run]
-            for method, given in _chosen("method", self.methods, methods).items():
+            for method, given in _chosen("method", self.methods, methods or usual_methods).items():
                 own = dict(given or {})
                 spaces = self.search | own.pop("search", {})
                 search = {name: space for name, space in spaces.items() if space is not None and name not in overrides}

@@ -47,7 +47,7 @@ def _over_resamples(scores: pd.Series, resamples: np.ndarray[Any, Any]) -> _Esti
 
 def _holm(p_values: pd.Series) -> pd.Series:
     ascending = p_values.dropna().sort_values()
-    return (ascending * range(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
+    return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from diffopt import solvers
 from diffopt.losses import FenchelYoungLoss, SquaredLoss
-from diffopt.problems import Argmax, Oracle, Quantiles, Ranks, Sort, TopK
+from diffopt.problems import Argmax, Oracle, Permutation, Quantiles, Ranks, Sort, TopK
 
 DETERMINISTIC = [
     (solvers.Perturbed(0.7), Ranks()),
@@ -79,6 +79,8 @@ def test_mistakes_are_named():
     scores, loss = torch.tensor([5.0, 6.0, 9.0]), FenchelYoungLoss(solvers.Perturbed(0.1))
     with pytest.raises(TypeError, match="inner product"):
         loss(Sort(), scores, scores)
+    with pytest.raises(TypeError, match="inner product"):
+        loss(Permutation(), scores, torch.eye(3))
     with pytest.raises(TypeError, match="no Fenchel-Young loss"):
         FenchelYoungLoss(solvers.EntropicOT())(Ranks(), scores, Ranks().solve(scores))
     with pytest.raises(ValueError, match="shape"):

@@ -12,6 +12,7 @@ from diffopt.tasks.ranking import LabelRanking
 from diffopt.tasks.specs import build
 from diffopt.tasks.study.plan import Study
 from diffopt.tasks.study.run import assemble
+from diffopt.tasks.study.tune import first_corner
 from diffopt.tasks.topk_classification import TopKClassification
 
 
@@ -99,8 +100,8 @@ def test_bundled_tasks_parse(name, capsys):
     assert "class_path: diffopt.tasks." in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", config.bundled("studies"))
+@pytest.mark.parametrize("name", [*config.bundled("studies"), *config.bundled("full-scale")])
 def test_bundled_studies_assemble(name):
     cells = Study.load(name).cells(None, None, None)
-    runs = {cell.run.method: cell.run for cell in cells}
+    runs = {cell.run.method: cell.run.with_settings(first_corner(cell)) for cell in cells}
     assert len({assemble(run)[0].headline for run in runs.values()}) == 1

@@ -52,6 +52,19 @@ def test_quickstart():
     assert "data:image/png" in Path("out/report.html").read_text()
 
 
+def test_a_data_set_can_take_only_some_methods():
+    def pairs(results):
+        return set(zip(results["dataset"], results["method"], strict=True))
+
+    datasets = {"generated": None, "noisy": {"data.dataset": "generated", "data.noise": 1.0, "methods": ["fy"]}}
+    study = SMALL | {"datasets": datasets}
+    assert pairs(compare(study, "out")) == {("generated", "fy"), ("generated", "plain"), ("noisy", "fy")}
+    assert pairs(compare(study, "out", methods=["plain"])) == {("generated", "plain"), ("noisy", "plain")}
+    datasets["noisy"]["methods"] = ["fi"]
+    with pytest.raises(ValueError, match="no method fi"):
+        compare(study, "out")
+
+
 def test_fenchel_young_meets_the_published_figures(real_data):
     published = {"iris": 0.80, "glass": 0.88, "vowel": 0.74, "housing": 0.76}
     results = compare("label-ranking", "out", datasets=list(published), methods=["fenchel-young"])
