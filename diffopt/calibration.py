@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ._arguments import real_number
+from ._seeding import seeded_aside
 from .kernels.guards import ConvergenceWarning
-from .kernels.noise import seeded_aside
 from .problems import ORDER_PROBLEMS, Problem, Quantiles, Sort
 from .problems.rows import Rows
 from .solvers import DifferentiableSolver

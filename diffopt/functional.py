@@ -15,6 +15,7 @@ from .problems.order import interpolate
 from .problems.paths import Cell
 from .problems.rows import check_input
 from .solvers import DifferentiableSolver, EntropicOT, Perturbed, SoftTopK
+from .solvers.base import checked_solver
 
 Solver = DifferentiableSolver | None
 
@@ -26,10 +27,10 @@ def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: S
     check_input(x, mask)
     if solver is None:
         solver = _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER
-    if not isinstance(solver, DifferentiableSolver):
-        raise TypeError(f"solver must be a DifferentiableSolver, such as EntropicOT(0.01); got {solver!r}")
-    if reverse:
-        x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, torch.finfo(x.dtype).max))
+    checked_solver(solver)
+    if reverse:  # Negated, +inf would count as masked.
+        stand_in = torch.finfo(x.dtype).max if solver._is_exact else math.nan
+        x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, stand_in))
     answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1))
     return answer
 
@@ -62,7 +63,10 @@ def sort(
         tensor([-1.,  2.,  3.,  7.])
     """
     values = _solve(Sort(), x, dim, mask, solver, descending).movedim(-1, dim)
-    return 0 - values if descending else values
+    if not descending:
+        return values
+    stood_in = (values == -torch.finfo(x.dtype).max) & (x == math.inf).any(dim, keepdim=True)
+    return (0 - values).masked_fill(stood_in, math.inf)
 
 
 def permutation(
@@ -213,5 +217,6 @@ def shortest_path(
         tensor([[1., 0.],
                 [1., 1.]])
     """
-    path: Tensor = (_FOR_PATHS if solver is None else solver)(GridPath(neighbors, start, goal), costs, mask)
+    solver = _FOR_PATHS if solver is None else checked_solver(solver)
+    path: Tensor = solver(GridPath(neighbors, start, goal), costs, mask)
     return path

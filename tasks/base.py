@@ -148,9 +148,9 @@ class Task(LightningModule):
         return data
 
     def setup(self, stage: str) -> None:
-        if stage == "predict" and self.schema is not None:
+        if self.schema is not None:
             self.data.load_state_dict({"schema": self.schema})
-        elif self.schema is None and stage != "predict":
+        elif stage != "predict":
             self.adopt(self.data.splits.schema)
 
     def adopt(self, schema: Schema) -> None:

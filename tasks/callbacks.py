@@ -10,7 +10,7 @@ from torch import Tensor
 
 from diffopt import ConvergenceWarning, calibrate
 from diffopt._arguments import real_number, whole_number
-from diffopt.kernels.noise import seeded_aside
+from diffopt._seeding import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -84,9 +84,19 @@ def overridden(config: Config, settings: Mapping[str, Any]) -> Config:
     """Apply settings named as on the command line, such as `data.batch_size`. `model.` may be left out."""
     config = copy.deepcopy(config)
     for name, value in settings.items():
-        keys = [key for key in name.split(".") if key != "init_args"]
-        _assign(config, keys if keys[0] in SECTIONS else ["model", *keys], copy.deepcopy(value))
+        _assign(config, _keys(name), copy.deepcopy(value))
     return config
+
+
+def without(settings: Mapping[str, Any], names: Iterable[str]) -> Config:
+    """The settings that none of these names refers to, however either is spelled."""
+    taken = [_keys(name) for name in names]
+    return {name: value for name, value in settings.items() if _keys(name) not in taken}
+
+
+def _keys(name: str) -> list[str]:
+    keys = [key for key in name.split(".") if key != "init_args"]
+    return keys if keys[0] in SECTIONS else ["model", *keys]
 
 
 def _assign(node: Config, keys: list[str], value: Any) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from diffopt._arguments import real_number, whole_number
 
 from .columns import encode, fit_encoding
+from .specs import suggestion
 
 Batch = tuple[Tensor, ...]
 Schema = dict[str, Any]
@@ -86,7 +87,8 @@ class TaskData(LightningDataModule):
         real_number("validation", self.validation, 0, 0.9)
         if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
-        self._stored_schema: Schema | None = None
+        self._stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
+        self._tests_every_row = False
         # For `diffopt inspect`: how a user's file was read, and its first rows.
         self.assumed: list[str] = []
         self.preview: pd.DataFrame | None = None
@@ -100,16 +102,23 @@ class TaskData(LightningDataModule):
         """Read rows to predict, as a model with this schema expects them."""
         raise NotImplementedError(f"{type(self).__name__} cannot predict from a file")
 
+    def users_files(self) -> list[Path]:
+        """The files and folders of the user's that `load` reads. A study trains again when they change."""
+        return [] if self.file is None else [Path(self.file)]
+
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         """Turn stored rows into the network's input. The generator, for augmentation, is None outside training."""
         return batch
 
     @cached_property
     def splits(self) -> Splits:
-        return self.load()
+        found = self.load()
+        return found._replace(schema=self._stored_schema or found.schema)
 
     def split_rows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Training, validation and test rows of this fold."""
+        if self._tests_every_row:
+            return torch.arange(count), torch.arange(0), torch.arange(count)
         if count < self.folds:
             raise ValueError(f"{self.file or self.dataset} has {count} rows, too few for {self.folds} folds")
         parts = list(
@@ -121,10 +130,21 @@ class TaskData(LightningDataModule):
     def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
         """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
         rows, origin = self.split_rows(len(table)), self.file or self.dataset
-        columns = fit_encoding(table, rows[0], origin)
+        columns = (self._stored_schema or {}).get("columns") or fit_encoding(table, rows[0], origin)
         tensors = encode(table, columns, origin), targets
         train, validation, test = (take(tensors, each) for each in rows)
         return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
+
+    def _known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
+        """The model's classes or labels, and the position among them of each one found in the data."""
+        known: list[str] = found if self._stored_schema is None else self._stored_schema[kind]
+        for name in sorted(set(found) - set(known)):
+            raise ValueError(
+                f"{self.file or self.dataset} has {name}, which is not among the model's {kind}. "
+                f"{suggestion(name, known)}"
+            )
+        positions = {name: position for position, name in enumerate(known)}
+        return known, torch.tensor([positions[name] for name in found])
 
     def hold_out(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Cut rows into training and validation."""
@@ -176,6 +196,8 @@ class TaskData(LightningDataModule):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._stored_schema = state_dict["schema"]
+        if "splits" in vars(self) and self.splits.schema != self._stored_schema:
+            del self.splits
 
 
 def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:

@@ -13,6 +13,7 @@ _IRRELEVANT = (
     ".*have a `validation_step`",
     "Total length of `list` across ranks is zero",
     "GPU available but not used",
+    "The dirpath has changed",
     "LightningCLI.s args parameter",
 )
 

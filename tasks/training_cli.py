@@ -49,6 +49,10 @@ class _Commands(LightningCLI):
             print(f"Checkpoint: {Path(folder, 'last.ckpt')}")
 
     def test(self, model: Task, datamodule: TaskData, **options: Any) -> None:
+        stamp = checkpoint_stamp(_read_checkpoint(options["ckpt_path"]))
+        model.adopt(stamp["schema"])
+        trained_on = (stamp["data"] or {}).get("init_args", {}).get("file")
+        datamodule._tests_every_row = _is_another_file(datamodule.file, trained_on)
         self.trainer.test(model, datamodule=datamodule, weights_only=True, **options)
 
     def predict(self, model: Task, datamodule: TaskData, **options: Any) -> None:
@@ -78,11 +82,20 @@ def _take_option(arguments: list[str], *names: str) -> list[str]:
     return values
 
 
-def _stored_config(path: str) -> config.Config:
+def _is_another_file(file: str | None, trained_on: str | None) -> bool:
+    """A file of the same name counts as the same, since it may have moved, and its training rows must not be scored."""
+    return file is not None and Path(file).name != Path(trained_on or "").name
+
+
+def _read_checkpoint(path: str) -> Any:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
         raise ValueError(f"{path} is not a checkpoint, or is damaged") from error
+
+
+def _stored_config(path: str) -> config.Config:
+    checkpoint = _read_checkpoint(path)
     stamp = checkpoint_stamp(checkpoint)
     model = {"class_path": stamp["task"], "init_args": checkpoint["hyper_parameters"]}
     return {"model": model} | ({"data": stamp["data"]} if stamp["data"] else {})

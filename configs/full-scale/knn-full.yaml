@@ -3,7 +3,7 @@ format: 1
 task: knn-cifar10
 note: The data sets and networks are those of Grover et al. 2019 and Xie et al. 2020. The schedule and search ranges are ours.
 datasets:
-  mnist: {encoder: conv, dimensions: 64, data.shift: 2, data.flip: false, trainer.max_epochs: 100}
+  mnist: {encoder: conv, dimensions: 64, data.shift: 2, data.warp: 0.15, data.flip: false, trainer.max_epochs: 100}
   cifar10: {}
 seeds: 5
 trials: 12

@@ -1,10 +1,14 @@
 # kNN through every top-k solver, on scikit-learn's digits and on MNIST
 format: 1
 task: knn
-note: No method is tuned. On MNIST each run has 3 epochs, a sixth of what the knn task trains for.
+note: No method is tuned. The schedule and augmentation were picked with SoftTopK on validation images. MNIST takes four of the methods, to fit an hour.
 datasets:
-  digits: {encoder: mlp, data.shift: 0, data.batch_size: 128, trainer.max_epochs: 20, trainer.check_val_every_n_epoch: 4}
-  mnist: {trainer.max_epochs: 3, trainer.check_val_every_n_epoch: 1}
+  digits:
+    encoder: mlp
+    data: {shift: 0, warp: 0.0, batch_size: 128, validation: 0.05}
+    trainer.check_val_every_n_epoch: 4
+  mnist:
+    methods: [SoftTopK, NeuralSort, cross-entropy, raw-pixels]
 seeds: 3
 methods:
   SoftTopK: {}

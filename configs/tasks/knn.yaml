@@ -10,7 +10,7 @@ model:
     dimensions: 64
 data:
   class_path: diffopt.tasks.knn.ImageData
-  init_args: {dataset: mnist, batch_size: 200, shift: 2, validation: 0.05}
+  init_args: {dataset: mnist, batch_size: 200, shift: 2, warp: 0.15, validation: 0.02}
 trainer:
-  max_epochs: 18
-  check_val_every_n_epoch: 6
+  max_epochs: 20
+  check_val_every_n_epoch: 10

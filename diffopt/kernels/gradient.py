@@ -1,4 +1,4 @@
-"""The one `autograd.Function` behind every hand-written gradient."""
+"""The one `autograd.Function` behind the hand-written gradients, apart from `soft_topk_shortcut.py`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ amount of trailing padding sees the same numbers. The hash is SplitMix64; normal
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -22,17 +20,6 @@ _STRIDE, _FIRST_MIX, _SECOND_MIX = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF
 _BITS = 23  # Of each uniform number: with half a step added, it is exact in float32 and never 0 or 1.
 _LOW_BITS = 2**_BITS - 1
 _STEP = 2.0**-_BITS
-
-
-@contextmanager
-def seeded_aside(device: torch.device) -> Iterator[None]:
-    """Fix the noise on a device, and afterwards put the random state back as it was."""
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        torch.default_generator.manual_seed(0)
-        if device.type != "cpu":
-            with torch.accelerator.device_index(device.index):
-                torch.get_device_module(device).manual_seed(0)
-        yield
 
 
 def draw_seeds(scores: Tensor) -> Tensor:

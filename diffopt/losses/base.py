@@ -1,7 +1,7 @@
 """What all losses share."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .._arguments import one_of
 from ..problems import LinearProblem, Problem, Ranks
 from ..problems.rows import Rows
-from ..solvers import DifferentiableSolver
+from ..solvers.base import DifferentiableSolver, checked_solver
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -49,20 +49,14 @@ class StructuredLoss(Loss, ABC):
         """(rows,): the loss of each checked row."""
 
 
-def checked_solver(solver: DifferentiableSolver) -> DifferentiableSolver:
-    if not isinstance(solver, DifferentiableSolver):
-        raise TypeError(f"solver must be a DifferentiableSolver, such as Perturbed(); got {solver!r}")
-    return solver
-
-
-def flat_target(rows: Rows, target: Tensor, name: str = "target") -> Tensor:
+def flat_target(rows: Rows, target: Tensor, name: str = "target", dtype: torch.dtype | None = None) -> Tensor:
     if not isinstance(target, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(target).__name__}")
     if tuple(target.shape[: len(rows.batch_shape)]) != rows.batch_shape:
         raise ValueError(
             f"{name} has shape {tuple(target.shape)}; it must start with the batch shape, {rows.batch_shape}"
         )
-    return rows.flatten(target).to(rows.scores.dtype)
+    return rows.flatten(target).to(dtype or rows.scores.dtype)
 
 
 def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
@@ -86,6 +80,8 @@ def linear(problem: Problem, loss: Loss) -> LinearProblem:
 class MetricLoss(Loss, ABC):
     """A metric of each row, made differentiable by a solver. Called as `loss(scores, target, mask=None)`."""
 
+    _target_dtype: ClassVar[torch.dtype | None] = None  # By default that of the scores.
+
     def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.solver = checked_solver(solver)
@@ -94,7 +90,7 @@ class MetricLoss(Loss, ABC):
         if isinstance(scores, Problem):
             raise TypeError(f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)")
         rows = Rows(Ranks(), scores, mask)
-        return self._reduce(self.row_losses(rows, flat_target(rows, target)), rows)
+        return self._reduce(self.row_losses(rows, flat_target(rows, target, dtype=self._target_dtype)), rows)
 
     @abstractmethod
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..problems import Problem, Quantiles, Ranks, Sort
 from ..problems.rows import Rows, total
-from ..solvers import DifferentiableSolver
-from .base import Reduction, StructuredLoss, checked_solver, masked_like
+from ..solvers.base import DifferentiableSolver, checked_solver
+from .base import Reduction, StructuredLoss, masked_like
 
 
 class _Distance(StructuredLoss):

@@ -9,8 +9,8 @@ from ..kernels.gradient import GradientRule
 from ..kernels.guards import guard
 from ..problems import Problem
 from ..problems.rows import Rows, along, total
-from ..solvers import DifferentiableSolver
-from .base import Reduction, StructuredLoss, checked_solver, linear, masked_like
+from ..solvers.base import DifferentiableSolver, checked_solver
+from .base import Reduction, StructuredLoss, linear, masked_like
 
 _ROUNDING = 1e-4
 

@@ -13,6 +13,7 @@ from ..solvers import DifferentiableSolver
 from .base import MetricLoss, Reduction, masked_like
 
 _SMALLEST_WEIGHT = 1e-20
+_KEEPS_ORDER = torch.float64  # In float32, large targets such as timestamps would tie.
 
 
 def _places_of_ties(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,9 +43,11 @@ class SpearmanLoss(MetricLoss):
         tensor(0.5000)
     """
 
+    _target_dtype = _KEEPS_ORDER
+
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
         first, stop = _places_of_ties(masked_like(target.detach(), rows.real()), rows.mask)
-        wanted = (first + stop).to(target.dtype)
+        wanted = (first + stop).to(rows.scores.dtype)
         ranks = self._soft(Ranks(), rows.scores, rows)
         return 1 - (_unit_deviations(ranks, rows.mask) * _unit_deviations(wanted, rows.mask)).sum(1)
 
@@ -99,11 +102,13 @@ class PermutationCrossEntropyLoss(MetricLoss):
         tensor(0.6931)
     """
 
+    _target_dtype = _KEEPS_ORDER
+
     def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
         if target.ndim == 2:
             first, stop = (each[:, :, None] for each in _places_of_ties(masked_like(target, rows.real()), rows.mask))
             places = torch.arange(target.shape[1], device=target.device)
-            target = ((first <= places) & (places < stop)).to(target.dtype) / (stop - first).clamp(min=1)
-        target = masked_like(target, Permutation().answer_mask(rows.real()))
+            target = ((first <= places) & (places < stop)).to(rows.scores.dtype) / (stop - first).clamp(min=1)
+        target = masked_like(target.to(rows.scores.dtype), Permutation().answer_mask(rows.real()))
         weights = self._soft(Permutation(), rows.scores, rows)
         return -(target * (weights + _SMALLEST_WEIGHT).log()).sum((1, 2)) / rows.mask.sum(1)

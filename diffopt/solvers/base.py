@@ -246,6 +246,12 @@ class DifferentiableSolver(nn.Module, ABC):
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names if hasattr(self, name))
 
 
+def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> DifferentiableSolver:
+    if not isinstance(solver, DifferentiableSolver):
+        raise TypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
+    return solver
+
+
 def _without_autocast(scores: Tensor) -> AbstractContextManager[Any]:
     if torch._C._is_any_autocast_enabled() and not scores.is_meta:
         return torch.autocast(scores.device.type, enabled=False)

@@ -26,7 +26,7 @@ class EntropicOT(TransportSolver):
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
         squash: Applied to the standardised scores. "none" transports the raw scores.
-        power: Exponent of the cost, above 1.
+        power: Exponent of the cost, at least 1.
         weights: Positive mass of each of the n inputs. By default equal.
         targets: Number m of targets for `Ranks`, `Sort` and `Permutation`; by default one an input. `Sort` then
             gives m values and `Permutation` m places, and ranks count the mass up to a target's far end.

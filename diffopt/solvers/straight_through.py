@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ..problems import Problem
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver, Solution, Traits, checked_solver
 
 
 class StraightThrough(DifferentiableSolver):
@@ -24,9 +24,7 @@ class StraightThrough(DifferentiableSolver):
 
     def __init__(self, inner: DifferentiableSolver) -> None:
         super().__init__()
-        if not isinstance(inner, DifferentiableSolver):
-            raise TypeError(f"inner must be a solver, such as SoftTopK(0.1); got {inner!r}")
-        self.inner = inner
+        self.inner = checked_solver(inner, "inner")
         self.remedy = inner.remedy
 
     @property

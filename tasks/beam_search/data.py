@@ -71,7 +71,8 @@ class TextData(TaskData):
     def load(self) -> Splits:
         parts = self._pairs()
         sides = zip(("source", "target"), zip(*parts[0], strict=True), strict=True)
-        schema = {side: train_tokenizer(texts, whole_number("vocabulary", self.vocabulary, 8)) for side, texts in sides}
+        size = whole_number("vocabulary", self.vocabulary, 8)
+        schema = self._stored_schema or {side: train_tokenizer(texts, size) for side, texts in sides}
         source, target, splits = Tokenizer(schema["source"]), Tokenizer(schema["target"]), []
         for pairs in parts:
             tokens, rows = _by_length(source.encode([text for text, _ in pairs]))
@@ -81,7 +82,7 @@ class TextData(TaskData):
 
     def _pairs(self) -> list[Pairs]:
         if self.file is not None:
-            translations = self.target_file or self._beside(Path(self.file))
+            translations = self.users_files()[1]
             pairs = read_aligned(self.file, translations)
             self.assumed = [f"the translations are in {translations} (data.target_file)"]
             self.preview = pd.DataFrame(pairs[:5], columns=["source", "target"])
@@ -91,6 +92,11 @@ class TextData(TaskData):
             splits = ("train", "val", "test_2016_flickr")
             return [read_aligned(_multi30k(split, self.source), _multi30k(split, self.target)) for split in splits]
         return [[pairs[row] for row in rows.tolist()] for rows in self.split_rows(len(pairs))]
+
+    def users_files(self) -> list[Path]:
+        if self.file is None:
+            return []
+        return [Path(self.file), Path(self.target_file or self._beside(Path(self.file)))]
 
     def _beside(self, file: Path) -> Path:
         plain = Path(str(file).removesuffix(".gz")).with_suffix(f".{self.target}")

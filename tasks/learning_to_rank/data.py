@@ -26,6 +26,15 @@ def as_lists(documents: Documents) -> Batch:
     return documents.features[rows] * mask[:, :, None], documents.relevance[rows] * mask, mask, rows
 
 
+def _read_documents(path: Path, schema: Schema | None) -> Documents:
+    """With the features of a trained model's schema, if there is one. A sparse file may lack the last ones."""
+    documents = read_svmlight(path)
+    absent = 0 if schema is None else len(schema["mean"]) - documents.features.shape[1]
+    if absent < 0:
+        raise ValueError(f"{path} has feature {documents.features.shape[1] - 1}, which the model was not trained on")
+    return documents._replace(features=pad(documents.features, (0, absent)))
+
+
 @lru_cache(maxsize=5)
 def _mq2008(part: int) -> Documents:
     return read_svmlight(fetch(Source(f"mq2008/S{part + 1}.txt", _LETOR, None)))
@@ -47,7 +56,7 @@ class QueryData(TaskData):
 
     def load(self) -> Splits:
         if self.file is not None:
-            documents = read_svmlight(self.file)
+            documents = _read_documents(Path(self.file), self._stored_schema)
             lists = as_lists(documents)
             self.assumed = [f"{len(documents.queries)} documents, of which those of higher relevance go first"]
             first = Documents(*(each[:5] for each in documents))
@@ -64,13 +73,7 @@ class QueryData(TaskData):
         return Splits(train, validation, test, scaling(train[0][train[2]]))
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        documents = read_svmlight(path)
-        absent = len(schema["mean"]) - documents.features.shape[1]
-        if absent < 0:
-            raise ValueError(
-                f"{path} has feature {documents.features.shape[1] - 1}, which the model was not trained on"
-            )
-        return as_lists(documents._replace(features=pad(documents.features, (0, absent))))
+        return as_lists(_read_documents(path, schema))
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int(batch[2].sum(1).max())

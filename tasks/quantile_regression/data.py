@@ -58,7 +58,8 @@ class RegressionData(TaskData):
     def load(self) -> Splits:
         origin = self.file or self.dataset
         table = _public_table(self.dataset) if self.file is None else read_table(self.file, self.header)
-        name = table.columns[-1] if self.target is None else column_named(table, self.target, origin)
+        wanted = self.target or (self._stored_schema and self._stored_schema["target"]["name"])
+        name = column_named(table, wanted, origin) if wanted else table.columns[-1]
         targets = torch.tensor(numbers(table[name], origin, missing_allowed=False), dtype=torch.float32)
         self.assumed, self.preview = [*table.attrs.get("assumed", ()), f"the target is {name} (data.target)"], table
         splits = self.split_table(with_numbers(table.drop(columns=name), origin), targets)

@@ -9,6 +9,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from diffopt._arguments import real_number
+from diffopt.losses import StructuredLoss
 from diffopt.problems import Quantiles, Sort
 from diffopt.solvers import DifferentiableSolver
 
@@ -60,6 +61,11 @@ class QuantileRegression(Task):
     ) -> None:
         self.level = real_number("level", level, 0, 1)
         super().__init__(solver, loss, optimizer, {"level": level})
+        if self.solver is not None and isinstance(self.criterion, StructuredLoss):
+            raise ValueError(
+                f"{type(self.criterion).__name__} through a solver would compare sorted predictions with unsorted "
+                "targets. Use LeastQuantileLoss or LeastTrimmedSquaresLoss, or no solver."
+            )
         self.hidden = hidden
 
     def build_network(self, schema: Schema) -> nn.Module:

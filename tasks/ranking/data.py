@@ -89,8 +89,11 @@ class LabelRankingData(TaskData):
             found = _kebi(self.dataset, self.integers)
         ranks = pd.DataFrame(found.ranks.numpy(), found.table.index, [f"rank of {label}" for label in found.labels])
         self.assumed, self.preview = found.assumed, pd.concat([found.table.head(), ranks.head()], axis=1)
-        splits = self.split_table(found.table, found.ranks)
-        splits.schema["labels"] = found.labels
+        names, positions = self._known_names("labels", found.labels)
+        if len(positions) < len(names):
+            raise ValueError(f"{self.file or self.dataset} ranks {len(positions)} of the model's {len(names)} labels")
+        splits = self.split_table(found.table, found.ranks[:, positions.argsort()])
+        splits.schema["labels"] = names
         return splits
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:

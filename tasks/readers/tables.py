@@ -117,7 +117,8 @@ def as_table(path: Path, rows: list[Row], separator: str | None, header: bool | 
     header = _is_header(rows) if header is None else header
     table = _rectangle(path, rows, header)
     table = table.loc[:, (table != "").any()]
-    names = list(table.iloc[0]) if header else [""] * table.shape[1]
+    # Numbered by place, so that a column that happens to be empty does not rename those after it.
+    names = list(table.iloc[0]) if header else [f"column_{place + 1}" for place in table.columns]
     table = table.iloc[int(header) :]
     if table.empty:
         raise ValueError(f"{path} has a header but no rows")

@@ -112,7 +112,7 @@ class Study:
         base = config.overridden(task, self.settings)
         if not all("class_path" in (base.get(section) or {}) for section in ("model", "data")):
             raise ValueError(f"The task {self.task} must give a class_path for both model and data")
-        cells = []
+        cells, for_trials = [], config.without(self.trial_settings, overrides)
         for dataset, of_dataset in self._datasets(base, data, datasets).items():
             usual_methods = of_dataset.pop("methods", None)
             if not isinstance(usual_methods, list | None):
@@ -125,13 +125,13 @@ class Study:
                 cells += [Cell(run, seeds[:1], 0, {}, {}) for run in starts if run]
             for method, given in _chosen("method", self.methods, methods or usual_methods).items():
                 own = dict(given or {})
-                spaces = self.search | own.pop("search", {})
-                search = {name: space for name, space in spaces.items() if space is not None and name not in overrides}
+                spaces = config.without(self.search | own.pop("search", {}), overrides)
+                search = {name: space for name, space in spaces.items() if space is not None}
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
                 for last, origin in zip(last_settings, starts, strict=True):
                     run = Run(dataset, method, base, self.select, self.threads, start=origin)
                     run = run.with_settings(of_dataset, preset, own, *last)
-                    cells.append(Cell(run, seeds, self.trials if search else 0, search, self.trial_settings))
+                    cells.append(Cell(run, seeds, self.trials if search else 0, search, for_trials))
         return cells
 
     def _seeds(self) -> list[int]:

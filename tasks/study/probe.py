@@ -15,7 +15,7 @@ from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
 from diffopt._arguments import whole_number
-from diffopt.kernels.noise import seeded_aside
+from diffopt._seeding import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver, Perturbed
 

@@ -1,6 +1,5 @@
 """A study's folder: one file for each finished run, named by all that the run depends on."""
 
-import glob
 import hashlib
 import inspect
 import json
@@ -11,9 +10,9 @@ from typing import Any
 
 import diffopt
 
-from ..config import check_format
+from ..config import Config, check_format
 from ..files import write_atomically
-from ..specs import find_class
+from ..specs import build, find_class
 from .plan import Run
 from .run import Outcome
 from .workers import Execute
@@ -57,7 +56,8 @@ class Store:
         return outcome
 
     def _path(self, run: Run) -> Path:
-        inputs = [_digest(file, file.stat().st_mtime_ns) for file in _users_files(run.config)]
+        files = [*_data_files(run.config), *_source_files(run.config)]
+        inputs = [_digest(file, file.stat().st_mtime_ns) for file in files]
         start = None if run.start is None else self._path(run.start).name
         identity = [_SCORES_VALID_SINCE, run.config, run.select, run.threads, run.split, start, inputs]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -72,22 +72,22 @@ def _read(path: Path) -> dict[str, Any] | None:
     return content if isinstance(content, dict) else None
 
 
-def _users_files(node: Any) -> Iterator[Path]:
-    """The data files and the source of the user's own classes that a config names."""
+def _data_files(config: Config) -> Iterator[Path]:
+    for path in build(config["data"]).users_files():
+        yield from (file for file in [path, *sorted(path.rglob("*"))] if file.is_file())
+
+
+def _source_files(node: Any) -> Iterator[Path]:
+    """Of the user's own classes that a config names."""
     for key, value in (
         sorted(node.items()) if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     ):
-        if key in ("file", "target_file") and value:
-            # Files of the same stem count too, as a text's translations are found that way.
-            path = Path(value)
-            related = [*path.rglob("*"), *path.parent.glob(f"{glob.escape(path.name.partition('.')[0])}.*")]
-            yield from (file for file in sorted({path, *related}) if file.is_file())
-        elif key in ("class_path", "solver", "loss") and isinstance(value, str):
+        if key in ("class_path", "solver", "loss") and isinstance(value, str):
             module = inspect.getmodule(find_class(value))
             if module and not module.__name__.startswith(("diffopt.", "lightning.")) and hasattr(module, "__file__"):
                 yield Path(str(module.__file__))
         else:
-            yield from _users_files(value)
+            yield from _source_files(value)
 
 
 @lru_cache(maxsize=2**17)

@@ -67,3 +67,10 @@ def test_padding_and_gradients_with_the_default_solver(function):
         assert_close(padded[: len(expected)], expected)
         assert not padded[len(expected) :].any()
         assert torch.autograd.grad(padded.square().sum(), x)[0].isfinite().all()
+
+
+def test_positive_infinity_is_the_same_in_both_directions():
+    x = torch.tensor([1.0, math.inf, 2.0])
+    for descending in (False, True):
+        assert torch.equal(diffopt.sort(x, descending=descending, solver=Hard()), x.sort(descending=descending).values)
+        assert diffopt.rank(x, descending=descending).isnan().all()

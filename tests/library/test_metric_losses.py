@@ -111,3 +111,9 @@ def test_padding_gradients_and_descent(kind, options, solver):
 def test_a_problem_is_refused_with_the_right_call():
     with pytest.raises(TypeError, match=r"takes no problem: call it as loss\(scores, target"):
         losses.PrecisionLoss(solvers.SoftTopK(), k=2)(TopK(2), torch.randn(3, 5), torch.ones(3, 5))
+
+
+@pytest.mark.parametrize("kind", [losses.SpearmanLoss, losses.PermutationCrossEntropyLoss])
+def test_large_targets_keep_their_order(kind):
+    loss, scores = kind(solvers.NeuralSort()), torch.tensor([1.0, 3.0, 2.0])
+    assert_close(loss(scores, 1_700_000_000 + torch.arange(3)), loss(scores, torch.arange(3)))

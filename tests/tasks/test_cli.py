@@ -1,5 +1,6 @@
 """The command, as a user runs it."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -42,6 +43,31 @@ def test_a_checkpoint_alone_tests_predicts_and_loads(capsys):
     assert torch.equal(KNN.load_from_checkpoint(checkpoint, weights_only=True).eval().classify(images), predicted)
 
 
+def score_on(file, checkpoint, metric, capsys):
+    capsys.readouterr()
+    assert main(["test", "--ckpt_path", checkpoint, f"--data.file={file}"]) == 0
+    return float(re.search(rf"test/{metric}\D+([\d.]+)", capsys.readouterr().out)[1])
+
+
+def test_another_file_is_scored_whole_with_the_models_classes_and_categories(capsys):
+    table = pd.DataFrame({"colour": ["red", "green", "blue"] * 30, "class": ["a", "b", "c"] * 30})
+    table.to_csv("train.csv", index=False)
+    checkpoint = fit("--config=knn-digits", "--data.file=train.csv", "--trainer.max_epochs=1")
+    Path("new.csv").write_text("colour,class\ngreen,b\nred,a\ngreen,b\nred,b\n")
+    assert score_on("new.csv", checkpoint, "accuracy", capsys) == 3 / 4
+    Path("new.csv").write_text("colour,class\ngreen,b\nred,z\n")
+    assert main(["test", "--ckpt_path", checkpoint, "--data.file=new.csv"]) == 2
+    assert "has z, which is not among the model's classes" in capsys.readouterr().err
+
+
+def test_another_files_labels_are_found_by_name(capsys):
+    table = pd.DataFrame({"x": range(40), "rank_a": 1, "rank_b": 2, "rank_c": 3})
+    table.to_csv("train.csv", index=False)
+    checkpoint = fit("--config=label-ranking", "--data.file=train.csv", "--trainer.max_steps=50")
+    table[["x", "rank_b", "rank_c", "rank_a"]].to_csv("new.csv", index=False)
+    assert score_on("new.csv", checkpoint, "exact_match", capsys) == 1
+
+
 def test_flags_beat_the_checkpoint():
     first = fit("--config", "label-ranking", "--trainer.max_steps=10", "--model.solver.epsilon=0.5")
     second = fit("--config", "label-ranking", "--ckpt_path", first, "--trainer.max_steps=20")
@@ -73,6 +99,7 @@ def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():
         ("fit --config knn-digits --data.dataset=minst", "'mnist'"),
         ("fit --config label-ranking --model.solver=SoftTopK", "does not support Ranks"),
         ("fit --config label-ranking --model.loss=Fenchel", "no class Fenchel"),
+        ("fit --config quantile-regression --config perturbed-squared", "Use LeastQuantileLoss"),
         ("test --config knn-digits", "--ckpt_path"),
         ("test --ckpt_path missing.ckpt", "missing.ckpt"),
         ("test --ckpt_path broken.yaml", "not a checkpoint"),

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from diffopt.tasks.augmentation import shifted, warped
 from diffopt.tasks.cli import main
-from diffopt.tasks.images import shifted
 from diffopt.tasks.knn import ImageData
 from diffopt.tasks.networks import image_network
 from diffopt.tasks.readers.images import read_cifar10, read_idx, read_image_folder
@@ -43,6 +43,15 @@ def test_shifts_cover_every_offset():
     images[:, :, 2, 2] = 1
     moved = shifted(images, 1, torch.Generator().manual_seed(0))
     assert {tuple(spot[2:]) for spot in moved.nonzero().tolist()} == {(y, x) for y in (1, 2, 3) for x in (1, 2, 3)}
+
+
+def test_warps_stay_within_their_reach():
+    images = torch.zeros(500, 1, 21, 41)
+    images[:, :, 10, 30] = 1  # Ten pixels right of the centre.
+    for warp, shift, reach in ((0.0, 2, 2.0), (0.1, 0, 10 / 0.9 - 10)):
+        weights = warped(images, warp, shift, torch.Generator().manual_seed(0)).sum(2)[:, 0]
+        moved = (weights @ torch.arange(41.0) / weights.sum(1) - 30).abs().max()
+        assert moved == pytest.approx(reach, abs=0.2)
 
 
 def test_a_folder_of_images_trains_and_predicts():

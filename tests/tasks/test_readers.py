@@ -218,3 +218,8 @@ def test_knn_on_a_table():
     assert pd.read_csv("predictions.csv")["class"].tolist() == [
         "'@oak" if soil == "clay" else "pine" for soil in table["soil"]
     ]
+
+
+def test_an_empty_column_does_not_rename_the_later_ones():
+    Path("table.csv").write_text("1,,3,4\n5,,7,8\n")
+    assert read_table("table.csv")["column_3"].tolist() == ["3", "7"]

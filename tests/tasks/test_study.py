@@ -89,6 +89,23 @@ def test_methods_get_equal_trials_and_the_best_is_kept(executed):
     assert json.loads(results["tuned"][0]) == {"optimizer.lr": best["config"]["model"]["init_args"]["optimizer"]["lr"]}
 
 
+def test_flags_beat_the_search_and_the_trials_settings(executed):
+    flags = {"model.optimizer.lr": 0.5, "trainer.max_steps": 4}
+    study = TUNED | {"search": TUNED["search"] | {"dropout": [0.0]}, "trial_settings": {"trainer.max_steps": 8}}
+    compare(study, "out", methods=["fy"], settings=flags)
+    assert {run.split for run in executed} == {"val", "test"}
+    assert {run.config["model"]["init_args"]["optimizer"]["lr"] for run in executed} == {0.5}
+    assert {run.config["trainer"]["max_steps"] for run in executed} == {4}
+
+
+def test_only_the_data_file_makes_runs_stale(executed):
+    rows = [f"{number},{1 + number % 2},{2 - number % 2}" for number in range(30)]
+    for changed, last_row, runs in (("mine.csv", "0,1,2", 1), ("mine.yaml", "", 1), ("mine.csv", "7,1,2", 2)):
+        Path(changed).write_text("\n".join(["x,rank_a,rank_b", *rows, last_row]))
+        compare(SMALL | {"seeds": 1}, "out", data="mine.csv", methods=["fy"])
+        assert len(executed) == runs
+
+
 def test_test_rows_reach_neither_tuning_nor_scaling():
     features = torch.randn(60, 2)
     ranks = torch.cat([features, -features[:, :1]], 1).argsort().argsort() + 1
