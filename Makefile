@@ -19,6 +19,7 @@ lint: .venv/installed
 docs: .venv/installed
 	$(INSTALL) --editable '.[docs]'
 	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m pytest -m commands tests/test_docs.py
 	PATH=$(abspath $(BIN)):$$PATH jupyter execute notebooks/*.ipynb
 
 bench: .venv/installed

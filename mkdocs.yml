@@ -3,9 +3,11 @@ theme: readthedocs
 nav:
   - index.md
   - solvers.md
+  - choosing.md
   - losses.md
   - beam-search.md
-  - extending.md
+  - adding-a-solver.md
+  - adding-a-task.md
   - migrating.md
   - tasks.md
   - studies.md

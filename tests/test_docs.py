@@ -1,24 +1,81 @@
-"""The manual's samples run, and its links lead somewhere."""
+"""The manual's samples run, its links lead somewhere, and its generated tables are current."""
 
 import re
 import runpy
+import shlex
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
+from diffopt.tasks import config
+from diffopt.tasks.cli import main
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if "```python" in page.read_text()])
-def test_samples_run(name):
+def samples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[name], re.DOTALL)
+
+
+def commands(name):
+    return [shlex.split(line)[1:] for line in "".join(samples(name, "sh")).splitlines() if line.startswith("diffopt")]
+
+
+@pytest.fixture
+def saved_samples(name, monkeypatch):
+    """A sample whose first line is a comment with a file name is saved under that name."""
+    for sample in samples(name, "(?:python|yaml)"):
+        if named := re.match(r"# (\S+\.\w+)\n", sample):
+            Path(named[1]).write_text(sample)
+            monkeypatch.delitem(sys.modules, Path(named[1]).stem, raising=False)
+    monkeypatch.syspath_prepend(Path.cwd())
+
+
+@pytest.fixture
+def users_files():
+    """What the commands take the reader to have."""
+    features = torch.randn(60, 4)
+    table = pd.DataFrame(features.numpy()).add_prefix("feature_")
+    table = table.join(pd.DataFrame(features.argsort().argsort().numpy() + 1).add_prefix("rank_"))
+    table.to_csv("my_rankings.csv", index=False)
+    table.to_excel("my_rankings.xlsx", index=False)
+    Path("new_images").mkdir()
+    Image.new("L", (8, 8)).save("new_images/blank.png")
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if samples(name, "python")])
+def test_samples_run(name, saved_samples):
     """A page's samples share one namespace. It is a module, so that their classes can be pickled."""
-    samples = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
-    Path("sample.py").write_text("\n".join(samples))
+    Path("sample.py").write_text("\n".join(samples(name, "python")))
     runpy.run_path("sample.py")
+
+
+@pytest.mark.commands
+@pytest.mark.parametrize("name", [name for name in PAGES if commands(name)])
+def test_commands_run(name, saved_samples, users_files, request):
+    if "label-ranking --datasets" in PAGES[name] or "--data.dataset" in PAGES[name]:
+        request.getfixturevalue("real_data")
+    for arguments in commands(name):
+        assert main(arguments) == 0, arguments
+    if name.startswith("adding"):
+        (results,) = Path("runs").glob("*/results.csv")
+        assert pd.read_csv(results)["score"].min() > 0.8
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links(name):
-    targets = re.findall(r"\]\(([^)#]+)", PAGES[name].read_text())
-    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+    folder, targets = ROOT if name == "README.md" else ROOT / "docs", re.findall(r"\]\(([^)#]+)", PAGES[name])
+    assert [target for target in targets if not (folder / target).exists()] == []
+
+
+def test_generated_tables_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import results, support
+
+    assert support.table() in PAGES["solvers.md"], "run python -m benchmarks.support"
+    for study in config.bundled("studies"):
+        assert results.section(study) in PAGES["results.md"], "run python -m benchmarks.results"

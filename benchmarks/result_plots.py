@@ -1,0 +1,38 @@
+"""The figures of docs/results.md."""
+
+import math
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .published import SCORES
+
+_COLUMNS = 2
+
+
+def intervals_figure(study: str, summary: pd.DataFrame) -> Figure:
+    """A panel a data set: each method's mean and interval, with a dashed line for each published score."""
+    datasets = summary.groupby("dataset", sort=False)
+    columns, rows = min(len(datasets), _COLUMNS), math.ceil(len(datasets) / _COLUMNS)
+    figure = Figure((9, rows * (0.22 * datasets.size().max() + 1.0)), layout="constrained")
+    for axes, (dataset, own) in zip(figure.subplots(rows, columns, squeeze=False).flat, datasets, strict=False):
+        margins = [own["mean"] - own["low"], own["high"] - own["mean"]]
+        axes.errorbar(own["mean"], own["method"], xerr=margins, fmt="o", color="#3465a4", markersize=4)
+        for colour, (source, score) in enumerate(SCORES.get((study, dataset), {}).items(), 1):
+            axes.axvline(score, linestyle="--", linewidth=1, color=f"C{colour}", label=source)
+        axes.set(xlabel=f"{dataset}: test {own['metric'].iloc[0].replace('_', ' ')}", ylim=(len(own) - 0.5, -0.5))
+        axes.spines[["top", "right"]].set_visible(False)
+    if any((study, dataset) in SCORES for dataset in datasets.groups):
+        figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize="small")
+    return figure
+
+
+def softness_figure(summary: pd.DataFrame) -> Figure:
+    """Each method's mean over data sets that are named `softness-VALUE`."""
+    figure = Figure((9, 3.4), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": "softness on the first batch", "ylabel": "test accuracy"})
+    for method, own in summary.groupby("method"):
+        axes.plot(own["dataset"].str.removeprefix("softness-").astype(float), own["mean"], "o-", label=method)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
