@@ -217,10 +217,12 @@ class Task(LightningModule):
         if self._solver_spec is not None or self.solver is None:
             settings["solver"] = self._solver_spec
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = settings
+        data = getattr(self.trainer, "datamodule", None)
         checkpoint["diffopt"] = {
             "format": CHECKPOINT_FORMAT,
             "task": class_path(type(self)),
-            "data": describe(getattr(self.trainer, "datamodule", None)),
+            "data": describe(data),
+            "fingerprint": getattr(data, "fingerprint", None),
             "schema": self.schema,
         }
 

@@ -1,5 +1,6 @@
 """Data that stays in memory as tensors and is batched by slicing."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from torch import Tensor
 from diffopt._arguments import real_number, whole_number
 
 from .columns import encode, fit_encoding
+from .files import digests
 from .specs import suggestion
 
 Batch = tuple[Tensor, ...]
@@ -114,6 +116,11 @@ class TaskData(LightningDataModule):
     def splits(self) -> Splits:
         found = self.load()
         return found._replace(schema=self._stored_schema or found.schema)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the content of the user's files, wherever they lie."""
+        return hashlib.sha256("".join(digest for _, digest in digests(self.users_files())).encode()).hexdigest()
 
     def split_rows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Training, validation and test rows of this fold."""

@@ -1,7 +1,10 @@
-"""Write files whole or not at all."""
+"""Whole-file writes, and digests of what files hold."""
 
+import hashlib
 import os
 import uuid
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -16,3 +19,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def digests(paths: Iterable[Path]) -> list[tuple[Path, str]]:
+    """Each of these files, and each file in these folders, with the SHA-256 of its content."""
+    files = (file for path in paths for file in [path, *sorted(path.rglob("*"))] if file.is_file())
+    return [(file, _digest(file.resolve(), file.stat().st_mtime_ns)) for file in files]
+
+
+@lru_cache(maxsize=2**17)
+def _digest(file: Path, modified: int) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

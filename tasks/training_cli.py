@@ -51,9 +51,10 @@ class _Commands(LightningCLI):
     def test(self, model: Task, datamodule: TaskData, **options: Any) -> None:
         stamp = checkpoint_stamp(_read_checkpoint(options["ckpt_path"]))
         model.adopt(stamp["schema"])
-        trained_on = (stamp["data"] or {}).get("init_args", {}).get("file")
-        datamodule._tests_every_row = _is_another_file(datamodule.file, trained_on)
+        datamodule._tests_every_row = datamodule.file is not None and datamodule.fingerprint != stamp.get("fingerprint")
         self.trainer.test(model, datamodule=datamodule, weights_only=True, **options)
+        if self.trainer.is_global_zero:
+            print(f"Scored {len(datamodule.splits.test[0])} {datamodule.examples}")
 
     def predict(self, model: Task, datamodule: TaskData, **options: Any) -> None:
         table = pd.concat(self.trainer.predict(model, datamodule=datamodule, weights_only=True, **options))
@@ -80,11 +81,6 @@ def _take_option(arguments: list[str], *names: str) -> list[str]:
             raise ValueError(f"{name} needs a value")
     arguments[:] = rest
     return values
-
-
-def _is_another_file(file: str | None, trained_on: str | None) -> bool:
-    """A file of the same name counts as the same, since it may have moved, and its training rows must not be scored."""
-    return file is not None and Path(file).name != Path(trained_on or "").name
 
 
 def _read_checkpoint(path: str) -> Any:

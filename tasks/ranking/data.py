@@ -76,7 +76,7 @@ class LabelRankingData(TaskData):
     dataset: str = "generated"
     folds: int = 10
     integers: Integers = "ranks"
-    labels: int | list[str] | None = None
+    labels: int | list[str] | str | None = None
     noise: float = 0.3
 
     def load(self) -> Splits:

@@ -135,12 +135,14 @@ def _label_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]
         if not 2 <= labels < table.shape[1]:
             raise ValueError(f"{path} has {table.shape[1]} columns, so labels must be from 2 to {table.shape[1] - 1}")
         return list(table.columns[-labels:])
+    if isinstance(labels, str):
+        labels = labels.split(",")
     named = [name for name in table.columns if _RANK_COLUMN.fullmatch(name)]
     columns = named if labels is None else [column_named(table, name, path) for name in labels]
     if len(set(columns)) < 2:
         raise ValueError(
-            f"{path} does not say which columns are the labels. Set data.labels to their names, or to their number "
-            "if they come last."
+            f"{path} does not say which columns are the labels. Set data.labels to their names, as in a,b,c, or "
+            "to their number if they come last."
         )
     return columns
 

@@ -4,14 +4,13 @@ import hashlib
 import inspect
 import json
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import diffopt
 
-from ..config import Config, check_format
-from ..files import write_atomically
+from ..config import check_format
+from ..files import digests, write_atomically
 from ..specs import build, find_class
 from .plan import Run
 from .run import Outcome
@@ -56,8 +55,8 @@ class Store:
         return outcome
 
     def _path(self, run: Run) -> Path:
-        files = [*_data_files(run.config), *_source_files(run.config)]
-        inputs = [_digest(file, file.stat().st_mtime_ns) for file in files]
+        files = [*build(run.config["data"]).users_files(), *_source_files(run.config)]
+        inputs = [f"{file.parent.name}/{file.name}:{digest}" for file, digest in digests(files)]
         start = None if run.start is None else self._path(run.start).name
         identity = [_SCORES_VALID_SINCE, run.config, run.select, run.threads, run.split, start, inputs]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -72,11 +71,6 @@ def _read(path: Path) -> dict[str, Any] | None:
     return content if isinstance(content, dict) else None
 
 
-def _data_files(config: Config) -> Iterator[Path]:
-    for path in build(config["data"]).users_files():
-        yield from (file for file in [path, *sorted(path.rglob("*"))] if file.is_file())
-
-
 def _source_files(node: Any) -> Iterator[Path]:
     """Of the user's own classes that a config names."""
     for key, value in (
@@ -88,9 +82,3 @@ def _source_files(node: Any) -> Iterator[Path]:
                 yield Path(str(module.__file__))
         else:
             yield from _source_files(value)
-
-
-@lru_cache(maxsize=2**17)
-def _digest(file: Path, modified: int) -> str:
-    with file.open("rb") as stream:
-        return f"{file.parent.name}/{file.name}:{hashlib.file_digest(stream, 'sha256').hexdigest()}"

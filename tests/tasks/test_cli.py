@@ -53,17 +53,22 @@ def test_another_file_is_scored_whole_with_the_models_classes_and_categories(cap
     table = pd.DataFrame({"colour": ["red", "green", "blue"] * 30, "class": ["a", "b", "c"] * 30})
     table.to_csv("train.csv", index=False)
     checkpoint = fit("--config=knn-digits", "--data.file=train.csv", "--trainer.max_epochs=1")
-    Path("new.csv").write_text("colour,class\ngreen,b\nred,a\ngreen,b\nred,b\n")
-    assert score_on("new.csv", checkpoint, "accuracy", capsys) == 3 / 4
+    Path("train.csv").rename("moved.csv")
+    assert main(["test", "--ckpt_path", checkpoint, "--data.file=moved.csv"]) == 0
+    assert "Scored 18 rows" in capsys.readouterr().out
+    Path("train.csv").write_text("colour,class\ngreen,b\nred,a\ngreen,b\nred,b\n")
+    assert score_on("train.csv", checkpoint, "accuracy", capsys) == 3 / 4
     Path("new.csv").write_text("colour,class\ngreen,b\nred,z\n")
     assert main(["test", "--ckpt_path", checkpoint, "--data.file=new.csv"]) == 2
     assert "has z, which is not among the model's classes" in capsys.readouterr().err
 
 
-def test_another_files_labels_are_found_by_name(capsys):
+@pytest.mark.parametrize("named", [False, True])
+def test_another_files_labels_are_found_by_name(named, capsys):
     table = pd.DataFrame({"x": range(40), "rank_a": 1, "rank_b": 2, "rank_c": 3})
+    labels = "--data.labels=rank_a,rank_b,rank_c" if named else "--data.labels=null"
     table.to_csv("train.csv", index=False)
-    checkpoint = fit("--config=label-ranking", "--data.file=train.csv", "--trainer.max_steps=50")
+    checkpoint = fit("--config=label-ranking", "--data.file=train.csv", "--trainer.max_steps=50", labels)
     table[["x", "rank_b", "rank_c", "rank_a"]].to_csv("new.csv", index=False)
     assert score_on("new.csv", checkpoint, "exact_match", capsys) == 1
 
