@@ -48,7 +48,8 @@ def _summary(study: str) -> pd.DataFrame:
 
 def _budget(study: str) -> str:
     runs, plan = _runs(study), Study.load(study)
-    repeats = f"{plan.folds} folds" if plan.folds else f"{runs['seed'].nunique()} seeds".replace("1 seeds", "one seed")
+    seeds = runs["seed"].nunique()
+    repeats = f"{plan.folds} folds" if plan.folds else f"{seeds} seeds" if seeds > 1 else "one seed"
     tuning = f"{plan.trials} tuning trials a method{' and fold' if plan.folds else ''}" if plan.trials else "no tuning"
     return (
         f"`diffopt compare {study}`: {repeats}, {tuning}. Its {len(runs):,} final runs trained for "

@@ -148,10 +148,11 @@ class Task(LightningModule):
         return data
 
     def setup(self, stage: str) -> None:
-        if self.schema is not None:
+        if self.schema is None:
+            if stage != "predict":
+                self.adopt(self.data.splits.schema)
+        elif isinstance(getattr(self.trainer, "datamodule", None), TaskData):  # A built task also takes plain loaders.
             self.data.load_state_dict({"schema": self.schema})
-        elif stage != "predict":
-            self.adopt(self.data.splits.schema)
 
     def adopt(self, schema: Schema) -> None:
         """Build a fresh network for data of this description."""

@@ -43,6 +43,16 @@ def test_callbacks_see_the_loss_without_a_logger():
     assert trainer.current_epoch == 1
 
 
+def test_a_built_task_takes_a_plain_loader():
+    task, data = LabelRanking(Projection()), LabelRankingData()
+    task.adopt(data.splits.schema)
+    scores = [
+        Trainer(logger=False, enable_progress_bar=False).test(task, **source, verbose=False)
+        for source in ({"dataloaders": data.test_dataloader()}, {"datamodule": data})
+    ]
+    assert scores[0] == scores[1]
+
+
 def test_unconverged_rows_are_counted():
     with pytest.warns(ConvergenceWarning):
         assert train(EntropicOT(1e-3, algorithm="sinkhorn", max_iterations=2))[1]["solver/unconverged"].min() > 0.9
