@@ -10,7 +10,7 @@ import torch
 from diffopt.tasks.cli import main
 from diffopt.tasks.ranking import LabelRanking
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").iterdir())
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda folder: folder.name, autouse=True)
