@@ -17,8 +17,7 @@ from .functional import (
     topk,
     topk_mask,
 )
-from .kernels.dispatch import backend
-from .kernels.guards import ConvergenceWarning
+from .kernels.runtime import ConvergenceWarning, backend
 from .limits import set_max_entries
 
 __version__ = "0.1.0"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
-from ._arguments import real_number, whole_number
+from .arguments import real_number, whole_number
 from .problems import TopK
 from .solvers import DifferentiableSolver, SoftTopK
 

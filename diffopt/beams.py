@@ -1,16 +1,16 @@
 """Beam search through which gradients flow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.utils import _pytree as pytree
 
-from ._arguments import real_number, whole_number
+from .arguments import real_number, whole_number
+from .kernels.runtime import map_leaves
 from .kernels.selection import largest
 from .problems import SortedTopK
 from .solvers import DifferentiableSolver, Hard
@@ -100,8 +100,8 @@ def beam_search(
     batch, device = len(first), first.device
     if target is not None and (target.ndim != 2 or len(target) != batch):
         raise ValueError(f"target must be shaped ({batch}, steps), got {tuple(target.shape)}")
-    state = pytree.tree_map_only(Tensor, lambda leaf: leaf.repeat_interleave(beam, 0), state)
-    shared = [leaf for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)]
+    state = _map_tensors(lambda leaf: leaf.repeat_interleave(beam, 0), state)
+    shared = _tensors_in(state)
     inputs = model.embed(torch.full((batch * beam,), start, device=device))
     totals = torch.where(torch.arange(beam, device=device) == 0, 0, -math.inf).expand(batch, beam)
     lengths = torch.zeros(batch, beam, dtype=torch.int64, device=device)
@@ -129,7 +129,7 @@ def beam_search(
                 trail = _extended(trail, parents, _wanted_log_weight(pool, log_weights, wanted))
 
         inputs = inputs.flatten(0, 1)
-        state = pytree.tree_map_only(Tensor, _Inheritance(parents, parent_weights, shared), state)
+        state = _map_tensors(_Inheritance(parents, parent_weights, shared), state)
         tokens = _extended(tokens, parents, chosen)
         lengths, ended = lengths.gather(1, parents), chosen == end
         if ended.all() and (target is None or step + 1 >= target.shape[1]):
@@ -141,8 +141,18 @@ def _extended(histories: Tensor, parents: Tensor, latest: Tensor) -> Tensor:
     return torch.cat([histories.take_along_dim(parents[:, :, None], 1), latest[:, :, None]], 2)
 
 
+def _map_tensors(function: Callable[[Tensor], Any], state: Any) -> Any:
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, state)
+
+
+def _tensors_in(state: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    _map_tensors(lambda leaf: tensors.append(leaf) or leaf, state)  # type: ignore[func-returns-value]
+    return tensors
+
+
 def _first_tensor(state: Any) -> Tensor:
-    tensors = [leaf for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)]
+    tensors = _tensors_in(state)
     sizes = {leaf.shape[:1] for leaf in tensors}
     if len(sizes) != 1 or () in sizes:
         shapes = [tuple(leaf.shape) for leaf in tensors]

@@ -8,11 +8,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from ._arguments import real_number
-from ._seeding import seeded_aside
-from .kernels.guards import ConvergenceWarning
+from .arguments import real_number
+from .kernels.runtime import ConvergenceWarning
 from .problems import ORDER_PROBLEMS, Problem, Quantiles, Sort
 from .problems.rows import Rows
+from .seeding import seeded_aside
 from .solvers import DifferentiableSolver
 
 Solver = TypeVar("Solver", bound=DifferentiableSolver)

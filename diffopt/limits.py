@@ -2,7 +2,7 @@
 
 import os
 
-from ._arguments import whole_number
+from .arguments import whole_number
 
 _max_entries = int(float(os.environ.get("DIFFOPT_MAX_ENTRIES", 2**30)))
 

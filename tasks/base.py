@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from diffopt._arguments import one_of, real_number
+from diffopt.arguments import one_of, real_number
 from diffopt.losses import StructuredLoss
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver

@@ -9,9 +9,9 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from diffopt import ConvergenceWarning, calibrate
-from diffopt._arguments import real_number, whole_number
-from diffopt._seeding import seeded_aside
+from diffopt.arguments import real_number, whole_number
 from diffopt.problems import Problem
+from diffopt.seeding import seeded_aside
 from diffopt.solvers import DifferentiableSolver
 
 _LOOKS_BEFORE_WARNING = 3

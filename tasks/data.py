@@ -13,7 +13,7 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from diffopt._arguments import real_number, whole_number
+from diffopt.arguments import real_number, whole_number
 
 from .columns import encode, fit_encoding
 from .files import digests

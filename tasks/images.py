@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from diffopt._arguments import real_number, whole_number
+from diffopt.arguments import real_number, whole_number
 
 from .augmentation import flipped, shifted, warped
 from .columns import column_named, encode, with_numbers

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 
 from .data import Schema
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import torch
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 
 from .readers.images import ImageSet, read_cifar10, read_idx
 from .sources import Source, fetch

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from . import newton_settings as settings
-from .dispatch import Kernel
-from .gradient import GradientRule
+from .runtime import GradientRule, Kernel
 
 
 def relative_residual(demands: Tensor, received: Tensor) -> Tensor:

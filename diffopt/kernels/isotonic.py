@@ -14,11 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
-from .gradient import GradientRule, is_last_derivative
-from .jit import Array, at, jit, over_rows
+from .runtime import Array, GradientRule, Kernel, is_last_derivative, jit, over_rows, unsigned
 
-_KEYS_A_SORT = 2**15
+_ENTRIES_SORTED_AT_ONCE = 2**15
 
 
 def project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> Tensor:
@@ -77,7 +75,7 @@ def _numba_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tenso
 
 def _sort_and_pool(first: int, stop: int, kl: bool, *arrays: Array) -> None:
     """NumPy's sort is vectorised and Numba's is not. A few rows at a time stay in the cache."""
-    step = max(1, _KEYS_A_SORT // arrays[0].shape[1])
+    step = max(1, _ENTRIES_SORTED_AT_ONCE // arrays[0].shape[1])
     for start in range(first, stop, step):
         points, weights, mask, *rest = (array[start : min(start + step, stop)] for array in arrays)
         if points.dtype == np.float32:
@@ -124,10 +122,10 @@ def _pool_rows(
         for i in range(n):
             count += mask[row, i]
         for place in range(count):
-            start, top = place, np.float64(points[row, at(order[row, place] & 0xFFFFFFFF)])
+            start, top = place, np.float64(points[row, unsigned(order[row, place] & 0xFFFFFFFF)])
             point_level, weight_level = 0.0, weights[row, place] * 1.0
             while blocks > 0:
-                last = at(blocks - 1)
+                last = unsigned(blocks - 1)
                 below = (tops[last] - top) * scale + point_levels[last]
                 if not (below - point_level > weight_levels[last] - weight_level or weight_levels[last] == -math.inf):
                     break
@@ -141,19 +139,19 @@ def _pool_rows(
                     point_level += share * (below - point_level)
                     weight_level += share * (weight_levels[last] - weight_level)
                 start, blocks = starts[last], blocks - 1
-            new = at(blocks)
+            new = unsigned(blocks)
             starts[new], tops[new], point_levels[new], weight_levels[new] = start, top, point_level, weight_level
             blocks += 1
 
         starts[blocks], block = count, 0
         for place in range(count):
-            block += place == starts[at(block + 1)]
-            own, item = at(block), at(order[row, place] & 0xFFFFFFFF)
+            block += place == starts[unsigned(block + 1)]
+            own, item = unsigned(block), unsigned(order[row, place] & 0xFFFFFFFF)
             projections[row, item] = ((points[row, item] - tops[own]) * scale - point_levels[own]) + weight_levels[own]
             point_blocks[row, item] = place_blocks[row, place] = starts[own]
         for place in range(count, n):
-            item = at(order[row, at(place)] & 0xFFFFFFFF)
-            projections[row, item], point_blocks[row, item], place_blocks[row, at(place)] = 0, place, place
+            item = unsigned(order[row, unsigned(place)] & 0xFFFFFFFF)
+            projections[row, item], point_blocks[row, item], place_blocks[row, unsigned(place)] = 0, place, place
 
 
 @jit
@@ -163,12 +161,12 @@ def _pull_back_rows(first: int, stop: int, upstream: Array, blocks: Array, epsil
     for row in range(first, stop):
         means[:], sizes[:], scale = 0, 0, 1 / epsilons[row]
         for i in range(n):
-            means[at(blocks[row, i])] += upstream[row, i]
-            sizes[at(blocks[row, i])] += 1
+            means[unsigned(blocks[row, i])] += upstream[row, i]
+            sizes[unsigned(blocks[row, i])] += 1
         for block in range(n):
             means[block] /= max(sizes[block], 1.0)
         for i in range(n):
-            gradient[row, i] = (upstream[row, i] - means[at(blocks[row, i])]) * scale
+            gradient[row, i] = (upstream[row, i] - means[unsigned(blocks[row, i])]) * scale
 
 
 def _numba_pull_back(upstream: Tensor, blocks: Tensor, epsilon: Tensor) -> list[Tensor]:

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
-from .jit import Array, jit, over_rows
+from .runtime import Array, Kernel, jit, over_rows
 
 
 def best_matching(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

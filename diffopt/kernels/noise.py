@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
-from .jit import Array, at, jit, over_rows
-from .vector_math import log32, sin32
+from .runtime import Array, Kernel, jit, over_rows, unsigned
+from .runtime.vector_math import log32, sin32
 
 EULER_GAMMA = float(np.euler_gamma)
 
@@ -81,11 +80,11 @@ def _fill(start: int, stop: int, seeds: Array, first: int, count: int, gumbel: b
     for line in range(start, stop):
         origin = seeds[line // count] + ((first + line % count) << 32) * _STRIDE
         for pair in range(pairs):
-            bits = at(origin) + at(pair) * at(_STRIDE)
-            bits = (bits ^ (bits >> at(30))) * at(_FIRST_MIX)
-            bits = (bits ^ (bits >> at(27))) * at(_SECOND_MIX)
-            bits ^= bits >> at(31)
-            low[pair], high[pair] = np.int32(bits), np.int32(bits >> at(32))
+            bits = unsigned(origin) + unsigned(pair) * unsigned(_STRIDE)
+            bits = (bits ^ (bits >> unsigned(30))) * unsigned(_FIRST_MIX)
+            bits = (bits ^ (bits >> unsigned(27))) * unsigned(_SECOND_MIX)
+            bits ^= bits >> unsigned(31)
+            low[pair], high[pair] = np.int32(bits), np.int32(bits >> unsigned(32))
         if gumbel:
             for pair in range(pairs):
                 drawn[2 * pair] = -log32(-log32(_uniform(low[pair]))) - np.float32(EULER_GAMMA)

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
-from .jit import Array, at, jit, over_rows
+from .runtime import Array, Kernel, jit, over_rows, unsigned
 
 # Up to this length, inserting into a sorted list beats sorting or partitioning the row.
 LONGEST_SHORTLIST = 48
@@ -52,22 +51,22 @@ def fill_shortlist(scores: Array, shortlist: Array) -> None:
             # Most blocks of a long row hold no candidate, and a vectorised look tells so.
             promising = False
             for offset in range(_BLOCK):
-                promising |= scores[at(start + offset)] > bar
+                promising |= scores[unsigned(start + offset)] > bar
             if not promising:
                 continue
         for i in range(start, min(start + _BLOCK, len(scores))):
-            if scores[at(i)] > bar:
+            if scores[unsigned(i)] > bar:
                 _insert(scores, shortlist, i, length - 1)
-                bar = scores[at(shortlist[at(length - 1)])]
+                bar = scores[unsigned(shortlist[unsigned(length - 1)])]
 
 
 @jit
 def _insert(scores: Array, shortlist: Array, index: int, place: int) -> None:
-    score = scores[at(index)]
-    while place > 0 and scores[at(shortlist[at(place - 1)])] < score:
-        shortlist[at(place)] = shortlist[at(place - 1)]
+    score = scores[unsigned(index)]
+    while place > 0 and scores[unsigned(shortlist[unsigned(place - 1)])] < score:
+        shortlist[unsigned(place)] = shortlist[unsigned(place - 1)]
         place -= 1
-    shortlist[at(place)] = index
+    shortlist[unsigned(place)] = index
 
 
 @jit
@@ -94,8 +93,8 @@ def kth_and_next(scores: Array, k: int) -> tuple[Any, Any]:
 def _move_to_front(scores: Array, low: int, high: int, pivot: Any, or_equal: bool) -> int:
     """Swap every time, so that no branch depends on the scores."""
     for i in range(low, high):
-        score = scores[at(i)]
-        scores[at(i)], scores[at(low)] = scores[at(low)], score
+        score = scores[unsigned(i)]
+        scores[unsigned(i)], scores[unsigned(low)] = scores[unsigned(low)], score
         low += (not score < pivot) if or_equal else score > pivot
     return low
 

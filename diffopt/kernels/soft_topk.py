@@ -13,11 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
-from .gradient import GradientRule, is_last_derivative
-from .jit import Array, jit, jit_vectorised, over_rows
+from .runtime import Array, GradientRule, Kernel, is_last_derivative, jit, jit_vectorised, over_rows
+from .runtime.vector_math import exp
 from .selection import LONGEST_SHORTLIST, fill_shortlist, kth_and_next
-from .vector_math import exp
 
 
 def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:

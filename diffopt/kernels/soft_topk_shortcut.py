@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import is_plain
-from .gradient import is_last_derivative
-from .jit import Array, jit, jit_vectorised, over_rows
+from .runtime import Array, is_last_derivative, is_readable, jit, jit_vectorised, over_rows
 from .soft_topk import pull_back_rows, solve_rows, torch_pull_back
 
 
@@ -75,7 +73,7 @@ class _Attach(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         (weights,) = ctx.saved_tensors
-        if not (is_last_derivative(upstream) and is_plain(upstream)):
+        if not (is_last_derivative(upstream) and is_readable(upstream)):
             return torch_pull_back(weights, upstream, torch.from_numpy(ctx.epsilons))[0], None, None
         array = weights.numpy()
         gradient = np.empty_like(array)

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from .._arguments import one_of
+from ..arguments import one_of
 from ..problems import LinearProblem, Problem, Ranks
 from ..problems.rows import Rows
 from ..solvers.base import DifferentiableSolver, checked_solver

@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..kernels.gradient import GradientRule
-from ..kernels.guards import guard
+from ..kernels.runtime import GradientRule, guard
 from ..problems import Problem
 from ..problems.rows import Rows, along, total
 from ..solvers.base import DifferentiableSolver, checked_solver

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .._arguments import real_number
+from ..arguments import real_number
 from ..problems import LinearProblem
 from ..problems.rows import Rows, total
 from .base import Reduction, StructuredLoss, linear, masked_like

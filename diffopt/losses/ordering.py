@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._arguments import whole_number
-from ..kernels.guards import guard
+from ..arguments import whole_number
+from ..kernels.runtime import guard
 from ..problems import Permutation, Ranks
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver

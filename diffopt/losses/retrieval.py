@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, whole_number
+from ..arguments import one_of, whole_number
 from ..problems import Ranks, SortedTopK, TopK
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver

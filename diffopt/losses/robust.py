@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._arguments import real_number
+from ..arguments import real_number
 from ..problems import Quantiles, Sort, TopK
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver

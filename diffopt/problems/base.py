@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from torch import Tensor
 
-from ..kernels.handles import Handle
+from ..kernels.runtime import Handle
 from .rows import Rows
 
 _TYPES: dict[str, type["Problem"]] = {}

@@ -2,7 +2,6 @@
 
 import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any, Literal
 
@@ -10,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, whole_number
-from ..kernels.dispatch import Kernel
-from ..kernels.handles import Handle, target_of
+from ..arguments import one_of, whole_number
+from ..kernels.runtime import Handle, Kernel, target_of
 from .base import LinearProblem
 
 Arrays = Literal["auto", "torch", "numpy"]
@@ -31,8 +29,8 @@ class Oracle(LinearProblem):
         event_dims: How many trailing dimensions of the input make one instance.
         batched: Whether `fn` takes a stack of instances, or one at a time.
         arrays: What `fn` is given. "auto" offers a tensor, and a NumPy array if that raises.
-        workers: Processes that share the instances, for a slow `fn`. They start on first use, and must be able
-            to import `fn`. With 0 it runs in this process.
+        workers: Processes that share the instances, for a slow `fn`. They start on first use, and one that dies
+            is replaced. With 0 it runs in this process.
 
     Example:
         >>> positives = Oracle(lambda scores: scores > 0)
@@ -70,7 +68,7 @@ class _Caller:
         self.settings = (fn, batched, arrays, workers)
         self.solve = partial(_solve, fn, batched, arrays)
         self.workers = workers
-        self.pools: dict[int | None, ProcessPoolExecutor] = {}
+        self.pools: dict[int | None, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Caller, self.settings
@@ -82,11 +80,12 @@ class _Caller:
         if self.workers == 0 or process.daemon:  # A data loader's worker may not have children.
             return self.solve(scores)
         if process.pid not in self.pools:
-            context = multiprocessing.get_context("spawn")
-            self.pools[process.pid] = ProcessPoolExecutor(self.workers, context, torch.set_num_threads, (1,))
+            from ..kernels.runtime.processes import WorkerPool  # Importing joblib would slow `import diffopt`.
+
+            self.pools[process.pid] = WorkerPool(self.workers, {"OMP_NUM_THREADS": "1"})
         shares = [share.numpy(force=True) for share in scores.chunk(4 * self.workers)]
         answers = self.pools[process.pid].map(partial(_solve_array, self.solve), shares)
-        return torch.from_numpy(np.concatenate(list(answers))).to(scores.device)
+        return torch.from_numpy(np.concatenate(answers)).to(scores.device)
 
 
 def _solve_array(solve: Callable[[Tensor], Tensor], scores: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import real_number
+from ..arguments import real_number
 from .base import LinearProblem, Problem
 
 

@@ -11,12 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import one_of
-from ..kernels.dispatch import is_plain
-from ..kernels.guards import guard
-from ..kernels.handles import Handle
+from ..arguments import one_of
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
+from ..kernels.runtime import Handle, guard, is_readable
 from .base import LinearProblem
 from .rows import per_instance
 
@@ -38,7 +36,7 @@ class _Path(LinearProblem):
         if self.floor is not None:
             message = f"{name}: {{instance}} has a negative cost. Keep costs at 0 or above, for example with softplus."
             scores = guard(scores, costs.flatten(1).amin(1) >= 0, "error", message, batch_shape)
-        if is_plain(mask) and mask.is_cpu and mask.all():
+        if is_readable(mask) and mask.is_cpu and mask.all():
             return scores
         message = f"{name}: in {{instance}} walls or masked entries cut the goal off from the start."
         return guard(scores, self._search(costs, mask)[1], "error", message, batch_shape)

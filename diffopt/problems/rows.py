@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from ..kernels.dispatch import is_plain
+from ..kernels.runtime import is_readable
 from ..limits import fits, refusal
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Rows:
         scores = self.flatten(scores)
         if scores.dtype not in (torch.float32, torch.float64):
             scores = scores.float()
-        if mask is None and scores.is_cpu and is_plain(scores) and math.isfinite(scores.detach().sum()):
+        if mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum()):
             self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
         else:
             real = scores != problem.absent

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import whole_number
-from ..kernels.guards import guard
+from ..arguments import whole_number
+from ..kernels.runtime import guard
 from ..kernels.selection import largest
 from .base import LinearProblem, Problem
 from .order import filled_places

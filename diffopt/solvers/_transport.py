@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, real_number, whole_number
+from ..arguments import one_of, real_number, whole_number
 from ..kernels.transport import Line, Transport, transport
 from ..problems.order import filled_places
 from .base import DifferentiableSolver, Solution

@@ -4,15 +4,14 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .._arguments import real_number
-from ..kernels.guards import guard
+from ..arguments import real_number
+from ..kernels.runtime import guard, without_autocast
 from ..limits import fits, refusal
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, total
@@ -150,7 +149,7 @@ class DifferentiableSolver(nn.Module, ABC):
         if not isinstance(problem, SortedTopK):
             raise TypeError(f"log_weights is for SortedTopK, got {type(problem).__name__}")
         rows = self._rows(problem, scores, mask)
-        with _without_autocast(scores):
+        with without_autocast(scores):
             relax = DifferentiableSolver._log_relax if self._is_exact else type(self)._log_relax
             logarithms = rows.poisoned(relax(self, problem, rows.scores, rows.mask))
         return rows.unflatten(logarithms.masked_fill(~rows.real_entries(logarithms), -math.inf).to(scores.dtype))
@@ -203,7 +202,7 @@ class DifferentiableSolver(nn.Module, ABC):
         return ", ".join([kind.__name__ for kind in self.problems]) or "nothing, as its `problems` is empty"
 
     def _solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        with _without_autocast(scores):
+        with without_autocast(scores):
             if self._is_exact:
                 # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
                 answer = self._limit(problem, scores, mask)
@@ -250,9 +249,3 @@ def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> Differ
     if not isinstance(solver, DifferentiableSolver):
         raise TypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
     return solver
-
-
-def _without_autocast(scores: Tensor) -> AbstractContextManager[Any]:
-    if torch._C._is_any_autocast_enabled() and not scores.is_meta:
-        return torch.autocast(scores.device.type, enabled=False)
-    return nullcontext()

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import real_number
-from ..kernels.gradient import GradientRule
+from ..arguments import real_number
+from ..kernels.runtime import GradientRule
 from ..problems import LinearProblem, Problem
 from ..problems.base import unpack
 from ..problems.rows import along, total

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, real_number, whole_number
+from ..arguments import one_of, real_number, whole_number
 from ..kernels.transport import Line
 from ..problems import ORDER_PROBLEMS, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
 from ..problems.order import filled_places

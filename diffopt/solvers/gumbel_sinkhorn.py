@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._arguments import real_number, whole_number
+from ..arguments import real_number, whole_number
 from ..kernels.balancing import balance
 from ..kernels.matching import best_matching
 from ..kernels.noise import draw_seeds, sample_noise

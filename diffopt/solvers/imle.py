@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, real_number, whole_number
+from ..arguments import one_of, real_number, whole_number
 from ..kernels.noise import draw_seeds, sample_noise
 from ..problems import LinearProblem, Problem
 from .base import DifferentiableSolver, Solution, Traits

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._arguments import real_number
-from ..kernels.gradient import GradientRule
+from ..arguments import real_number
+from ..kernels.runtime import GradientRule
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ._places import place_weight_entries, top_mask
 from .base import DifferentiableSolver, Solution, Traits

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._arguments import real_number
+from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ..problems.order import filled_places
 from ._places import place_weight_entries, read_answer

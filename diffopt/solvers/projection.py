@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, real_number
+from ..arguments import one_of, real_number
 from ..kernels.isotonic import project
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import filled_places, interpolate

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._arguments import real_number
+from ..arguments import real_number
 from ..problems import Argmax, Problem, TopK
 from ..problems.selection import best_first
 from .base import DifferentiableSolver, Solution, Traits

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from .._arguments import real_number
+from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver, Solution, Traits

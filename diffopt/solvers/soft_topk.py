@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..kernels.dispatch import is_compiled_for, is_plain
+from ..kernels.runtime import is_readable, uses_numba
 from ..kernels.selection import largest
 from ..kernels.soft_topk import soft_topk
 from ..kernels.soft_topk_shortcut import try_soft_topk
@@ -71,14 +71,14 @@ class SoftTopK(TransportSolver):
     def _is_ordinary(self, scores: Tensor) -> bool:
         """Whether nothing about the solver or the scores needs the base class's care."""
         return (
-            is_plain(scores)
+            is_readable(scores)
             and type(self) is SoftTopK
             and not (self._is_exact or self.normalize or self.algorithm != "newton" or self._observer)
             and isinstance(scores, Tensor)
             and scores.dtype in (torch.float32, torch.float64)
             and scores.ndim == 2
             and scores.numel() > 0
-            and is_compiled_for(scores)
+            and uses_numba(scores)
         )
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
@@ -104,7 +104,7 @@ class SoftTopK(TransportSolver):
 
     def _sorted(self, k: int, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kept = self._row_epsilon(scores, mask, k), None
-        if self.algorithm == "newton" and scores.shape[1] > max(_WORTH_PRUNING, k) and is_plain(scores, mask):
+        if self.algorithm == "newton" and scores.shape[1] > max(_WORTH_PRUNING, k) and is_readable(scores, mask):
             kept = self._contenders(k, scores.detach(), mask, epsilon)
         if kept is not None:
             everything, scores, mask = scores, scores.gather(1, kept), mask.gather(1, kept)

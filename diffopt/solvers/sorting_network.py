@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import one_of, real_number
+from ..arguments import one_of, real_number
 from ..problems import ORDER_PROBLEMS, Problem, Quantiles, Ranks, Sort
 from ..problems.order import places_of
 from ._places import place_weight_entries, read_answer

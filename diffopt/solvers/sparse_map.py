@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import real_number, whole_number
+from ..arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
-from ..kernels.dispatch import Kernel
-from ..kernels.gradient import GradientRule
 from ..kernels.isotonic import project
+from ..kernels.runtime import GradientRule, Kernel
 from ..problems import LinearProblem, Oracle, Ranks
 from ..problems.base import unpack
 from ..problems.rows import along, total

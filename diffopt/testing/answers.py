@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from ..kernels.guards import ConvergenceWarning
+from ..kernels.runtime import ConvergenceWarning
 from ..problems import LinearProblem, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
 from .trial import SOFT_EPSILON, NotApplicable, Trial, copies, require, same, same_on_average
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from ..kernels.guards import ConvergenceWarning
+from ..kernels.runtime import ConvergenceWarning
 from ..problems import Problem
 from ..solvers import DifferentiableSolver
 from . import answers, copying, derivatives, inputs

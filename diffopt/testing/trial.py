@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..kernels.guards import ConvergenceWarning
+from ..kernels.runtime import ConvergenceWarning
 from ..problems import Problem
 from ..solvers import DifferentiableSolver, Traits
 from .cases import Case

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from diffopt._arguments import one_of, whole_number
+from diffopt.arguments import one_of, whole_number
 
 from ..data import Batch, Schema, Splits, TaskData
 from ..readers.aligned import read_aligned, read_lines

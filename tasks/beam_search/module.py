@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from torchmetrics import Metric
 
 from diffopt import Beams, beam_search
-from diffopt._arguments import one_of, real_number, whole_number
+from diffopt.arguments import one_of, real_number, whole_number
 from diffopt.attention import topk_softmax
 from diffopt.solvers import DifferentiableSolver, Hard
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from diffopt._arguments import whole_number
+from diffopt.arguments import whole_number
 
 from ..data import Batch, Schema, Splits
 from ..images import ImageData

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from diffopt._arguments import one_of, whole_number
+from diffopt.arguments import one_of, whole_number
 from diffopt.problems import Argmax, TopK
 from diffopt.solvers import DifferentiableSolver
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 
 from ..data import Batch, Schema, Splits, TaskData, scaling, take
 from ..readers.svmlight import Documents, read_svmlight

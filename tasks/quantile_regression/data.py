@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 
 from ..columns import column_named, encode, numbers, with_numbers
 from ..data import Batch, Schema, Splits, TaskData, scaling

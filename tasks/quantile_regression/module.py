@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from diffopt._arguments import real_number
+from diffopt.arguments import real_number
 from diffopt.losses import StructuredLoss
 from diffopt.problems import Quantiles, Sort
 from diffopt.solvers import DifferentiableSolver

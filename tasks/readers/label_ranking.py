@@ -11,7 +11,7 @@ import torch
 from scipy.stats import rankdata
 from torch import Tensor
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 
 from ..columns import column_named, encode, fit_encoding, numbers, with_numbers
 from .orderings import ranks_of_orderings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from diffopt._arguments import one_of, whole_number
+from diffopt.arguments import one_of, whole_number
 
 from ..data import Batch, Schema, Splits, TaskData
 from ..images import image_schema

@@ -16,7 +16,7 @@ SPLITS = ("train", "val", "test")
 # Grass, earth, forest, water and rock. Grass and forest, and earth and rock, differ more in texture than in colour.
 _COSTS = torch.tensor([0.8, 1.2, 5.3, 7.7, 9.2])
 _COLOURS = torch.tensor([[78, 128, 52], [132, 112, 84], [62, 116, 50], [52, 88, 140], [124, 112, 98]])
-_MAPS_A_BATCH = 250
+_MAPS_PER_BATCH = 250
 
 
 def _field(count: int, side: int, knots: int, generator: torch.Generator) -> Tensor:
@@ -63,7 +63,7 @@ def generate_maps(
         kinds = _terrain(size, side, generator)
         costs = _COSTS[kinds].half()
         arrays = {
-            "maps": torch.cat([_paint(batch, generator) for batch in kinds.split(_MAPS_A_BATCH)]),
+            "maps": torch.cat([_paint(batch, generator) for batch in kinds.split(_MAPS_PER_BATCH)]),
             "vertex_weights": costs,
             "shortest_paths": GridPath().solve(costs).to(torch.uint8),
         }

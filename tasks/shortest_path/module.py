@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from diffopt._arguments import one_of
+from diffopt.arguments import one_of
 from diffopt.problems import GridPath
 from diffopt.solvers import DifferentiableSolver, Perturbed
 

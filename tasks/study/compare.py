@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from tqdm import tqdm
 
-from diffopt._arguments import real_number
+from diffopt.arguments import real_number
 
 from ..base import Task
 from ..files import write_atomically

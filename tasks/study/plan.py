@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from diffopt._arguments import one_of, whole_number
+from diffopt.arguments import one_of, whole_number
 
 from .. import config
 from ..config import Config

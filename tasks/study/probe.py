@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
-from diffopt._arguments import whole_number
-from diffopt._seeding import seeded_aside
+from diffopt.arguments import whole_number
 from diffopt.problems import Problem
+from diffopt.seeding import seeded_aside
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
 from ..specs import suggestion

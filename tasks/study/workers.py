@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
-from diffopt._arguments import whole_number
+from diffopt.arguments import whole_number
 
 from .plan import Run
 from .run import Outcome, execute

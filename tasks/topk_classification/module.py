@@ -4,7 +4,7 @@ import pandas as pd
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from diffopt._arguments import whole_number
+from diffopt.arguments import whole_number
 from diffopt.problems import Argmax, TopK
 from diffopt.solvers import DifferentiableSolver
 

@@ -1,7 +1,11 @@
 """Users' functions as problems."""
 
-import functools
 import gc
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,9 +37,34 @@ def test_every_kind_of_function(oracle):
     assert torch.equal(scores, original)
 
 
-def test_workers():
+def test_a_dead_worker_is_replaced():
+    marker = Path("died").resolve()
+
+    def positives(scores):
+        if not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return scores > 0
+
     scores = torch.randn(11, 3)
-    assert_close(Oracle(functools.partial(np.less, 0), arrays="numpy", workers=2).solve(scores), (scores > 0).float())
+    assert_close(Oracle(positives, arrays="numpy", workers=2).solve(scores), (scores > 0).float())
+    assert marker.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_worker_outlives_a_killed_parent():
+    program = """if True:
+        import os, signal, torch
+        from diffopt.problems import Oracle
+        oracle = Oracle(lambda scores: 0 * scores + os.getpid(), workers=1)
+        print(int(oracle.solve(torch.zeros(1, dtype=torch.float64))), flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    # The workers share the pipe, so this returns only once they have all ended.
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert run.returncode == -signal.SIGKILL
+    worker = Path(f"/proc/{int(run.stdout)}/cmdline")
+    assert not worker.exists() or worker.read_bytes() == b""
 
 
 def test_the_backward_pass_outlives_the_oracle():

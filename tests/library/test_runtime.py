@@ -1,19 +1,23 @@
 """Imports, compiling, other devices and stored state."""
 
-import functools
+import copy
 import multiprocessing
 import subprocess
 import sys
+import threading
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import diffopt
-from diffopt.kernels.threads import run_together
+from diffopt.kernels import GradientRule, Kernel
+from diffopt.kernels.runtime import torch_internals
+from diffopt.kernels.runtime.threads import run_together
 from diffopt.losses import FenchelYoungLoss
 from diffopt.problems import Quantiles, Ranks, SortedTopK, TopK
-from diffopt.solvers import EntropicOT, Perturbed, SoftTopK, StraightThrough
+from diffopt.solvers import EntropicOT, Perturbed, Projection, SoftTopK, StraightThrough
 
 
 def compiled(function):
@@ -67,21 +71,72 @@ def test_tensors_stay_on_their_device(solver, problem):
 
 
 def test_threads_give_the_same_before_and_after_a_fork():
-    scores, problem = torch.randn(9, 300), Ranks()
-    expected = EntropicOT()(problem, scores)
+    scores = torch.randn(9, 1000)
+    expected = Projection()(Ranks(), scores)
     torch.set_num_threads(3)
-    assert torch.equal(EntropicOT()(problem, scores), expected)
+    assert torch.equal(Projection()(Ranks(), scores), expected)
     with pytest.raises(ZeroDivisionError):
         run_together([lambda: None, lambda: 1 / 0])
 
-    done = multiprocessing.Array("b", 3)
-    worker = multiprocessing.get_context("fork").Process(
-        target=run_together, args=([functools.partial(done.__setitem__, job, 1) for job in range(3)],)
-    )
+    def child():  # It keeps three threads, as the tensors are too small for torch itself to use them.
+        assert np.array_equal(Projection()(Ranks(), scores), expected)
+        assert threading.active_count() > 1
+
+    worker = multiprocessing.get_context("fork").Process(target=child)
     worker.start()
     worker.join(60)
     worker.kill()
-    assert list(done) == [1, 1, 1]
+    assert worker.exitcode == 0
+
+
+def test_a_forked_child_can_be_the_first_to_import_the_library():
+    program = """if True:
+        import os, signal, torch
+        torch.set_num_threads(2)
+        torch.randn(2**22).exp().sum()
+        if os.fork() == 0:
+            signal.alarm(60)
+            import diffopt
+            from diffopt.kernels.runtime.threads import run_together
+            done = []
+            run_together([lambda: done.append(1), lambda: done.append(2)])
+            os._exit(sum(done))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "3\n"
+
+
+def test_this_torch_has_every_private_name():
+    assert torch_internals.MISSING == []
+
+
+def test_answers_are_the_same_if_torch_drops_its_private_names():
+    program = """if True:
+        import pkgutil, torch
+        pkgutil.resolve_name = lambda name: getattr(torch, "gone")
+        import diffopt
+        from diffopt.kernels.runtime import torch_internals
+        assert len(torch_internals.MISSING) == 7
+        scores = torch.load("scores.pt")
+        value = diffopt.topk_mask(scores, 2) + diffopt.rank(scores, solver=diffopt.solvers.Projection())
+        nest = torch_internals.map_leaves(abs, {"a": [-1, (-2,)]})
+        torch.save((value, torch.autograd.grad(value[0, 0], scores)[0], nest), "results.pt")
+    """
+    torch.save(scores := torch.randn(3, 5, requires_grad=True), "scores.pt")
+    subprocess.run([sys.executable, "-c", program], check=True)
+    value = diffopt.topk_mask(scores, 2) + diffopt.rank(scores, solver=Projection())
+    assert_close(torch.load("results.pt"), (value, torch.autograd.grad(value[0, 0], scores)[0], {"a": [1, (2,)]}))
+
+
+def test_kernels_and_rules_of_one_name_stay_apart():
+    def scaling(factor):
+        kernel = Kernel("scale", allocate=lambda x: [torch.empty_like(x)], portable=lambda x: [factor * x])
+        return GradientRule("scale", kernel, lambda arguments, outputs, upstream: [factor * upstream[0]])
+
+    rules, ones = [scaling(2), scaling(3)], torch.ones(2, 1)
+    for rule, factor in zip([*rules, copy.deepcopy(rules[0])], (2, 3, 2), strict=True):
+        assert_close(torch.func.vmap(rule)(ones)[0], factor * ones)
+        assert_close(torch.func.grad(lambda x, rule=rule: rule(x)[0].sum())(ones), factor * ones)
 
 
 def test_batched_upstream_gradients():

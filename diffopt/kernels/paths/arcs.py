@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array
+from ..runtime import Array
 
 
 class Arcs(NamedTuple):

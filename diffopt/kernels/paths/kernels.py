@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..dispatch import Kernel
-from ..handles import target_of
-from ..jit import over_rows
+from ..runtime import Kernel, over_rows, target_of
 from . import portable, search, sweep
 from .arcs import grid_arcs
 

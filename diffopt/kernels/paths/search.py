@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit import Array, at, jit
+from ..runtime import Array, jit, unsigned
 from .arcs import Arcs
 
 
@@ -57,8 +57,10 @@ def solve_one(
     distances[source] = 0
     if arcs.acyclic:
         for arc in range(arcs.incoming[source + 1], len(arcs.tails)):
-            head = at(arcs.heads[arc])
-            distances[head] = min(distances[head], distances[at(arcs.tails[arc])] + usable[at(arcs.entries[arc])])
+            head = unsigned(arcs.heads[arc])
+            distances[head] = min(
+                distances[head], distances[unsigned(arcs.tails[arc])] + usable[unsigned(arcs.entries[arc])]
+            )
     else:
         _dijkstra(arcs, usable, source, target, distances, keys, heap)
     return walk_back(arcs, usable, distances, 1, 0, source, target, queue, onward, path)
@@ -69,27 +71,31 @@ def _dijkstra(arcs: Arcs, costs: Array, source: int, target: int, distances: Arr
     keys[0], heap[0], size = 0, source, 1
     # Nodes as far as the target are settled too, since arcs of zero cost may join them to it.
     while size > 0 and keys[0] <= distances[target]:
-        distance, node = keys[0], at(heap[0])
+        distance, node = keys[0], unsigned(heap[0])
         size -= 1
-        key, place = keys[at(size)], 0
+        key, place = keys[unsigned(size)], 0
         while 2 * place + 1 < size:
             child = 2 * place + 1
-            child += keys[at(child + 1)] < keys[at(child)]
-            if not keys[at(child)] < key:
+            child += keys[unsigned(child + 1)] < keys[unsigned(child)]
+            if not keys[unsigned(child)] < key:
                 break
-            keys[at(place)], heap[at(place)], place = keys[at(child)], heap[at(child)], child
-        keys[at(place)], heap[at(place)] = key, heap[at(size)]
+            keys[unsigned(place)], heap[unsigned(place)], place = keys[unsigned(child)], heap[unsigned(child)], child
+        keys[unsigned(place)], heap[unsigned(place)] = key, heap[unsigned(size)]
         if distance > distances[node]:
             continue
-        for slot in range(arcs.outgoing[node], arcs.outgoing[node + at(1)]):
-            arc = at(arcs.by_tail[at(slot)])
-            head, key = arcs.heads[arc], distance + costs[at(arcs.entries[arc])]
-            if key < distances[at(head)]:
-                distances[at(head)], place = key, size
-                while place > 0 and keys[at((place - 1) // 2)] > key:
+        for slot in range(arcs.outgoing[node], arcs.outgoing[node + unsigned(1)]):
+            arc = unsigned(arcs.by_tail[unsigned(slot)])
+            head, key = arcs.heads[arc], distance + costs[unsigned(arcs.entries[arc])]
+            if key < distances[unsigned(head)]:
+                distances[unsigned(head)], place = key, size
+                while place > 0 and keys[unsigned((place - 1) // 2)] > key:
                     parent = (place - 1) // 2
-                    keys[at(place)], heap[at(place)], place = keys[at(parent)], heap[at(parent)], parent
-                keys[at(place)], heap[at(place)] = key, head
+                    keys[unsigned(place)], heap[unsigned(place)], place = (
+                        keys[unsigned(parent)],
+                        heap[unsigned(parent)],
+                        parent,
+                    )
+                keys[unsigned(place)], heap[unsigned(place)] = key, head
                 size += 1
 
 
@@ -116,21 +122,22 @@ def walk_back(
     if not distances[target * lanes + lane] < np.inf:
         return False
     queue[0], onward[target], taken, size = target, len(tails), 0, 1
-    while taken < size and onward[at(source)] < 0:
-        node = queue[at(taken)]
-        distance, taken = distances[at(node * lanes + lane)], taken + 1
-        for arc in range(incoming[at(node)], incoming[at(node + 1)]):
-            tail = tails[at(arc)]
+    while taken < size and onward[unsigned(source)] < 0:
+        node = queue[unsigned(taken)]
+        distance, taken = distances[unsigned(node * lanes + lane)], taken + 1
+        for arc in range(incoming[unsigned(node)], incoming[unsigned(node + 1)]):
+            tail = tails[unsigned(arc)]
             if (
-                distances[at(tail * lanes + lane)] + costs[at(entries[at(arc)] * lanes + lane)] == distance
-                and onward[at(tail)] < 0
+                distances[unsigned(tail * lanes + lane)] + costs[unsigned(entries[unsigned(arc)] * lanes + lane)]
+                == distance
+                and onward[unsigned(tail)] < 0
             ):
-                onward[at(tail)], queue[at(size)] = arc, tail
+                onward[unsigned(tail)], queue[unsigned(size)] = arc, tail
                 size += 1
     found, node = onward[source] >= 0, source
     while found and node != target:
-        arc = at(onward[at(node)])
-        path[at(entries[arc])], node = 1, heads[arc]
+        arc = unsigned(onward[unsigned(node)])
+        path[unsigned(entries[arc])], node = 1, heads[arc]
     for slot in range(size):
-        onward[at(queue[slot])] = -1
+        onward[unsigned(queue[slot])] = -1
     return bool(found)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..jit import Array, at, jit
+from ..runtime import Array, jit, unsigned
 from .arcs import Arcs
 from .search import make_workspace, solve_one, usable_cost, walk_back
 
 LANES = 32
 # With every lane filled, about this many sweeps cost as much as a heap. Mazes need more, and get the heap.
-_SWEEPS_WORTH_A_HEAP = 96
+_SWEEPS_AS_COSTLY_AS_A_HEAP = 96
 _FEWEST_SWEEPS = 8
 _MOST_CELLS = 128 * 128
 
@@ -35,14 +35,14 @@ def grid_rows(
     distances, changed = np.empty_like(usable), np.zeros(LANES, np.int32)
     for start in range(first, stop, LANES):
         count = min(LANES, stop - start)
-        sweeps = _SWEEPS_WORTH_A_HEAP * count // LANES
+        sweeps = _SWEEPS_AS_COSTLY_AS_A_HEAP * count // LANES
         changed[:] = 1
         if sweeping and sweeps >= _FEWEST_SWEEPS:
             distances[:] = wall
             for lane in range(count):
-                row = at(start + lane)
+                row = unsigned(start + lane)
                 for cell in range(cells):
-                    usable[at(cell * LANES + lane)] = usable_cost(
+                    usable[unsigned(cell * LANES + lane)] = usable_cost(
                         costs[row, cell], mask[row, cell], zero, ceiling, wall
                     )
                 distances[ends[row, 0] * LANES + lane] = 0
@@ -78,10 +78,10 @@ def _sweep(costs: Array, distances: Array, width: int, diagonal: bool, step: int
             before = above - step if diagonal and x > 0 else above
             after = above + step if diagonal and x < width - 1 else above
             for lane in range(LANES):
-                first = min(distances[at(beside * LANES + lane)], distances[at(above * LANES + lane)])
-                second = min(distances[at(before * LANES + lane)], distances[at(after * LANES + lane)])
-                nearest[lane] = min(first, second) + costs[at(cell * LANES + lane)]
+                first = min(distances[unsigned(beside * LANES + lane)], distances[unsigned(above * LANES + lane)])
+                second = min(distances[unsigned(before * LANES + lane)], distances[unsigned(after * LANES + lane)])
+                nearest[lane] = min(first, second) + costs[unsigned(cell * LANES + lane)]
             for lane in range(LANES):
-                known = distances[at(cell * LANES + lane)]
+                known = distances[unsigned(cell * LANES + lane)]
                 changed[lane] |= nearest[lane] < known
-                distances[at(cell * LANES + lane)] = min(known, nearest[lane])
+                distances[unsigned(cell * LANES + lane)] = min(known, nearest[lane])

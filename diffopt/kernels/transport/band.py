@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, at, jit, jit_vectorised
-from ..vector_math import exp
+from ..runtime import Array, jit, jit_vectorised, unsigned
+from ..runtime.vector_math import exp
 
 
 class Instance(NamedTuple):
@@ -108,23 +108,23 @@ def fill_band(instance: Instance, shifts: Array, band: Band) -> tuple[Band, floa
         point, home = points[i], homes[i]
         logits[home] = peak = logit = 0.0
         last = home
-        while last < m - 1 and logit + rise_after[at(last)] > peak - depth:
+        while last < m - 1 and logit + rise_after[unsigned(last)] > peak - depth:
             last += 1
-            j = at(last)
+            j = unsigned(last)
             if power == 2:
                 logit += rates[j] * (point - cuts[j]) + shifts[j]
             else:
                 logit += (_saving(point, targets, last, power) - cut_savings[j]) / epsilon + shifts[j]
             logits[j], peak = logit, max(peak, logit)
         first, logit = home, 0.0
-        while first > 0 and logit + rise_before[at(first)] > peak - depth:
-            j = at(first)
+        while first > 0 and logit + rise_before[unsigned(first)] > peak - depth:
+            j = unsigned(first)
             if power == 2:
                 logit -= rates[j] * (point - cuts[j]) + shifts[j]
             else:
                 logit -= (_saving(point, targets, first, power) - cut_savings[j]) / epsilon + shifts[j]
             first -= 1
-            logits[at(first)], peak = logit, max(peak, logit)
+            logits[unsigned(first)], peak = logit, max(peak, logit)
         while logits[first] < peak - depth and first < last:
             first += 1
         while logits[last] < peak - depth and last > first:
@@ -134,7 +134,7 @@ def fill_band(instance: Instance, shifts: Array, band: Band) -> tuple[Band, floa
         if start + width > len(shares):
             shares = _grown(shares, start, min(2 * (start + width), len(points) * m))
         for j in range(width):
-            shares[at(start + j)] = max(logits[at(first + j)] - peak, -600.0)
+            shares[unsigned(start + j)] = max(logits[unsigned(first + j)] - peak, -600.0)
         firsts[i], starts[i + 1] = first, start + width
         dual -= masses[i] * (potentials[home] + peak)
 
@@ -162,11 +162,11 @@ def _normalise(band: Band, masses: Array) -> float:
         start, width, first, mass = starts[i], starts[i + 1] - starts[i], firsts[i], masses[i]
         total = 0.0
         for j in range(width):
-            total += shares[at(start + j)]
+            total += shares[unsigned(start + j)]
         scale = 1 / total
         for j in range(width):
-            shares[at(start + j)] *= scale
-            received[at(first + j)] += mass * shares[at(start + j)]
+            shares[unsigned(start + j)] *= scale
+            received[unsigned(first + j)] += mass * shares[unsigned(start + j)]
         if width > 1:
             log_normalisers += mass * math.log(total)
     return log_normalisers
@@ -179,7 +179,7 @@ def average(band: Band, values: Array, means: Array) -> None:
     for i in range(len(means)):
         start, first, total = starts[i], firsts[i], 0.0
         for j in range(starts[i + 1] - start):
-            total += shares[at(start + j)] * values[at(first + j)]
+            total += shares[unsigned(start + j)] * values[unsigned(first + j)]
         means[i] = total
 
 
@@ -191,4 +191,4 @@ def deliver(band: Band, masses: Array, payload: Array, totals: Array) -> None:
     for i in range(len(masses)):
         start, first, load = starts[i], firsts[i], masses[i] * payload[i]
         for j in range(starts[i + 1] - start):
-            totals[at(first + j)] += load * shares[at(start + j)]
+            totals[unsigned(first + j)] += load * shares[unsigned(start + j)]

@@ -1,21 +1,32 @@
 """Newton's method and the implicit gradient for CPUs, a row at a time on the band."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import newton_settings as settings
-from ..jit import Array, at, jit, jit_vectorised
+from ..runtime import Array, jit, jit_vectorised, unsigned
 from .band import Band, Instance, average, deliver, empty_band, fill_band, live_span, make_instance
 from .laplacian import solve_laplacian
 
-# The arrays of a `Line`, its power, the cuts and the tolerance.
-Batch = tuple[Array, Array, Array, Array, Array, float, Array, float]
+
+class Batch(NamedTuple):
+    """The arrays of a `Line`, with its cuts and the tolerance."""
+
+    points: Array
+    masses: Array
+    targets: Array
+    demands: Array
+    epsilon: Array
+    cuts: Array
+    power: float
+    tolerance: float
 
 
 @jit
 def _instance(batch: Batch, row: int) -> tuple[Instance, slice]:
-    points, masses, targets, demands, epsilon, power, cuts, tolerance = batch
+    points, masses, targets, demands, epsilon, cuts, power, tolerance = batch
     first, stop = live_span(demands[row])
     live = slice(first, stop)
     instance = make_instance(
@@ -48,7 +59,9 @@ def solve_rows(
     for row in range(first, stop):
         instance, live = _instance(batch, row)
         band = empty_band(len(instance.points), len(instance.targets), storage)
-        band, residuals[row], iterations[row] = _newton(instance, shifts[row][live], band, batch[7], max_iterations)
+        band, residuals[row], iterations[row] = _newton(
+            instance, shifts[row][live], band, batch.tolerance, max_iterations
+        )
         storage, row_means = band.shares, means[row][live]
         average(band, _cumulative(instance.demands), ranks[row])
         deliver(band, instance.masses, payload[row], row_means)
@@ -140,7 +153,7 @@ def pull_back_rows(
 
         upstream = (to_ranks[row], _cumulative(instance.demands), payload[row], to_totals)
         _through_softmax(instance, band, upstream, np.zeros(m), to_potentials, to_points[row])
-        response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch[7], 0.0)
+        response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch.tolerance, 0.0)
         _through_softmax(instance, band, upstream, response, to_potentials, to_points[row])
         average(band, to_totals, to_payload[row])
         for i in range(n):
@@ -164,18 +177,18 @@ def _through_softmax(
         start, width, first, mass = starts[i], starts[i + 1] - starts[i], firsts[i], instance.masses[i]
         to_rank, load, mean = to_ranks[i], mass * payload[i], 0.0
         for offset in range(width):
-            j = at(first + offset)
+            j = unsigned(first + offset)
             to_logits[offset] = to_rank * places[j] + load * to_totals[j] - mass * response[j]
-            mean += shares[at(start + offset)] * to_logits[offset]
+            mean += shares[unsigned(start + offset)] * to_logits[offset]
         for offset in range(width):
-            to_logits[offset] = shares[at(start + offset)] * (to_logits[offset] - mean)
-            to_potentials[at(first + offset)] += to_logits[offset]
+            to_logits[offset] = shares[unsigned(start + offset)] * (to_logits[offset] - mean)
+            to_potentials[unsigned(first + offset)] += to_logits[offset]
         pull = 0.0
         if power == 2:
             # The logits' gradients sum to zero, so any origin will do; a near one keeps the digits.
             origin = targets[instance.homes[i]]
             for offset in range(width):
-                pull += to_logits[offset] * (targets[at(first + offset)] - origin)
+                pull += to_logits[offset] * (targets[unsigned(first + offset)] - origin)
         else:
             for offset in range(width):
                 distance = targets[first + offset] - instance.points[i]

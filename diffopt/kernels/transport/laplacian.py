@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..jit import Array, at, jit, jit_vectorised
+from ..runtime import Array, jit, jit_vectorised, unsigned
 from .band import Band, Instance
 
 # Conjugate gradients need about this many steps for each band's width that fits along the targets.
-_STEPS_A_WIDTH = 5
+_STEPS_PER_BAND_WIDTH = 5
 
 
 @jit
@@ -24,7 +24,7 @@ def solve_laplacian(
         widest, pairs = max(widest, width), pairs + width * width
     solution = np.zeros(m)
     affordable_steps = pairs // max(2 * entries, 1)
-    worth_trying = affordable_steps > _STEPS_A_WIDTH * m / widest
+    worth_trying = affordable_steps > _STEPS_PER_BAND_WIDTH * m / widest
     if not (
         worth_trying and _conjugate_gradients(instance, band, ridge, right_side, accuracy, affordable_steps, solution)
     ):
@@ -59,10 +59,10 @@ def _conjugate_gradients(
         for i in range(len(masses)):
             start, width, first, mean = starts[i], starts[i + 1] - starts[i], firsts[i], 0.0
             for j in range(width):
-                mean += shares[at(start + j)] * direction[at(first + j)]
+                mean += shares[unsigned(start + j)] * direction[unsigned(first + j)]
             mean *= masses[i]
             for j in range(width):
-                image[at(first + j)] -= mean * shares[at(start + j)]
+                image[unsigned(first + j)] -= mean * shares[unsigned(start + j)]
         curvature = 0.0
         for j in range(m):
             curvature += direction[j] * image[j]
@@ -86,16 +86,16 @@ def _eliminate(
     reach = np.zeros(m, np.int64)
     for i in range(len(masses)):
         start, stop = starts[i], starts[i + 1]
-        while start < stop and shares[at(start)] < negligible:
+        while start < stop and shares[unsigned(start)] < negligible:
             start += 1
-        while start < stop and shares[at(stop - 1)] < negligible:
+        while start < stop and shares[unsigned(stop - 1)] < negligible:
             stop -= 1
         first, width = firsts[i] + start - starts[i], stop - start
         for offset in range(width - 1):
-            j, length, load = at(first + offset), width - 1 - offset, masses[i] * shares[start + offset]
+            j, length, load = unsigned(first + offset), width - 1 - offset, masses[i] * shares[start + offset]
             reach[j] = max(reach[j], length)
             for d in range(length):
-                links[j, d] += load * shares[at(start + offset + 1 + d)]
+                links[j, d] += load * shares[unsigned(start + offset + 1 + d)]
 
     grounding, pivots = np.empty(m), np.empty(m)
     for j in range(m):
@@ -106,13 +106,13 @@ def _eliminate(
             pivot += links[j, d]
         pivots[j] = pivot
         for d in range(length):
-            other, part = at(j + 1 + d), links[j, d] / pivot
+            other, part = unsigned(j + 1 + d), links[j, d] / pivot
             grounding[other] += part * grounding[j]
             solution[other] += part * solution[j]
             for e in range(length - 1 - d):
-                links[other, e] += part * links[j, at(d + 1 + e)]
+                links[other, e] += part * links[j, unsigned(d + 1 + e)]
     for j in range(m - 1, -1, -1):
         total = solution[j]
         for d in range(reach[j]):
-            total += links[j, d] * solution[at(j + 1 + d)]
+            total += links[j, d] * solution[unsigned(j + 1 + d)]
         solution[j] = total / pivots[j]

@@ -1,18 +1,16 @@
 """Join the solves and their gradient into one differentiable call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..dispatch import Kernel
-from ..gradient import GradientRule, is_last_derivative
-from ..jit import over_rows
+from ..runtime import GradientRule, Kernel, is_last_derivative, over_rows
 from . import compiled, portable
 from .line import Line
 
-_NANOSECONDS_AN_ENTRY = 10
+_NANOSECONDS_PER_ENTRY = 10
 
 
 class Transport(NamedTuple):
@@ -26,58 +24,91 @@ class Transport(NamedTuple):
     iterations: Tensor
 
 
+class _Request(NamedTuple):
+    """The arguments of a solve, flat as kernels take them. The two that get a gradient come first."""
+
+    payload: Tensor
+    points: Tensor
+    masses: Tensor
+    targets: Tensor
+    demands: Tensor
+    epsilon: Tensor
+    power: float
+    algorithm: str
+    tolerance: float
+    max_iterations: int
+
+    @property
+    def line(self) -> Line:
+        return Line(self.points, self.masses, self.targets, self.demands, self.epsilon, self.power)
+
+
 def transport(line: Line, payload: Tensor, algorithm: str, tolerance: float, max_iterations: int) -> Transport:
     """Solve to a relative `tolerance` on the demands. Gradients reach `line.points` and `payload`."""
     return Transport(*_RULE(payload, *line, algorithm, tolerance, max_iterations))
 
 
-def _allocate(payload: Tensor, *arguments: Any) -> list[Tensor]:
-    line = Line(*arguments[:6])
-    like = [payload, line.demands, line.demands, line.demands, line.epsilon]
-    return [
-        *(payload.new_zeros(tensor.shape) for tensor in like),
-        payload.new_zeros(line.epsilon.shape, dtype=torch.int64),
-    ]
+def _allocate(*arguments: Any) -> Transport:
+    request = _Request(*arguments)
+    zeros, (rows, m) = request.payload.new_zeros, request.demands.shape
+    return Transport(
+        ranks=zeros(request.payload.shape),
+        means=zeros(rows, m),
+        shifts=zeros(rows, m),
+        cuts=zeros(rows, m),
+        residual=zeros(rows),
+        iterations=zeros(rows, dtype=torch.int64),
+    )
 
 
-def _torch_solve(payload: Tensor, *arguments: Any) -> Transport:
-    line, (algorithm, *stopping) = Line(*arguments[:6]), arguments[6:]
-    cuts = line.cuts()
-    solve = portable.sinkhorn if algorithm == "sinkhorn" else portable.newton
-    shifts, residual, iterations = solve(line, cuts, *stopping)
-    return Transport(*line.means(line.shares(cuts, shifts), payload), shifts, cuts, residual, iterations)
+def _torch_solve(*arguments: Any) -> Transport:
+    request = _Request(*arguments)
+    line, cuts = request.line, request.line.cuts()
+    solve = portable.sinkhorn if request.algorithm == "sinkhorn" else portable.newton
+    shifts, residual, iterations = solve(line, cuts, request.tolerance, request.max_iterations)
+    return Transport(*line.means(line.shares(cuts, shifts), request.payload), shifts, cuts, residual, iterations)
 
 
-def _over_rows(loop: Any, line: Line, cuts: Tensor, tolerance: float, *arguments: Any) -> None:
-    *arrays, cut_array = (tensor.contiguous().numpy(force=True) for tensor in (*line[:5], cuts))
-    batch = (*arrays, float(line.power), cut_array, tolerance)
-    rows, n = line.points.shape
-    over_rows(loop, rows, _NANOSECONDS_AN_ENTRY * n * (cuts.shape[1] + 10), batch, *arguments)
+def _over_rows(loop: Callable[..., None], request: _Request, cuts: Tensor, *arguments: Any) -> None:
+    tensors = (request.points, request.masses, request.targets, request.demands, request.epsilon, cuts)
+    arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
+    batch = compiled.Batch._make([*arrays, float(request.power), request.tolerance])
+    rows, n = request.points.shape
+    over_rows(loop, rows, _NANOSECONDS_PER_ENTRY * n * (cuts.shape[1] + 10), batch, request.payload, *arguments)
 
 
-def _numba_solve(payload: Tensor, *arguments: Any) -> Transport:
-    line, (algorithm, tolerance, max_iterations) = Line(*arguments[:6]), arguments[6:]
-    if algorithm == "sinkhorn":
-        return _torch_solve(payload, *arguments)
-    solved = Transport(*_allocate(payload, *arguments))._replace(cuts=line.cuts())
+def _numba_solve(*arguments: Any) -> Transport:
+    request = _Request(*arguments)
+    if request.algorithm == "sinkhorn":
+        return _torch_solve(*request)
+    solved = _allocate(*request)._replace(cuts=request.line.cuts())
     results = (solved.ranks, solved.means, solved.shifts, solved.residual, solved.iterations)
-    _over_rows(compiled.solve_rows, line, solved.cuts, tolerance, payload, max_iterations, *results)
+    _over_rows(compiled.solve_rows, request, solved.cuts, request.max_iterations, *results)
     return solved
 
 
-def _torch_pull_back(payload: Tensor, *arguments: Any) -> list[Tensor]:
-    to_points, to_payload = portable.pull_back(Line(*arguments[:6]), payload, *arguments[7:])
+def _allocate_gradients(
+    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
+) -> list[Tensor]:
+    return [to_ranks.new_empty(to_ranks.shape), to_ranks.new_empty(to_ranks.shape)]
+
+
+def _torch_pull_back(
+    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
+) -> list[Tensor]:
+    request = _Request(*arguments)
+    to_points, to_payload = portable.pull_back(
+        request.line, request.payload, cuts, shifts, to_ranks, to_means, to_shifts
+    )
     return [to_payload, to_points]
 
 
-def _allocate_gradients(payload: Tensor, *_: Any) -> list[Tensor]:
-    return [payload.new_empty(payload.shape), payload.new_empty(payload.shape)]
-
-
-def _numba_pull_back(payload: Tensor, *arguments: Any) -> list[Tensor]:
-    line, (tolerance, cuts, *rest) = Line(*arguments[:6]), arguments[6:]
-    to_payload, to_points = _allocate_gradients(payload)
-    _over_rows(compiled.pull_back_rows, line, cuts, tolerance, payload, *rest, to_points, to_payload)
+def _numba_pull_back(
+    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
+) -> list[Tensor]:
+    to_payload, to_points = _allocate_gradients(cuts, shifts, to_ranks, to_means, to_shifts)
+    upstream = (to_ranks, to_means, to_shifts)
+    _over_rows(compiled.pull_back_rows, _Request(*arguments), cuts, shifts, *upstream, to_points, to_payload)
     return [to_payload, to_points]
 
 
@@ -88,12 +119,12 @@ _PULL_BACK = Kernel("transport_backward", allocate=_allocate_gradients, portable
 def _backward(
     arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor | None]
 ) -> Sequence[Tensor]:
-    solved, tolerance = Transport(*outputs), arguments[8]
+    solved = Transport(*outputs)
     filled = [
         torch.zeros_like(output) if given is None else given for output, given in zip(outputs, upstream, strict=False)
     ]
     pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
-    return pull_back(*arguments[:7], tolerance, solved.cuts, solved.shifts, *filled)
+    return pull_back(solved.cuts, solved.shifts, *filled, *arguments)
 
 
 _RULE = GradientRule("transport", _SOLVE, _backward, differentiable_outputs=3)

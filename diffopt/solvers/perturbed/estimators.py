@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels.gradient import GradientRule
 from ...kernels.noise import EULER_GAMMA
+from ...kernels.runtime import GradientRule
 from ...kernels.selection import largest
 from ...problems import LinearProblem, Oracle, Quantiles, Sort, TopK
 from ...problems.base import unpack

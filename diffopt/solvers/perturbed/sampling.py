@@ -9,7 +9,7 @@ from torch import Tensor
 from ...kernels.noise import EULER_GAMMA, sample_noise
 from ...problems import Problem
 
-_ENTRIES_A_CHUNK = 2**22
+_ENTRIES_PER_CHUNK = 2**22
 
 
 class Chunk(NamedTuple):
@@ -35,9 +35,9 @@ class Sampler(NamedTuple):
         rows, *shape = self.scores.shape
         entries = rows * max(self.problem.answer_size(shape), math.prod(shape))
         # Tested first, so that one compiled graph serves every size that fits.
-        if entries * self.samples <= _ENTRIES_A_CHUNK:
+        if entries * self.samples <= _ENTRIES_PER_CHUNK:
             return self.samples
-        return max(1, _ENTRIES_A_CHUNK // entries)
+        return max(1, _ENTRIES_PER_CHUNK // entries)
 
     def chunks(self) -> Iterator[Chunk]:
         length, gumbel = self.chunk_length(), self.kind == "gumbel"

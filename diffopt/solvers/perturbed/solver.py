@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..._arguments import one_of, real_number, whole_number
-from ...kernels.gradient import without_derivative
+from ...arguments import one_of, real_number, whole_number
 from ...kernels.noise import draw_seeds
+from ...kernels.runtime import without_derivative
 from ...problems import LinearProblem, Problem, Quantiles, Ranks, Sort
 from ...problems.rows import total
 from ..base import DifferentiableSolver, Solution, Traits

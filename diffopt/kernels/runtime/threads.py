@@ -1,8 +1,8 @@
 """Run jobs that release the GIL side by side.
 
 Torch's OpenMP threads spin for milliseconds after each operation, so threads of our own would have to fight them for
-the cores. Where we can, we borrow torch's instead. Elsewhere, and after a fork, which OpenMP's threads do not survive,
-we keep a pool.
+the cores. Where we can, we borrow torch's instead; docs/performance.md measures the gain. Elsewhere, and after a fork,
+which OpenMP's threads do not survive, we keep a pool.
 """
 
 import ctypes
@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 
-_IMPORTING_PROCESS = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's flag PF_FORKNOEXEC.
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.py_object)
 
 
 def run_together(jobs: Sequence[Callable[[], None]]) -> None:
     """Returns when all are done, or raises what one of them raised."""
-    start_team = _openmp_parallel() if os.getpid() == _IMPORTING_PROCESS else None
+    start_team = openmp_entry(os.getpid())
     if start_team is None:
         others = [_pool(os.getpid()).submit(job) for job in jobs[1:]]
         jobs[0]()
@@ -48,10 +48,15 @@ _TAKE_JOBS = _CALLBACK(_take_jobs)
 
 
 @cache
-def _openmp_parallel() -> Any:
+def openmp_entry(process: int) -> Any:
+    """The function that starts a team of torch's threads, or None if this process cannot use them."""
     try:
+        # Only the system knows of a fork that came before this module was imported.
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
         entry = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so")).GOMP_parallel
     except (OSError, AttributeError):
+        return None
+    if flags & _FORKED_WITHOUT_EXEC or flags == 0:  # Some sandboxes report no flags at all.
         return None
     entry.argtypes, entry.restype = [_CALLBACK, ctypes.py_object, ctypes.c_uint, ctypes.c_uint], None
     return entry

@@ -20,7 +20,7 @@ Array = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # An unsigned index spares Numba the test for negative indices, which would stop a loop from vectorising.
-at: Any = np.uint64
+unsigned: Any = np.uint64
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
@@ -28,7 +28,7 @@ _NANOSECONDS_WORTH_A_THREAD = 100_000
 
 
 def jit(function: Function) -> Function:
-    """Compile on first use, with arithmetic in the order written."""
+    """Compile a loop with Numba on first use. It releases the GIL, and keeps arithmetic in the order written."""
     return _compile(function, fastmath=False)
 
 
@@ -43,28 +43,31 @@ def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No folder is writable.
+    except RuntimeError:  # No folder is writable, or the function has no file.
         return cast(Function, numba.njit(**options)(function))
 
 
 @cache
 def _imports_digest(module: str) -> int:
-    origins = {getattr(inspect.getmodule(value), "__name__", "") for value in vars(sys.modules[module]).values()}
+    origins = {
+        getattr(inspect.getmodule(value), "__name__", "") for value in vars(sys.modules.get(module, sys)).values()
+    }
     digest = 0
     for origin in sorted(origins - {module}):
-        if origin.startswith(f"{__package__}."):
+        if origin.startswith("diffopt.kernels."):
             source = Path(str(sys.modules[origin].__file__)).read_bytes()
             digest = zlib.crc32(source, digest ^ _imports_digest(origin))
     return digest
 
 
-def over_rows(loop: Callable[..., None], rows: int, nanoseconds_a_row: float, *arguments: Any) -> None:
+def over_rows(loop: Callable[..., None], rows: int, nanoseconds_per_row: float, *arguments: Any) -> None:
     """Call `loop(first, stop, *arguments)` on shares of `range(rows)`, with tensors passed as arrays.
 
     The loop writes its results into arguments, which must be contiguous. Gradients must be off, as in a kernel.
+    `nanoseconds_per_row` is a rough cost, which decides how many threads are worth starting.
     """
     arrays = [a.contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
-    shares = min(torch.get_num_threads(), rows, int(rows * nanoseconds_a_row / _NANOSECONDS_WORTH_A_THREAD))
+    shares = min(torch.get_num_threads(), rows, int(rows * nanoseconds_per_row / _NANOSECONDS_WORTH_A_THREAD))
     if shares <= 1:
         loop(0, rows, *arrays)
         return

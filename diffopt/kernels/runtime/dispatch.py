@@ -8,17 +8,16 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
 from torch.compiler import is_compiling
 
-from .handles import Handle, handles_among
+from .handles import Handle, Named, handles_among, lasting_target
+from .opaque import opaque_to_compiler
+from .torch_internals import is_readable
 
 Implementation = Callable[..., Sequence[Tensor]]
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
 _BACKEND = ContextVar("backend", default="numba")
-_KERNELS: dict[str, "Kernel"] = {}
-_NAMED_IN_GRAPHS: set[Handle] = set()
+_KEPT_FOR_GRAPHS: set[Handle] = set()  # A compiled graph holds only their keys.
 
 
 @contextmanager
@@ -40,63 +39,59 @@ def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
         _BACKEND.reset(token)
 
 
-def is_compiled_for(tensor: Tensor) -> bool:
+def uses_numba(tensor: Tensor) -> bool:
     """Whether this tensor goes to the Numba loops."""
     return tensor.is_cpu and _BACKEND.get() == "numba"
 
 
-def is_plain(*arguments: Any) -> bool:
-    """Whether Python may read these tensors' values: nothing is tracing or transforming them."""
-    if is_compiling() or torch._C._are_functorch_transforms_active():
-        return False
-    if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
-        return False
-    for argument in arguments:
-        if isinstance(argument, Tensor) and (
-            type(argument) not in _ORDINARY or argument.is_meta or not _has_storage(argument)
-        ):
-            return False
-    return True
-
-
-class Kernel:
+class Kernel(Named):
     """A computation on rows that autograd and the compiler do not look into.
 
-    Every tensor that goes in or comes out has rows as its first dimension. Other arguments are numbers, strings,
-    None, or sequences of them. Results are new tensors without a gradient.
+    Every tensor that goes in or comes out has rows as its first dimension, and the first argument is such a tensor.
+    Other arguments are numbers, strings, None, or sequences of them. Results are new tensors without a gradient.
 
     Args:
-        name: Unique among kernels.
+        name: For error messages and compiled graphs.
         allocate: Returns empty tensors shaped like the results.
         portable: Computes the results with torch, on any device.
         cpu: Computes them faster on a CPU.
+        has_shared_tensors: For a kernel that may also take tensors without rows: tells from the arguments whether
+            this call does. `vmap` then makes a call for each of its inputs, instead of one call with more rows.
     """
 
     def __init__(
-        self, name: str, *, allocate: Implementation, portable: Implementation, cpu: Implementation | None = None
+        self,
+        name: str,
+        *,
+        allocate: Implementation,
+        portable: Implementation,
+        cpu: Implementation | None = None,
+        has_shared_tensors: Callable[..., bool] | None = None,
     ) -> None:
-        self.name = name
+        super().__init__(name)
         self.allocate = allocate
         self.portable = portable
         self.cpu = cpu or portable
-        _KERNELS[name] = self
+        self.has_shared_tensors = has_shared_tensors
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        if is_plain(*arguments):
+        if is_readable(*arguments):
             return self.run(*arguments)
         if is_compiling():
-            from . import compile_support  # noqa: F401
-        return call_as_operator(self.name, *arguments)
+            from . import graph_registration  # noqa: F401
+        return _call_as_operator(self.key, *arguments)
 
     def run(self, *arguments: Any) -> Sequence[Tensor]:
-        implementation = self.cpu if is_compiled_for(arguments[0]) else self.portable
+        """Call the right implementation, on tensors that are known to be readable."""
+        implementation = self.cpu if uses_numba(arguments[0]) else self.portable
         if not torch.is_grad_enabled():
             return implementation(*arguments)
         with torch.no_grad():
             return implementation(*arguments)
 
 
-def call_as_operator(name: str, *arguments: Any) -> Sequence[Tensor]:
+@opaque_to_compiler
+def _call_as_operator(key: str, *arguments: Any) -> Sequence[Tensor]:
     """Call a kernel through the one custom operator, which takes the tensors in a list and the rest as JSON."""
     tensors: list[Tensor] = []
 
@@ -107,7 +102,7 @@ def call_as_operator(name: str, *arguments: Any) -> Sequence[Tensor]:
         return int(argument) if isinstance(argument, torch.SymInt) else float(argument)
 
     constants = json.dumps(arguments, default=encode)
-    results: list[Tensor] = _operator(name, tensors, constants)
+    results: list[Tensor] = _operator(key, tensors, constants)
     return results
 
 
@@ -118,26 +113,31 @@ def _decode(tensors: list[Tensor], constants: str) -> list[Any]:
 
 
 @torch.library.custom_op("diffopt::kernel", mutates_args=())
-def _operator(name: str, tensors: list[Tensor], constants: str) -> list[Tensor]:
-    return [result.contiguous() for result in _KERNELS[name].run(*_decode(tensors, constants))]
+def _operator(key: str, tensors: list[Tensor], constants: str) -> list[Tensor]:
+    return [result.contiguous() for result in lasting_target(key).run(*_decode(tensors, constants))]
 
 
 @_operator.register_fake
-def _trace(name: str, tensors: list[Tensor], constants: str) -> list[Tensor]:
+def _trace(key: str, tensors: list[Tensor], constants: str) -> list[Tensor]:
     arguments = _decode(tensors, constants)
-    _NAMED_IN_GRAPHS.update(handles_among(arguments))
-    return list(_KERNELS[name].allocate(*arguments))
+    _KEPT_FOR_GRAPHS.update(handles_among(arguments))
+    return list(lasting_target(key).allocate(*arguments))
 
 
-def _map_as_more_rows(
-    info: Any, dims: Any, name: str, tensors: list[Tensor], constants: str
-) -> tuple[list[Tensor], list[int]]:
+def _map(info: Any, dims: Any, key: str, tensors: list[Tensor], constants: str) -> tuple[list[Tensor], list[int]]:
+    """The rule for `vmap`: its inputs become more rows."""
     stacks = [
         tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
         for tensor, dim in zip(tensors, dims[1], strict=True)
     ]
-    results = _operator(name, [stack.flatten(0, 1) for stack in stacks], constants)
-    return [result.unflatten(0, stacks[0].shape[:2]) for result in results], [0] * len(results)
+    kernel: Kernel = lasting_target(key)
+    if kernel.has_shared_tensors and kernel.has_shared_tensors(*_decode(tensors, constants)):
+        calls = [_operator(key, list(inputs), constants) for inputs in zip(*stacks, strict=True)]
+        results = [torch.stack(parts) for parts in zip(*calls, strict=True)]
+    else:
+        flat = _operator(key, [stack.flatten(0, 1) for stack in stacks], constants)
+        results = [result.unflatten(0, stacks[0].shape[:2]) for result in flat]
+    return results, [0] * len(results)
 
 
-_operator.register_vmap(_map_as_more_rows)
+_operator.register_vmap(_map)

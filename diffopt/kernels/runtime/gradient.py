@@ -6,19 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import is_plain
-from .handles import handles_among
+from .handles import Named, handles_among, lasting_target
+from .opaque import opaque_to_compiler
+from .torch_internals import is_batched_by_autograd, is_readable
 
 Gradients = Sequence[Tensor | None]
 
-_RULES: dict[str, "GradientRule"] = {}
 
-
-class GradientRule:
+class GradientRule(Named):
     """A function with its own backward pass, which works under `torch.func` and `torch.compile`.
 
     Args:
-        name: Unique among rules.
+        name: For error messages and compiled graphs.
         forward: Maps tensors and plain constants to a sequence of new tensors.
         backward: Maps (arguments, outputs, output gradients) to the gradients of the leading arguments. The
             gradient of an unused output is None, and one at least is not.
@@ -35,35 +34,35 @@ class GradientRule:
         differentiable_outputs: int = 1,
         twice: bool = True,
     ) -> None:
-        self.name = name
+        super().__init__(name)
         self.forward = forward
         self.backward = backward
         self.differentiable_outputs = differentiable_outputs
         self.twice = twice
-        _RULES[name] = self
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
-        if is_plain(*arguments):
-            outputs: tuple[Tensor, ...] = _Eager.apply(self.name, *arguments)  # type: ignore[no-untyped-call]
+        if is_readable(*arguments):
+            outputs: tuple[Tensor, ...] = _Eager.apply(self.key, *arguments)  # type: ignore[no-untyped-call]
             return outputs
         if torch.compiler.is_compiling():
-            from . import compile_support  # noqa: F401
-        return apply_transformed(self.name, *arguments)
+            from . import graph_registration  # noqa: F401
+        return _apply_transformed(self.key, *arguments)
 
 
-def apply_transformed(name: str, *arguments: Any) -> tuple[Tensor, ...]:
-    outputs: tuple[Tensor, ...] = _Transformed.apply(name, *arguments)  # type: ignore[no-untyped-call]
+@opaque_to_compiler
+def _apply_transformed(key: str, *arguments: Any) -> tuple[Tensor, ...]:
+    outputs: tuple[Tensor, ...] = _Transformed.apply(key, *arguments)  # type: ignore[no-untyped-call]
     return outputs
 
 
 def is_last_derivative(*gradients: Tensor | None) -> bool:
     """Whether a backward pass may use a kernel, since autograd will not have to see through it."""
-    batched_by_autograd = any(g is not None and torch._C._functorch.is_legacy_batchedtensor(g) for g in gradients)
+    batched_by_autograd = any(g is not None and is_batched_by_autograd(g) for g in gradients)
     return not torch.is_grad_enabled() and not batched_by_autograd
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-    ctx.rule, arguments = _RULES[inputs[0]], inputs[1:]
+    ctx.rule, arguments = lasting_target(inputs[0]), inputs[1:]
     ctx.constants = [... if isinstance(argument, Tensor) else argument for argument in arguments]
     ctx.handles = handles_among(ctx.constants)
     ctx.set_materialize_grads(False)
@@ -90,8 +89,8 @@ class _Transformed(torch.autograd.Function):
     backward = staticmethod(_backward)
 
     @staticmethod
-    def forward(name: str, *arguments: Any) -> tuple[Tensor, ...]:
-        return tuple(_RULES[name].forward(*arguments))
+    def forward(key: str, *arguments: Any) -> tuple[Tensor, ...]:
+        return tuple(lasting_target(key).forward(*arguments))
 
 
 class _Eager(torch.autograd.Function):
@@ -100,9 +99,9 @@ class _Eager(torch.autograd.Function):
     backward = staticmethod(_backward)
 
     @staticmethod
-    def forward(ctx: Any, name: str, *arguments: Any) -> tuple[Tensor, ...]:
-        outputs = tuple(_RULES[name].forward(*arguments))
-        _remember(ctx, (name, *arguments), outputs)
+    def forward(ctx: Any, key: str, *arguments: Any) -> tuple[Tensor, ...]:
+        outputs = tuple(lasting_target(key).forward(*arguments))
+        _remember(ctx, (key, *arguments), outputs)
         return outputs
 
 

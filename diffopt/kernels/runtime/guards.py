@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel, is_plain
+from .dispatch import Kernel
+from .torch_internals import is_readable
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -18,7 +19,7 @@ class ConvergenceWarning(RuntimeWarning):
 
 
 _CATEGORIES = {"convergence": ConvergenceWarning, "warning": RuntimeWarning}
-_INTERNAL_FOLDERS = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent))
+_INTERNAL_FOLDERS = (str(Path(__file__).parents[2]), str(Path(torch.__file__).parent))
 
 
 def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Sequence[int] = ()) -> Tensor:
@@ -28,12 +29,12 @@ def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Seq
 
     Args:
         carrier: Any tensor of numbers.
-        ok: One flag a row.
+        ok: One flag for each row.
         kind: "error" raises ValueError; "convergence" and "warning" warn.
         message: What to say, with `{instance}` standing for the rows at fault.
         batch_shape: The shape that the rows were flattened from.
     """
-    if is_plain(ok):
+    if is_readable(ok):
         _report(ok, kind, message, batch_shape)
         return carrier
     (zeros,) = _REPORT(ok, kind, message, tuple(batch_shape))

@@ -10,6 +10,7 @@ from numba import extending
 from .jit import jit
 
 intrinsic: Any = extending.intrinsic
+_BITS_OF_ROOT_OF_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -33,25 +34,13 @@ def exp(typing_context: Any, x: Any) -> Any:
     return x(x), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _split_exponent(typing_context: Any, x: Any) -> Any:
-    """The float32 pair (e, m) with x = 2^e m and m within a factor of the root of 2 from 1."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        real, integer = ir.FloatType(), ir.IntType(32)
-        bits = builder.bitcast(arguments[0], integer)
-        root_of_half = integer(int(np.float32(math.sqrt(0.5)).view(np.int32)))
-        exponent = builder.ashr(builder.sub(bits, root_of_half), integer(23))
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, integer(23))), real)
-        return context.make_tuple(builder, signature.return_type, [builder.sitofp(exponent, real), mantissa])
-
-    return extending.types.UniTuple(x, 2)(x), generate
-
-
 @jit
 def log32(x: np.float32) -> np.float32:
     """The logarithm of a positive, normal float32, by the series of artanh."""
-    exponent, mantissa = _split_exponent(x)
+    # Split x into 2^exponent times a mantissa within a factor of the root of 2 from 1.
+    bits = np.float32(x).view(np.int32)
+    doublings = np.int32(np.int32(bits - _BITS_OF_ROOT_OF_HALF) >> 23)
+    exponent, mantissa = np.float32(doublings), np.int32(bits - (doublings << 23)).view(np.float32)
     ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
     square = ratio * ratio
     tail = square * (np.float32(2 / 3) + square * (np.float32(2 / 5) + square * np.float32(2 / 7)))

@@ -1,0 +1,31 @@
+"""What every kernel runs on: dispatch, gradients, compiling, threads and processes."""
+
+from .dispatch import Kernel, backend, uses_numba
+from .gradient import GradientRule, is_last_derivative, without_derivative
+from .guards import ConvergenceWarning, guard
+from .handles import Handle, lasting_key, lasting_target, target_of
+from .jit import Array, jit, jit_vectorised, over_rows, unsigned
+from .torch_internals import is_readable, map_leaves, without_autocast
+
+__all__ = [
+    "Array",
+    "ConvergenceWarning",
+    "GradientRule",
+    "Handle",
+    "Kernel",
+    "backend",
+    "guard",
+    "is_last_derivative",
+    "is_readable",
+    "jit",
+    "jit_vectorised",
+    "lasting_key",
+    "lasting_target",
+    "map_leaves",
+    "over_rows",
+    "target_of",
+    "unsigned",
+    "uses_numba",
+    "without_autocast",
+    "without_derivative",
+]

@@ -1,0 +1,68 @@
+"""The only home of torch's private names.
+
+Each has a stand-in that gives the cautious answer. If torch drops a name, calls take a slower road to the same result.
+"""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+MISSING: list[str] = []
+"""The private names that this version of torch lacks."""
+
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _private(name: str, stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        found: Callable[..., Any] = pkgutil.resolve_name(name)
+    except (AttributeError, ImportError):
+        MISSING.append(name)
+        return stand_in
+    return found
+
+
+def _map_builtin_containers(function: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, Mapping):
+        return {name: _map_builtin_containers(function, part) for name, part in nest.items()}
+    if isinstance(nest, list | tuple):
+        parts = [_map_builtin_containers(function, part) for part in nest]
+        return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
+    return function(nest)
+
+
+_has_storage = _private("torch._C:_has_storage", lambda tensor: False)
+_are_transforms_active = _private("torch._C:_are_functorch_transforms_active", lambda: True)
+_count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack", lambda: 1)
+_tracing_state = _private("torch._C:_get_tracing_state", torch.jit.is_tracing)
+_is_any_autocast_enabled = _private("torch._C:_is_any_autocast_enabled", lambda: True)
+
+is_batched_by_autograd = _private("torch._C:_functorch.is_legacy_batchedtensor", lambda tensor: True)
+"""Whether `autograd.grad(is_grads_batched=True)` has wrapped this tensor."""
+
+map_leaves = _private("torch.utils._pytree:tree_map", _map_builtin_containers)
+"""Apply a function to every leaf of nested tuples, lists, dicts and any container that is registered with torch."""
+
+
+def is_readable(*arguments: Any) -> bool:
+    """Whether Python may read the values of the tensors among these: nothing is tracing or transforming them."""
+    if is_compiling() or _are_transforms_active() or _count_dispatch_modes() or _tracing_state():
+        return False
+    for argument in arguments:
+        if isinstance(argument, Tensor) and (
+            type(argument) not in _ORDINARY_TYPES or argument.is_meta or not _has_storage(argument)
+        ):
+            return False
+    return True
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Turn autocast off on this tensor's device. Entering `torch.autocast` is slow, so it is skipped when possible."""
+    if _is_any_autocast_enabled() and not tensor.is_meta:
+        return torch.autocast(tensor.device.type, enabled=False)
+    return nullcontext()
