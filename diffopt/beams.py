@@ -118,7 +118,7 @@ def beam_search(
         exists = pool.keys.gather(1, best) != -math.inf
         chosen = chosen.masked_fill(~exists, end)
 
-        if solver._is_exact and wanted is None:
+        if solver.is_exact and wanted is None:
             parent_weights, inputs, totals = None, model.embed(chosen), pool.totals.gather(1, best)
         else:
             log_weights = None if wanted is None else solver.log_weights(problem, pool.keys)

@@ -8,9 +8,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from .arguments import real_number
+from .arguments import ArgumentTypeError, real_number
 from .kernels.runtime import ConvergenceWarning
-from .problems import ORDER_PROBLEMS, Problem, Quantiles, Sort
+from .problems import ORDER_PROBLEMS, Problem
 from .problems.rows import Rows
 from .seeding import seeded_aside
 from .solvers import DifferentiableSolver
@@ -46,7 +46,7 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
     real_number("softness", softness, 0, 0.999)
     name = type(solver).__name__
     if not hasattr(solver, "epsilon"):
-        raise TypeError(f"{name} has no epsilon to calibrate")
+        raise ArgumentTypeError(f"{name} has no epsilon to calibrate")
     solver, scores = copy.deepcopy(solver), scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
     if softness == 0:
         solver.epsilon = 0.0
@@ -89,7 +89,7 @@ def uninformative_answer(problem: Problem, scores: Tensor, mask: Tensor | None =
             torch.as_tensor(sum(rows.problem.exact(draw, rows.mask) for draw in draws)) / _RANDOM_INPUTS
         )
     exact, count = rows.problem.exact(rows.scores, rows.mask), rows.mask.sum(1, keepdim=True)
-    by_item = rows.scores if isinstance(problem, Sort | Quantiles) else exact * rows.problem.answer_mask(rows.mask)
+    by_item = rows.scores if problem.answers_are_scores else exact * rows.problem.answer_mask(rows.mask)
     return rows.restore(
         (by_item.sum(1, keepdim=True) / (count if by_item.ndim == 2 else count[:, None])).expand_as(exact)
     )

@@ -29,7 +29,7 @@ def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: S
         solver = _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER
     checked_solver(solver)
     if reverse:  # Negated, +inf would count as masked.
-        stand_in = torch.finfo(x.dtype).max if solver._is_exact else math.nan
+        stand_in = torch.finfo(x.dtype).max if solver.is_exact else math.nan
         x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, stand_in))
     answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1))
     return answer

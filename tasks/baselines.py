@@ -1,39 +1,5 @@
-"""Ordinary losses that use no solver, to compare with."""
+"""The path under which stored configs and checkpoints name these two losses."""
 
-import math
-
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
-
-from diffopt.losses import StructuredLoss
-from diffopt.problems import Problem
-from diffopt.problems.rows import Rows, total
+from diffopt.losses import BinaryCrossEntropyLoss, CrossEntropyLoss
 
 __all__ = ["BinaryCrossEntropyLoss", "CrossEntropyLoss"]
-
-
-class CrossEntropyLoss(StructuredLoss):
-    """Softmax cross-entropy against a one-hot target."""
-
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
-        log_shares = rows.scores.masked_fill(~rows.mask, -math.inf).log_softmax(1)
-        return -(target * log_shares).masked_fill(~rows.mask, 0).sum(1)
-
-
-class _Logits(Problem):
-    def __init__(self, event_dims: int) -> None:
-        self.event_dims = event_dims
-
-    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
-        return (scores > 0).to(scores.dtype)
-
-
-class BinaryCrossEntropyLoss(StructuredLoss):
-    """Each score as the logit that its entry of a 0/1 answer is 1."""
-
-    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
-        # Logits are not the problem's costs, and may be negative.
-        return Rows(_Logits(problem.event_dims), scores, mask)
-
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
-        return total(binary_cross_entropy_with_logits(rows.scores, target, reduction="none") * rows.mask)

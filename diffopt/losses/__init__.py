@@ -1,6 +1,7 @@
 """Losses that train through a solver."""
 
 from .base import Loss, MetricLoss, StructuredLoss
+from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
 from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
 from .margins import MaxMarginLoss, PerceptronLoss, SPOPlusLoss
@@ -9,6 +10,8 @@ from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
 
 __all__ = [
+    "BinaryCrossEntropyLoss",
+    "CrossEntropyLoss",
     "FenchelYoungLoss",
     "HammingLoss",
     "LeastQuantileLoss",

@@ -1,32 +1,46 @@
 """What all losses share."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from ..arguments import one_of
+from ..arguments import ArgumentTypeError, one_of
 from ..problems import LinearProblem, Problem, Ranks
 from ..problems.rows import Rows
 from ..solvers.base import DifferentiableSolver, checked_solver
 
 Reduction = Literal["mean", "sum", "none"]
+TargetKind = Literal["answer", "indicator", "costs", "relevance", "order", "class", "values"]
+TARGET_KINDS: dict[TargetKind, str] = {
+    "answer": "an answer to the problem",
+    "indicator": "a 0 or 1 for each score",
+    "costs": "the true costs or scores",
+    "relevance": "each item's relevance",
+    "order": "values in the wanted order",
+    "class": "the true class",
+    "values": "the true values",
+}
 
 
 class Loss(nn.Module):
-    """A loss with one value an instance. Half precision is computed, and returned, in float32.
+    """A loss with one value for each instance. Half precision is computed, and returned, in float32.
 
     Args:
         reduction: "mean" or "sum" over the instances, or "none" to keep the batch shape. A fully masked instance
             has loss 0 and does not count in the mean.
     """
 
+    target_kinds: tuple[TargetKind, ...] | None = None
+    """What the target may be, so that a task can refuse a loss that would misread its own. None is anything."""
+
     def __init__(self, reduction: Reduction = "mean") -> None:
         super().__init__()
         self.reduction = one_of("reduction", reduction, ("mean", "sum", "none"))
 
-    def _reduce(self, losses: Tensor, rows: Rows) -> Tensor:
+    def reduce(self, losses: Tensor, rows: Rows[Any]) -> Tensor:
+        """From one loss for each clean row to the result."""
         counted = rows.real().flatten(1).any(1)
         losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
         if self.reduction == "none":
@@ -35,23 +49,24 @@ class Loss(nn.Module):
 
 
 class StructuredLoss(Loss, ABC):
-    """A loss called as `loss(problem, scores, target, mask=None)`, where the target is an answer to the problem."""
+    """A loss called as `loss(problem, scores, target, mask=None)`. A subclass writes `row_losses`."""
 
     def forward(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        rows = self._rows(problem, scores, mask)
-        return self._reduce(self.row_losses(rows, flat_target(rows, target)), rows)
+        rows = self.clean_rows(problem, scores, mask)
+        return self.reduce(self.row_losses(rows, flat_target(rows, target)), rows)
 
-    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
-        return Rows(problem, scores, mask)
+    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
+        """The rows that `row_losses` gets. With a solver that is exact, they may hold infinite scores."""
+        return Rows(problem, scores, mask, allow_infinite=getattr(getattr(self, "solver", None), "is_exact", False))
 
     @abstractmethod
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         """(rows,): the loss of each checked row."""
 
 
-def flat_target(rows: Rows, target: Tensor, name: str = "target", dtype: torch.dtype | None = None) -> Tensor:
+def flat_target(rows: Rows[Any], target: Tensor, name: str = "target", dtype: torch.dtype | None = None) -> Tensor:
     if not isinstance(target, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, got {type(target).__name__}")
+        raise ArgumentTypeError(f"{name} must be a torch.Tensor, got {type(target).__name__}")
     if tuple(target.shape[: len(rows.batch_shape)]) != rows.batch_shape:
         raise ValueError(
             f"{name} has shape {tuple(target.shape)}; it must start with the batch shape, {rows.batch_shape}"
@@ -70,7 +85,7 @@ def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
 
 def linear(problem: Problem, loss: Loss) -> LinearProblem:
     if not isinstance(problem, LinearProblem):
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{type(loss).__name__} needs a problem whose answer optimises an inner product, such as TopK or Ranks; "
             f"{type(problem).__name__} does not. Use SquaredLoss."
         )
@@ -80,7 +95,7 @@ def linear(problem: Problem, loss: Loss) -> LinearProblem:
 class MetricLoss(Loss, ABC):
     """A metric of each row, made differentiable by a solver. Called as `loss(scores, target, mask=None)`."""
 
-    _target_dtype: ClassVar[torch.dtype | None] = None  # By default that of the scores.
+    target_dtype: ClassVar[torch.dtype | None] = None  # By default that of the scores.
 
     def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -88,14 +103,17 @@ class MetricLoss(Loss, ABC):
 
     def forward(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         if isinstance(scores, Problem):
-            raise TypeError(f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)")
+            raise ArgumentTypeError(
+                f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)"
+            )
         rows = Rows(Ranks(), scores, mask)
-        return self._reduce(self.row_losses(rows, flat_target(rows, target, dtype=self._target_dtype)), rows)
+        return self.reduce(self.row_losses(rows, flat_target(rows, target, dtype=self.target_dtype)), rows)
 
     @abstractmethod
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         """(rows,): the loss of each checked row."""
 
-    def _soft(self, problem: Problem, scores: Tensor, rows: Rows) -> Tensor:
+    def soft_answer(self, problem: Problem, scores: Tensor, rows: Rows[Any]) -> Tensor:
+        """The solver's answer to scores that have the rows' shape and mask."""
         answer: Tensor = self.solver(problem, scores, rows.given_mask())
         return answer

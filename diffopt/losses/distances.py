@@ -1,6 +1,7 @@
 """Distances between a solver's answer and a target."""
 
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,23 +9,24 @@ from torch import Tensor
 from ..problems import Problem, Quantiles, Ranks, Sort
 from ..problems.rows import Rows, total
 from ..solvers.base import DifferentiableSolver, checked_solver
-from .base import Reduction, StructuredLoss, masked_like
+from .base import Reduction, StructuredLoss, TargetKind, masked_like
 
 
 class _Distance(StructuredLoss):
+    target_kinds: tuple[TargetKind, ...] | None = ("answer", "indicator")
+
     def __init__(self, solver: DifferentiableSolver | None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.solver = None if solver is None else checked_solver(solver)
+        if solver is None:
+            self.target_kinds = None
 
-    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
-        return Rows(problem, scores, mask) if self.solver is None else self.solver._rows(problem, scores, mask)
-
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         if self.solver is None:
             answer, real = rows.scores, rows.real()
         else:
-            answer = self.solver._solve_rows(rows.problem, rows.scores, rows.mask).value
-            real = rows.real_entries(answer, self.solver._answer_mask).expand_as(answer)
+            answer = self.solver(rows.problem, rows.scores, rows.given_mask())
+            real = rows.real_entries(answer, self.solver.answer_mask).expand_as(answer)
         target = masked_like(target, real)
         return total(self.entry_losses(rows.problem, torch.where(real, answer, 0), target)[..., None])
 

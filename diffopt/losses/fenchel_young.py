@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ..kernels.runtime import GradientRule, guard
-from ..problems import Problem
+from ..kernels.runtime import GradientRule, guard, without_derivative
+from ..problems import LinearProblem
 from ..problems.rows import Rows, along, total
-from ..solvers.base import DifferentiableSolver, checked_solver
+from ..solvers.base import DifferentiableSolver, Optima, checked_solver
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 _ROUNDING = 1e-4
@@ -38,16 +39,25 @@ class FenchelYoungLoss(StructuredLoss):
         Blondel, Martins and Niculae 2020, Learning with Fenchel-Young losses.
     """
 
+    target_kinds = ("answer",)
+
     def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.solver = checked_solver(solver)
 
-    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
-        return self.solver._rows(problem, scores, mask)
-
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        gap, slope = self.solver._fenchel_gap(problem, rows.scores, target, rows.mask)
+        parts: list[tuple[Tensor, Tensor]] = []
+
+        def add(optima: Optima) -> None:
+            gap, slope = _gap_and_slope(problem, optima, target)
+            if optima.samples is not None:
+                slope = without_derivative(slope, rows.scores, "sampled Fenchel-Young")
+            parts[:] = [(gap + parts[0][0], slope + parts[0][1]) if parts else (gap, slope)]
+
+        self.solver.report_optima(rows, add)
+        gap, slope = parts[0][0], torch.where(rows.mask, parts[0][1], 0)
+
         # Rows that stand in for empty or NaN ones are all zeros, and their targets mean nothing.
         size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
         gap = guard(
@@ -58,6 +68,18 @@ class FenchelYoungLoss(StructuredLoss):
             "top-k mask sums to k) or the oracle is not exact. Its loss is reported as 0.",
         )
         return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
+
+
+def _gap_and_slope(problem: LinearProblem, optima: Optima, target: Tensor) -> tuple[Tensor, Tensor]:
+    """These optima's share of how far the target's objective falls short of the best, and the gradient of that."""
+    inputs = optima.inputs if problem.floor is None else optima.inputs.clamp(min=problem.floor)
+    excess, weight = optima.answers - target[:, None], problem.sign / (optima.samples or 1)
+    gap = weight * total(inputs * excess.detach())
+    if optima.penalty is not None:
+        gap = gap - optima.penalty
+    if optima.regulariser is not None:
+        gap = gap + optima.regulariser(target)
+    return gap, weight * (excess if optima.input_slopes is None else excess * optima.input_slopes).sum(1)
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:

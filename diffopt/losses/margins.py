@@ -1,5 +1,7 @@
 """Structured losses that need only the exact solver."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ..arguments import real_number
@@ -33,11 +35,13 @@ class MaxMarginLoss(StructuredLoss):
         tensor(0.7500)
     """
 
+    target_kinds = ("answer",)
+
     def __init__(self, margin: float = 1.0, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.margin = real_number("margin", margin, 0)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
         return _lead(problem, rows.scores - problem.sign * self.margin * target, target, rows.mask)
 
@@ -74,7 +78,9 @@ class SPOPlusLoss(StructuredLoss):
         Elmachtoub and Grigas 2022, Smart "predict, then optimize".
     """
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    target_kinds = ("costs",)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
         truth = problem.checked(truth, rows.mask, rows.batch_shape)
         return _lead(problem, 2 * rows.scores - truth, problem.exact(truth, rows.mask), rows.mask)

@@ -1,6 +1,7 @@
 """Losses on the order of a row's scores."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,12 +44,14 @@ class SpearmanLoss(MetricLoss):
         tensor(0.5000)
     """
 
-    _target_dtype = _KEEPS_ORDER
+    target_kinds = ("order",)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    target_dtype = _KEEPS_ORDER
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         first, stop = _places_of_ties(masked_like(target.detach(), rows.real()), rows.mask)
         wanted = (first + stop).to(rows.scores.dtype)
-        ranks = self._soft(Ranks(), rows.scores, rows)
+        ranks = self.soft_answer(Ranks(), rows.scores, rows)
         return 1 - (_unit_deviations(ranks, rows.mask) * _unit_deviations(wanted, rows.mask)).sum(1)
 
 
@@ -72,17 +75,19 @@ class TopKClassificationLoss(MetricLoss):
         Cuturi, Teboul and Vert 2019, Differentiable ranks and sorting using optimal transport.
     """
 
+    target_kinds = ("class",)
+
     def __init__(self, solver: DifferentiableSolver, k: int = 1, reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
         self.k = whole_number("k", k, 1)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         if target.ndim == 1:
             target = (target[:, None] == torch.arange(rows.mask.shape[1], device=target.device)).to(target.dtype)
         target, real = masked_like(target, rows.real()), rows.real()
         message = "The target of {instance} is not one of its real classes; give an index from 0, or a one-hot row"
         target = guard(target, ((target.sum(1) - 1).abs() < 1e-2) | ~real.any(1), "error", message, rows.batch_shape)
-        rank = (self._soft(Ranks(), rows.scores, rows) * target).sum(1)
+        rank = (self.soft_answer(Ranks(), rows.scores, rows) * target).sum(1)
         return (real.sum(1) - rank - self.k + 1).relu()
 
 
@@ -102,13 +107,15 @@ class PermutationCrossEntropyLoss(MetricLoss):
         tensor(0.6931)
     """
 
-    _target_dtype = _KEEPS_ORDER
+    target_kinds = ("order",)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    target_dtype = _KEEPS_ORDER
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         if target.ndim == 2:
             first, stop = (each[:, :, None] for each in _places_of_ties(masked_like(target, rows.real()), rows.mask))
             places = torch.arange(target.shape[1], device=target.device)
             target = ((first <= places) & (places < stop)).to(rows.scores.dtype) / (stop - first).clamp(min=1)
         target = masked_like(target.to(rows.scores.dtype), Permutation().answer_mask(rows.real()))
-        weights = self._soft(Permutation(), rows.scores, rows)
+        weights = self.soft_answer(Permutation(), rows.scores, rows)
         return -(target * (weights + _SMALLEST_WEIGHT).log()).sum((1, 2)) / rows.mask.sum(1)

@@ -1,6 +1,6 @@
 """Losses on which items come first. The target is each item's relevance: 0 for none, and larger for more."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,13 +13,15 @@ from .base import MetricLoss, Reduction, masked_like
 
 
 class _HitsLoss(MetricLoss):
+    target_kinds = ("relevance",)
+
     def __init__(self, solver: DifferentiableSolver, k: int, reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
         self.k = whole_number("k", k, 1)
 
-    def _hits_and_relevant(self, rows: Rows, target: Tensor) -> tuple[Tensor, Tensor]:
+    def _hits_and_relevant(self, rows: Rows[Any], target: Tensor) -> tuple[Tensor, Tensor]:
         relevant = masked_like(target, rows.real()) > 0
-        chosen = self._soft(TopK(min(self.k, target.shape[1])), rows.scores, rows)
+        chosen = self.soft_answer(TopK(min(self.k, target.shape[1])), rows.scores, rows)
         return (chosen * relevant).sum(1), relevant.sum(1)
 
 
@@ -37,7 +39,7 @@ class PrecisionLoss(_HitsLoss):
         tensor(0.5000)
     """
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         return 1 - self._hits_and_relevant(rows, target)[0] / self.k
 
 
@@ -55,7 +57,7 @@ class RecallLoss(_HitsLoss):
         tensor(0.5000)
     """
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         hits, relevant = self._hits_and_relevant(rows, target)
         return 1 - hits / relevant.clamp(min=1)
 
@@ -78,6 +80,8 @@ class NDCGLoss(MetricLoss):
         tensor(0.3691)
     """
 
+    target_kinds = ("relevance",)
+
     def __init__(
         self,
         solver: DifferentiableSolver,
@@ -89,15 +93,15 @@ class NDCGLoss(MetricLoss):
         self.k = None if k is None else whole_number("k", k, 1)
         self.gain = one_of("gain", gain, ("linear", "exponential"))
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         relevance = masked_like(target, rows.real())
         gains = relevance.exp2() - 1 if self.gain == "exponential" else relevance
         k = min(self.k or gains.shape[1], gains.shape[1])
         discounts = 1 / torch.arange(2, k + 2, dtype=gains.dtype, device=gains.device).log2()
         if self.solver.supports(SortedTopK(k)):
-            credit = (self._soft(SortedTopK(k), rows.scores, rows) * discounts).sum(2)
+            credit = (self.soft_answer(SortedTopK(k), rows.scores, rows) * discounts).sum(2)
         else:
-            ranks = self._soft(Ranks(), -rows.scores, rows).clamp(min=1)
+            ranks = self.soft_answer(Ranks(), -rows.scores, rows).clamp(min=1)
             credit = (k + 1 - ranks).clamp(0, 1) / (ranks + 1).log2()
         ideal = (gains.topk(k).values * discounts).sum(1)
         return 1 - (gains * credit).sum(1) / torch.where(ideal > 0, ideal, 1)

@@ -1,5 +1,7 @@
 """Regression losses that ignore the largest residuals. Each row of predictions, such as a batch, gives one loss."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,13 +26,15 @@ class LeastQuantileLoss(MetricLoss):
         tensor(2.)
     """
 
+    target_kinds = ("values",)
+
     def __init__(self, solver: DifferentiableSolver, level: float = 0.5, reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
         self.level = real_number("level", level, 0, 1)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         residuals = (rows.scores - masked_like(target, rows.real())).abs()
-        return self._soft(Quantiles(self.level), residuals, rows)[:, 0]
+        return self.soft_answer(Quantiles(self.level), residuals, rows)[:, 0]
 
 
 class LeastTrimmedSquaresLoss(MetricLoss):
@@ -47,14 +51,16 @@ class LeastTrimmedSquaresLoss(MetricLoss):
         tensor(2.5000)
     """
 
+    target_kinds = ("values",)
+
     def __init__(self, solver: DifferentiableSolver, trim: float = 0.1, reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
         self.trim = real_number("trim", trim, 0, 1)
 
-    def row_losses(self, rows: Rows, target: Tensor) -> Tensor:
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         squares, count = (rows.scores - masked_like(target, rows.real())).square(), rows.mask.sum(1)
         kept = (count - (count.double() * self.trim + 1e-9).long()).clamp(min=1)
         if not self.solver.supports(Sort()):
-            return (self._soft(TopK(kept), -squares, rows) * squares).sum(1) / kept
+            return (self.soft_answer(TopK(kept), -squares, rows) * squares).sum(1) / kept
         is_kept = torch.arange(squares.shape[1], device=squares.device) < kept[:, None]
-        return (self._soft(Sort(), squares, rows) * is_kept).sum(1) / kept
+        return (self.soft_answer(Sort(), squares, rows) * is_kept).sum(1) / kept

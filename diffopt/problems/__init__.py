@@ -5,6 +5,7 @@ from .base import LinearProblem, Problem
 from .oracle import Oracle
 from .order import Permutation, Quantiles, Ranks, Sort
 from .paths import GraphPath, GridPath
+from .rows import Rows
 from .selection import Argmax, SortedTopK, TopK
 
 ORDER_PROBLEMS = (Argmax, TopK, SortedTopK, Ranks, Sort, Permutation, Quantiles)
@@ -21,6 +22,7 @@ __all__ = [
     "Problem",
     "Quantiles",
     "Ranks",
+    "Rows",
     "Sort",
     "SortedTopK",
     "TopK",

@@ -2,32 +2,31 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from ..kernels.runtime import Handle
+from ..kernels.runtime import Handle, lasting_key, lasting_target
+from .layout import Layout
 from .rows import Rows
 
-_TYPES: dict[str, type["Problem"]] = {}
+_KEYS: dict[type, str] = {}  # Not a class attribute, which would travel with the class to another process.
 
 
-class Problem(ABC):
+class Problem(Layout, ABC):
     """An exact, batched, stateless discrete answer.
 
-    A subclass writes `exact`. Keep its attributes to tensors with one entry an instance, numbers, strings and tuples
-    of them, so that compiled graphs can carry it.
+    A subclass writes `exact`, and lists in `instance_tensors` the tensors that differ between instances. To work under
+    `torch.compile`, its attributes must be tensors, numbers, strings or tuples of them; anything else goes in a
+    `diffopt.kernels.Handle`.
     """
 
-    event_dims = 1
-    """How many trailing dimensions of the input make one instance."""
-
-    _type_key: str
+    answers_are_scores: ClassVar[bool] = False
+    """Whether the answer is made of the scores' own values, as sorted ones are, and so is continuous in them."""
 
     def __init_subclass__(cls) -> None:
-        cls._type_key = f"{cls.__module__}.{cls.__qualname__}"
-        _TYPES[cls._type_key] = cls
+        super().__init_subclass__()
+        _KEYS[cls] = lasting_key(f"{cls.__module__}.{cls.__qualname__}", cls)
 
     def solve(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """The exact answer.
@@ -43,57 +42,22 @@ class Problem(ABC):
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         """The answers to checked rows: one batch dimension, no NaN, and a real entry in each."""
 
-    @property
-    def absent(self) -> float:
-        """The input that means the same as a False in the mask."""
-        return -math.inf
-
-    def bind(self, scores: Tensor, mask: Tensor | None) -> "Problem":
-        """Check the arguments against a user's input, and flatten those given for each instance."""
-        return self
-
-    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        """Hand back a user's rows, or raise if their values have no answer."""
-        return scores
-
-    def answer_mask(self, mask: Tensor) -> Tensor:
-        """Which entries of the rows' answers are real."""
-        return mask
-
-    def answer_size(self, shape: Sequence[int]) -> int:
-        """About how many entries the answer to one instance of this shape has."""
-        return math.prod(shape)
-
-    def _repeat(self, count: int) -> Self:
-        """The bound problem for rows that are each repeated `count` times."""
-        return self._for_rows(lambda part: part.repeat_interleave(count, 0))
-
-    def _for_rows(self, select: Callable[[Tensor], Tensor]) -> Self:
-        """The bound problem for other rows, which `select` makes from the present ones."""
-        return self._with(**{name: select(value) for name, value in self.__dict__.items() if isinstance(value, Tensor)})
-
-    def _pack(self) -> tuple[Any, ...]:
-        """The problem as arguments that a kernel or a gradient rule can take."""
+    def pack(self) -> tuple[Any, ...]:
+        """The problem as arguments that a `Kernel` or a `GradientRule` can take. `Problem.unpack` undoes this."""
         state = {name: value for name, value in self.__dict__.items() if not isinstance(value, Handle)}
-        return (self._type_key, " ".join(state.keys()), *state.values())
+        return (_KEYS[type(self)], " ".join(state.keys()), *state.values())
 
-    def _with(self, **changes: Any) -> Self:
-        changed = object.__new__(type(self))
-        for name, value in (self.__dict__ | changes).items():
-            setattr(changed, name, value)
-        return changed
+    @staticmethod
+    def unpack(class_key: str, names: str, *values: Any) -> Any:
+        """The problem that `pack` made these arguments from, without its handles. Their keys still work."""
+        problem = object.__new__(lasting_target(class_key))
+        for name, value in zip(names.split(), values, strict=True):
+            setattr(problem, name, value)
+        return problem
 
     def __repr__(self) -> str:
         shown = [f"{name}={value!r}" for name, value in self.__dict__.items() if not name.startswith("_")]
         return f"{type(self).__name__}({', '.join(shown)})"
-
-
-def unpack(type_key: str, names: str, *values: Any) -> Any:
-    """The inverse of `Problem._pack`."""
-    problem = object.__new__(_TYPES[type_key])
-    for name, value in zip(names.split(), values, strict=True):
-        setattr(problem, name, value)
-    return problem
 
 
 class LinearProblem(Problem):
@@ -103,6 +67,13 @@ class LinearProblem(Problem):
     """
 
     sense: Literal["max", "min"] = "max"
+    """Whether the input is scores, to maximise, or costs, to minimise."""
+
+    may_be_heuristic: ClassVar[bool] = False
+    """Whether `exact` may miss the optimum. Solvers then use nothing that only holds at the optimum."""
+
+    takes_float64: ClassVar[bool] = True
+    """Whether a solver may pass float64 to `exact` when the user's input is float32."""
 
     @property
     def sign(self) -> int:

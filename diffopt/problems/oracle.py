@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import one_of, whole_number
+from ..arguments import ArgumentTypeError, boolean, one_of, whole_number
 from ..kernels.runtime import Handle, Kernel, target_of
 from .base import LinearProblem
 
@@ -38,6 +38,9 @@ class Oracle(LinearProblem):
         tensor([1., 0., 1.])
     """
 
+    may_be_heuristic = True
+    takes_float64 = False
+
     def __init__(
         self,
         fn: Callable[[Any], Any],
@@ -49,11 +52,11 @@ class Oracle(LinearProblem):
         workers: int = 0,
     ) -> None:
         if not callable(fn):
-            raise TypeError(f"fn must be a function from scores to the best answer, got {fn!r}")
+            raise ArgumentTypeError(f"fn must be a function from scores to the best answer, got {fn!r}")
         self.sense = one_of("sense", sense, ("max", "min"))
         self.event_dims = whole_number("event_dims", event_dims, 1)
         arrays = one_of("arrays", arrays, ("auto", "torch", "numpy"))
-        self._caller = Handle(_Caller(fn, batched, arrays, whole_number("workers", workers, 0)))
+        self._caller = Handle(_Caller(fn, boolean("batched", batched), arrays, whole_number("workers", workers, 0)))
         self._caller_key = self._caller.key
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:

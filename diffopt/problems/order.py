@@ -46,6 +46,8 @@ class Sort(Problem):
         tensor([2., 3., 0.])
     """
 
+    answers_are_scores = True
+
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return scores.gather(1, ascending_order(scores, mask))
 
@@ -83,6 +85,8 @@ class Quantiles(Problem):
         >>> Quantiles([0.5, 1.0]).solve(torch.tensor([4.0, 1.0, 2.0, 3.0]))
         tensor([2.5000, 4.0000])
     """
+
+    answers_are_scores = True
 
     def __init__(self, levels: float | Sequence[float] | Tensor) -> None:
         listed = levels.tolist() if hasattr(levels, "tolist") else levels

@@ -4,19 +4,19 @@ A negative cost from the user raises, except on an acyclic graph. One that a sol
 step, counts as zero.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import one_of
+from ..arguments import ArgumentTypeError, one_of
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
 from ..kernels.runtime import Handle, guard, is_readable
 from .base import LinearProblem
-from .rows import per_instance
+from .layout import per_instance
 
 Cell = Sequence[int] | Tensor | None
 
@@ -60,6 +60,7 @@ class GridPath(_Path):
     """
 
     event_dims = 2
+    instance_tensors: ClassVar[Mapping[str, int]] = {"start": 1, "goal": 1}
 
     def __init__(self, neighbors: int = 8, start: Cell = None, goal: Cell = None) -> None:
         self.neighbors = one_of("neighbors", neighbors, (4, 8))
@@ -69,22 +70,22 @@ class GridPath(_Path):
     def floor(self) -> float:
         return 0.0
 
-    def bind(self, scores: Tensor, mask: Tensor | None) -> "GridPath":
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         *batch_shape, height, width = scores.shape
         bound = {}
         for name, given, last in (("start", self.start, False), ("goal", self.goal, True)):
             cells = _corner(scores, mask, last) if given is None else given.to(scores.device)
-            row, column = (per_instance(name, coordinate, batch_shape) for coordinate in cells.unbind(-1))
-            bound[name] = torch.stack([row, column], 1)
+            bound[name] = per_instance(name, cells, batch_shape, own_dims=1)
             if given is not None:
+                row, column = bound[name].unbind(1)
                 inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
                 message = f"GridPath: the {name} of {{instance}} lies outside the grid; give (row, column), from 0."
                 bound[name] = guard(bound[name], inside, "error", message, batch_shape)
-        return self._with(**bound)
+        return self.replace(**bound)
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         if self.start is None or self.goal is None:
-            return self.bind(costs, None)._search(costs, mask)
+            return GridPath._search(self.bind(costs, None), costs, mask)
         ends, width = torch.stack([self.start, self.goal], 1), costs.shape[2]
         return grid_paths(
             costs.flatten(1), mask.flatten(1), ends[:, :, 0] * width + ends[:, :, 1], width, self.neighbors
@@ -133,7 +134,7 @@ class GraphPath(_Path):
         import networkx
 
         if not isinstance(graph, networkx.Graph):
-            raise TypeError(f"graph must be a networkx graph, got {type(graph).__name__}")
+            raise ArgumentTypeError(f"graph must be a networkx graph, got {type(graph).__name__}")
         for name, node in (("source", source), ("target", target)):
             if node not in graph:
                 raise ValueError(f"The {name} {node!r} is not a node of the graph")
@@ -152,7 +153,7 @@ class GraphPath(_Path):
     def floor(self) -> float | None:
         return None if self._acyclic else 0.0
 
-    def bind(self, scores: Tensor, mask: Tensor | None) -> "GraphPath":
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if scores.shape[-1] != self.edges:
             raise ValueError(f"The graph has {self.edges} edges, but each instance has {scores.shape[-1]} costs")
         return self

@@ -1,46 +1,41 @@
 """From a user's input to the clean rows that problems and solvers work on, and back."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..arguments import ArgumentTypeError
 from ..kernels.runtime import is_readable
 from ..limits import fits, refusal
+from .layout import Layout
 
-if TYPE_CHECKING:
-    from .base import Problem
+AnswerMask = Callable[[Any, Tensor], Tensor]
+Bound = TypeVar("Bound", bound=Layout)
 
-AnswerMask = Callable[["Problem", Tensor], Tensor]
+
+def check_problem_type(problem: object) -> None:
+    if not isinstance(problem, Layout):
+        found = f"the class {problem.__name__}" if isinstance(problem, type) else type(problem).__name__
+        raise ArgumentTypeError(f"The first argument must be a problem, such as TopK(5) or Ranks(); got {found}")
 
 
 def check_input(scores: Tensor, mask: Tensor | None) -> None:
     if not isinstance(scores, Tensor):
-        raise TypeError(f"scores must be a torch.Tensor, got {type(scores).__name__}; use torch.as_tensor")
+        raise ArgumentTypeError(f"scores must be a torch.Tensor, got {type(scores).__name__}; use torch.as_tensor")
     if not scores.is_floating_point():
-        raise TypeError(f"scores must be floating point, got {scores.dtype}; use scores.float()")
+        raise ArgumentTypeError(f"scores must be floating point, got {scores.dtype}; use scores.float()")
     if mask is None:
         return
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
         found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
-        raise TypeError(f"mask must be a torch.bool tensor that is True for real entries, got {found}")
+        raise ArgumentTypeError(f"mask must be a torch.bool tensor that is True for real entries, got {found}")
     if mask.shape != scores.shape:
         raise ValueError(f"mask has shape {tuple(mask.shape)}; it must have the scores' shape, {tuple(scores.shape)}")
     if mask.device != scores.device:
         raise ValueError(f"mask is on {mask.device}; it must be on the scores' device, {scores.device}")
-
-
-def per_instance(name: str, values: Tensor, batch_shape: Sequence[int]) -> Tensor:
-    """Broadcast an argument to the batch shape, and flatten it."""
-    sizes = zip(values.shape[::-1], tuple(batch_shape)[::-1], strict=False)
-    if values.ndim > len(batch_shape) or any(size != 1 and size != wanted for size, wanted in sizes):
-        raise ValueError(
-            f"{name} is given for a batch of shape {tuple(values.shape)}; it must broadcast to the input's batch "
-            f"shape, {tuple(batch_shape)}"
-        )
-    return values.expand(tuple(batch_shape)).reshape(-1)
 
 
 def along(flags: Tensor, like: Tensor) -> Tensor:
@@ -53,16 +48,26 @@ def total(values: Tensor) -> Tensor:
     return values.flatten(1).sum(1)
 
 
-class Rows:
+class Rows(Generic[Bound]):
     """An input with one batch dimension, in float32 or float64, with 0 where it is masked.
 
     A row that is fully masked or holds NaN is swapped for a row of real zeros, so no solver meets either.
     `restore` puts the right answer in its place.
+
+    Args:
+        problem: What will be solved.
+        scores: The user's input.
+        mask: True for real entries.
+        allow_infinite: Whether an infinite score is kept, as exact answers can, rather than counted as NaN.
+
+    Attributes:
+        problem: The problem, bound to these rows.
+        scores: (rows, ...) clean scores.
+        mask: True for real entries, of which each row has one at least.
     """
 
-    def __init__(
-        self, problem: "Problem", scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False
-    ) -> None:
+    def __init__(self, problem: Bound, scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False) -> None:
+        check_problem_type(problem)
         check_input(scores, mask)
         split = scores.ndim - problem.event_dims
         if split < 0 or 0 in scores.shape[split:]:

@@ -1,17 +1,17 @@
 """Problems about a row's largest scores. Of equal scores, the earlier is chosen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from ..arguments import whole_number
+from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.runtime import guard
 from ..kernels.selection import largest
 from .base import LinearProblem, Problem
 from .order import filled_places
-from .rows import per_instance
 
 
 def best_first(scores: Tensor, mask: Tensor, k: int) -> Tensor:
@@ -29,25 +29,28 @@ class TopK(LinearProblem):
     """The indicator of the k largest scores. A row with fewer real entries selects them all.
 
     Args:
-        k: A whole number, or an integer tensor with one k a row that broadcasts to the batch shape.
+        k: A whole number, or an integer tensor with one k for each row that broadcasts to the batch shape.
 
     Example:
         >>> TopK(2).solve(torch.tensor([0.3, -1.0, 2.0]))
         tensor([1., 0., 1.])
     """
 
+    instance_tensors: ClassVar[Mapping[str, int]] = {"k": 0}
+
     def __init__(self, k: int | Tensor) -> None:
         if isinstance(k, Tensor) and (k.is_floating_point() or k.dtype == torch.bool):
-            raise TypeError(f"k must be a whole number or an integer tensor, got a tensor of {k.dtype}")
+            raise ArgumentTypeError(f"k must be a whole number or an integer tensor, got a tensor of {k.dtype}")
         self.k = k if isinstance(k, Tensor) else whole_number("k", k, 0)
 
-    def bind(self, scores: Tensor, mask: Tensor | None) -> "TopK":
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if not isinstance(self.k, Tensor):
             _check_fits(self, self.k, scores)
             return self
-        k = per_instance("k", self.k.to(scores.device, torch.int64), scores.shape[:-1])
+        bound = super().bind(scores, mask)
+        k = bound.row_k(scores).long()
         message = "k for {instance} is out of range; use k from 0 to the number of scores in a row"
-        return self._with(k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
+        return bound.replace(k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
 
     def row_k(self, mask: Tensor) -> Tensor:
         """(rows,): each row's k, which may exceed its number of real entries."""
@@ -91,7 +94,7 @@ class SortedTopK(Problem):
     def __init__(self, k: int) -> None:
         self.k = whole_number("k", k, 0)
 
-    def bind(self, scores: Tensor, mask: Tensor | None) -> "SortedTopK":
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         _check_fits(self, self.k, scores)
         return self
 

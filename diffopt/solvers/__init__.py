@@ -1,6 +1,6 @@
 """Solvers say how a problem's answer gets a gradient."""
 
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver, Optima, Solution, Traits
 from .blackbox import Blackbox
 from .entropic_ot import EntropicOT
 from .gumbel_sinkhorn import GumbelSinkhorn
@@ -28,6 +28,7 @@ __all__ = [
     "Identity",
     "IteratedSoftmax",
     "NeuralSort",
+    "Optima",
     "Perturbed",
     "Projection",
     "SigmoidThreshold",

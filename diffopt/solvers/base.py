@@ -3,18 +3,20 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from ..arguments import real_number
+from ..arguments import ArgumentTypeError, real_number
 from ..kernels.runtime import guard, without_autocast
 from ..limits import fits, refusal
 from ..problems import LinearProblem, Problem, SortedTopK
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, check_problem_type
 
 STATE_FORMAT = 1
 
@@ -35,6 +37,32 @@ class Solution(NamedTuple):
     converged: Tensor = _CONVERGED
     residual: Tensor = _NO_RESIDUAL
     iterations: Tensor = _NO_ITERATIONS
+
+
+class Optima(NamedTuple):
+    """Answers that each maximise `<input, y> - R(y)`, or for costs minimise `<input, y> + R(y)`.
+
+    A regularised solver has one for each row. A sampling solver has one for each noisy copy, and R is zero.
+
+    Attributes:
+        inputs: (rows, copies, ...): the scores, or noisy copies of them.
+        answers: The answer to each.
+        penalty: (rows,): R of the answer, in float64.
+        regulariser: R of any other answer. None if it is known only on exact answers, where it is zero.
+        samples: For a sampling solver, the number of copies of a row in all its `Optima` together.
+        input_slopes: The derivative of each input with respect to its score, unless that is 1.
+    """
+
+    inputs: Tensor
+    answers: Tensor
+    penalty: Tensor | None = None
+    regulariser: Callable[[Tensor], Tensor] | None = None
+    samples: int | None = None
+    input_slopes: Tensor | None = None
+
+
+InputHook = Callable[[Problem, Tensor, Tensor | None], None]
+Relax = Callable[[Any, Tensor, Tensor], Solution]
 
 
 @dataclass(frozen=True)
@@ -82,13 +110,11 @@ class DifferentiableSolver(nn.Module, ABC):
     remedy = "Raise max_iterations, or raise epsilon."
     """What the convergence warning advises."""
 
-    _observer: Callable[[Problem, Tensor, Tensor | None], None] | None = None
-    """Shown each input, for diagnostics."""
-
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
         self._epsilon: float | None = None
         self._is_exact = False
+        self._input_hooks: OrderedDict[int, InputHook] = OrderedDict()
         if epsilon is not None:
             self.epsilon = epsilon
 
@@ -104,6 +130,17 @@ class DifferentiableSolver(nn.Module, ABC):
         self._epsilon = real_number("epsilon", value, 0)
         # Kept apart, so that a compiled graph depends on this flag and not on each value of epsilon.
         self._is_exact = self._epsilon == 0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether answers are exact and come from `solve_at_zero`, as they do at epsilon 0."""
+        return self._is_exact
+
+    def register_input_hook(self, hook: InputHook) -> RemovableHandle:
+        """Call `hook(problem, scores, mask)` on every input, whether it comes by a call, `solve` or a loss."""
+        handle = RemovableHandle(self._input_hooks)
+        self._input_hooks[handle.id] = hook
+        return handle
 
     def supports(self, problem: Problem) -> bool:
         """Whether the solver can solve this problem."""
@@ -124,21 +161,26 @@ class DifferentiableSolver(nn.Module, ABC):
                 ignored.
         """
 
-    def forward(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The differentiable answer, for scores of any batch shape. `mask` is True for real entries."""
-        rows = self._rows(problem, scores, mask)
-        return rows.restore(self._solve_rows(rows.problem, rows.scores, rows.mask).value, self._answer_mask)
+    def forward(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, *, relax: Relax | None = None
+    ) -> Tensor:
+        """The differentiable answer, for scores of any batch shape. `mask` is True for real entries.
+
+        `relax` stands in for the solver's own method in this call. `report_optima` uses it, so that forward hooks fire.
+        """
+        rows = self.clean_rows(problem, scores, mask)
+        return rows.restore(self.solve_rows(rows.problem, rows.scores, rows.mask, relax).value, self.answer_mask)
 
     def solve(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Solution:
         """As calling the solver, but with each row's convergence."""
-        rows = self._rows(problem, scores, mask)
-        value, *reports = self._solve_rows(rows.problem, rows.scores, rows.mask)
+        rows = self.clean_rows(problem, scores, mask)
+        value, *reports = self.solve_rows(rows.problem, rows.scores, rows.mask)
         converged, residual, iterations = (
             torch.as_tensor(report).detach().to(scores.device).expand(rows.scores.shape[0]) for report in reports
         )
         residual = rows.poisoned(residual.to(rows.scores.dtype)).detach()
         reports = [rows.unflatten(report.clone()) for report in (converged & ~residual.isnan(), residual, iterations)]
-        return Solution(rows.restore(value, self._answer_mask), *reports)
+        return Solution(rows.restore(value, self.answer_mask), *reports)
 
     def log_weights(self, problem: SortedTopK, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """The logarithm of the answer to `SortedTopK`, with `-inf` for padding.
@@ -147,88 +189,99 @@ class DifferentiableSolver(nn.Module, ABC):
         weight counts as at least 1e-30.
         """
         if not isinstance(problem, SortedTopK):
-            raise TypeError(f"log_weights is for SortedTopK, got {type(problem).__name__}")
-        rows = self._rows(problem, scores, mask)
+            raise ArgumentTypeError(f"log_weights is for SortedTopK, got {type(problem).__name__}")
+        rows = self.clean_rows(problem, scores, mask)
         with without_autocast(scores):
-            relax = DifferentiableSolver._log_relax if self._is_exact else type(self)._log_relax
+            relax = DifferentiableSolver.relax_in_logs if self.is_exact else type(self).relax_in_logs
             logarithms = rows.poisoned(relax(self, problem, rows.scores, rows.mask))
         return rows.unflatten(logarithms.masked_fill(~rows.real_entries(logarithms), -math.inf).to(scores.dtype))
 
-    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
-        return self._solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
+    def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+        """The logarithm of the answer to clean rows. Override it to keep weights that would underflow."""
+        return self.solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
 
     def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         """(rows,): R(answer), for a solver whose value maximises <scores, y> - R(y). `FenchelYoungLoss` needs it."""
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{type(self).__name__} does not maximise a regularised inner product, so it has no Fenchel-Young loss. "
             "Use Perturbed or a solver that defines `regulariser`, or use SquaredLoss."
         )
 
-    def _fenchel_gap(
-        self, problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """How far the target's smoothed objective falls short of the best, and the gradient of that."""
-        answer = torch.where(mask, self._solve_rows(problem, scores, mask).value, 0)
-        slope, scores = problem.sign * (answer - target), scores.detach().double()
-        gap = total(scores * slope.detach())
-        if not self._is_exact:
-            gap = gap - self.regulariser(problem, scores, answer.detach().double(), mask)
-            gap = gap + self.regulariser(problem, scores, target.double(), mask)
-        return gap, slope
+    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
+        """Solve the rows, and pass what the answers optimise to `receive`, in one or more parts.
 
-    def _rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows:
-        if not isinstance(problem, Problem):
-            found = f"the class {problem.__name__}" if isinstance(problem, type) else type(problem).__name__
-            raise TypeError(f"The first argument must be a problem, such as TopK(5) or Ranks(); got {found}")
+        This is all that `FenchelYoungLoss` asks of a solver. Override it only if `regulariser` is not enough.
+        """
+        answer, scores = self(rows.problem, rows.scores, rows.given_mask()), rows.scores.detach().double()
+
+        def regulariser(other: Tensor) -> Tensor:
+            return self.regulariser(rows.problem, scores, other.detach().double(), rows.mask)
+
+        optima = Optima(scores[:, None], answer[:, None])
+        receive(optima if self.is_exact else optima._replace(penalty=regulariser(answer), regulariser=regulariser))
+
+    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Rows[Problem]:
+        """Check a user's input, show it to the input hooks, and turn it into the rows that `solve_rows` takes."""
+        check_problem_type(problem)
         if not self.supports(problem):
-            raise TypeError(
+            raise ArgumentTypeError(
                 f"{type(self).__name__} does not support {type(problem).__name__}. It supports "
-                f"{self._supported_names()}; Perturbed supports every problem."
+                f"{self.supported_names()}; Perturbed supports every problem."
             )
-        rows = Rows(problem, scores, mask, allow_infinite=self._is_exact)
-        entries = 0 if self._is_exact else self._largest_array(problem, rows.scores)
+        rows = Rows(problem, scores, mask, allow_infinite=self.is_exact)
+        entries = 0 if self.is_exact else self.largest_array(problem, rows.scores)
         if not fits(entries, scores.numel()):
             remedy = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
             raise refusal(f"{type(self).__name__}'s {type(problem).__name__}", entries, tuple(scores.shape), remedy)
-        if self._observer is not None:
-            self._observer(problem, scores, mask)
+        for hook in list(self._input_hooks.values()):  # A hook may remove itself.
+            hook(problem, scores, mask)
         return rows
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
-        """Entries of the largest array that these rows take, apart from the answer."""
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
+        """Entries of the largest array that solving these rows needs, apart from the answer, for the size limit."""
         return 0
 
-    def _supported_names(self) -> str:
+    def supported_names(self) -> str:
+        """The supported problems in words, for error messages."""
         return ", ".join([kind.__name__ for kind in self.problems]) or "nothing, as its `problems` is empty"
 
-    def _solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+    def solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor, relax: Relax | None = None) -> Solution:
+        """Solve clean rows at any epsilon. A solver that wraps another calls this on it."""
         with without_autocast(scores):
-            if self._is_exact:
+            if self.is_exact:
                 # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
-                answer = self._limit(problem, scores, mask)
+                answer = self.solve_at_zero(problem, scores, mask)
                 return Solution(answer + scores.flatten(1)[:, :0].sum())
-            return self._reported(self.relax(problem, scores, mask))
+            return self.warn_if_unconverged((self.relax if relax is None else relax)(problem, scores, mask))
 
-    def _reported(self, solution: Solution) -> Solution:
-        """Warn about rows that did not converge."""
+    def warn_if_unconverged(self, solution: Solution) -> Solution:
+        """Give a `ConvergenceWarning` if some row did not converge. Use the result, or the compiler drops the check."""
         if solution.converged is _CONVERGED:
             return solution
         message = f"{type(self).__name__} did not converge on some rows; solve() tells which. {self.remedy}"
         converged = torch.as_tensor(solution.converged).expand(solution.value.shape[0])
         return Solution(guard(solution.value, converged, "convergence", message), *solution[1:])
 
-    def _limit(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
-        """The answer at epsilon 0."""
+    def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+        """The answer to clean rows at epsilon 0, where they may hold infinite scores."""
         return problem.exact(scores, mask)
 
-    def _answer_mask(self, problem: Problem, mask: Tensor) -> Tensor:
+    def answer_mask(self, problem: Problem, mask: Tensor) -> Tensor:
+        """Which entries of the answers are real. Override it if their shape differs from the exact ones'."""
         return problem.answer_mask(mask)
 
-    def _epsilon_tensor(self, shape: tuple[int, ...] = (), device: torch.device | str = "cpu") -> Tensor:
+    def epsilon_tensor(self, shape: tuple[int, ...] = (), device: torch.device | str = "cpu") -> Tensor:
         """Epsilon in the form that kernels take, since a number would be baked into a compiled graph."""
         if torch.compiler.is_compiling():
             return torch.ones(shape, dtype=torch.float64, device=device) * self.epsilon
         return torch.full(shape, self.epsilon, dtype=torch.float64, device=device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no input hooks: they watch this solver, and need not be copyable."""
+        return super().__getstate__() | {"_input_hooks": OrderedDict()}  # type: ignore[no-any-return]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_input_hooks": OrderedDict()} | state)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([STATE_FORMAT, math.nan if self._epsilon is None else self._epsilon], dtype=torch.float64)
@@ -247,5 +300,5 @@ class DifferentiableSolver(nn.Module, ABC):
 
 def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> DifferentiableSolver:
     if not isinstance(solver, DifferentiableSolver):
-        raise TypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
+        raise ArgumentTypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
     return solver

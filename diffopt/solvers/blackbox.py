@@ -9,7 +9,6 @@ from torch import Tensor
 from ..arguments import real_number
 from ..kernels.runtime import GradientRule
 from ..problems import LinearProblem, Problem
-from ..problems.base import unpack
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution, Traits
 
@@ -46,21 +45,21 @@ class Blackbox(DifferentiableSolver):
         return Traits(true_gradient=False, shares_ties=False)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        return Solution(interpolated(problem, scores, mask, self._epsilon_tensor()))
+        return Solution(interpolated(problem, scores, mask, self.epsilon_tensor()))
 
 
 def interpolated(problem: Problem, scores: Tensor, mask: Tensor, step: Tensor | None) -> Tensor:
     """The exact answer with the blackbox gradient. Without a step, each row takes the shortest that changes it."""
-    return _RULE(scores, mask, step, *problem._pack())[0]
+    return _RULE(scores, mask, step, *problem.pack())[0]
 
 
 def _forward(scores: Tensor, mask: Tensor, step: Tensor | None, *packed: Any) -> list[Tensor]:
-    return [unpack(*packed).exact(scores, mask)]
+    return [Problem.unpack(*packed).exact(scores, mask)]
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
     scores, mask, step, *packed = arguments
-    problem: LinearProblem = unpack(*packed)
+    problem: LinearProblem = Problem.unpack(*packed)
     scores, answer, given = scores.detach(), outputs[0].detach(), upstream[0].detach() * mask
     direction = given.nan_to_num(0, 0, 0)
 

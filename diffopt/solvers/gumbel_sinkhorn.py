@@ -1,22 +1,24 @@
 """Entropic assignment, with optional Gumbel noise."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..arguments import real_number, whole_number
+from ..arguments import ArgumentTypeError, real_number, whole_number
 from ..kernels.balancing import balance
 from ..kernels.matching import best_matching
 from ..kernels.noise import draw_seeds, sample_noise
 from ..kernels.transport import Line
-from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Quantiles, Ranks, Sort
+from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
 from ..problems.order import filled_places
-from ..problems.rows import total
+from ..problems.rows import Rows, total
 from ._places import columns_of, read_answer
 from ._transport import TransportSolver
-from .base import Solution, Traits
+from .base import Optima, Solution, Traits
 
 
 class GumbelSinkhorn(TransportSolver):
@@ -61,10 +63,10 @@ class GumbelSinkhorn(TransportSolver):
     def traits(self, problem: Problem) -> Traits:
         quiet = self.noise == 0
         # Under noise, sorted values need not ascend.
-        feasible = quiet or not isinstance(problem, Sort | Quantiles)
+        feasible = quiet or not problem.answers_are_scores
         return Traits(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
@@ -76,23 +78,27 @@ class GumbelSinkhorn(TransportSolver):
         """Also counts the entropy of what each row or column leaves unmatched."""
         parts = [answer.flatten(1), (1 - answer.sum(1)) * mask.any(1), (1 - answer.sum(2)) * mask.any(2)]
         shares = torch.cat(parts, 1).clamp(min=0)
-        return self._epsilon_tensor() * total(shares.xlogy(shares))
+        return self.epsilon_tensor() * total(shares.xlogy(shares))
 
-    def _fenchel_gap(
-        self, problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if not self._is_exact and (self.noise > 0 or not isinstance(problem, Assignment | Ranks)):
-            raise TypeError(
+    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
+        if not self.is_exact and (self.noise > 0 or not isinstance(rows.problem, Assignment | Ranks)):
+            raise ArgumentTypeError(
                 "GumbelSinkhorn has a Fenchel-Young loss for Assignment and Ranks, with noise=0; use SquaredLoss"
             )
-        if self._is_exact or isinstance(problem, Assignment):
-            return super()._fenchel_gap(problem, scores, target, mask)
-        # The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none.
-        plan = self._reported(self._plan(problem, scores, mask)).value
-        slope, shares = read_answer(problem, scores, mask, columns_of(plan)) - target, plan.detach().double()
-        return total(scores.detach().double() * slope.detach()) - self._epsilon_tensor() * total(
-            shares.xlogy(shares)
-        ), slope
+        if self.is_exact or isinstance(rows.problem, Assignment):
+            super().report_optima(rows, receive)
+        else:
+            self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_ranks, receive))
+
+    def _report_ranks(
+        self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor
+    ) -> Solution:
+        """The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none."""
+        plan = self.warn_if_unconverged(self._plan(problem, scores, mask)).value
+        ranks, shares = read_answer(problem, scores, mask, columns_of(plan)), plan.detach().double()
+        penalty = self.epsilon_tensor() * total(shares.xlogy(shares))
+        receive(Optima(scores.detach().double()[:, None], ranks[:, None], penalty))
+        return Solution(ranks)
 
     def _plan(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         matrix, allowed = scores.double(), mask
@@ -103,7 +109,7 @@ class GumbelSinkhorn(TransportSolver):
             )
             if self.noise == 0:
                 # Up to terms that the marginals fix, x j is -(x - j)^2 / 2: a transport on the line, which is faster.
-                epsilon = 2 * self._epsilon_tensor(scores.shape[:1], scores.device)
+                epsilon = 2 * self.epsilon_tensor(scores.shape[:1], scores.device)
                 line = Line(matrix, mask.double(), places.expand_as(matrix), filled.double(), epsilon, 2.0)
                 solved = self._transport(line, line.masses, scores)
                 plan = line.shares(solved.cuts, solved.shifts) * mask[:, :, None]
@@ -116,9 +122,7 @@ class GumbelSinkhorn(TransportSolver):
                 matrix, draw_seeds(scores), 0, self.samples, gumbel=True
             )
             matrix, allowed = noisy.flatten(0, 1), allowed.repeat_interleave(self.samples, 0)
-        plan, residual, iterations = _entropic_matching(
-            matrix, allowed, self._epsilon_tensor(), *self._stopping(scores)
-        )
+        plan, residual, iterations = _entropic_matching(matrix, allowed, self.epsilon_tensor(), *self._stopping(scores))
         return self._solution(
             plan.unflatten(0, shape).mean(1), residual.view(shape).amax(1), iterations.view(shape).amax(1), scores
         )

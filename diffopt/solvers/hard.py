@@ -20,7 +20,10 @@ class Hard(DifferentiableSolver):
 
     def __init__(self) -> None:
         super().__init__()
-        self._is_exact = True
+
+    @property
+    def is_exact(self) -> bool:
+        return True
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(shares_ties=False)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..arguments import boolean
 from ..problems import LinearProblem, Problem
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution, Traits
@@ -30,8 +31,8 @@ class Identity(DifferentiableSolver):
 
     def __init__(self, center: bool = False, normalize: bool = False) -> None:
         super().__init__()
-        self.center = center
-        self.normalize = normalize
+        self.center = boolean("center", center)
+        self.normalize = boolean("normalize", normalize)
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=False, shares_ties=False)
@@ -47,4 +48,4 @@ class Identity(DifferentiableSolver):
             squared_norm = total(projected.square())
             projected = projected * along(torch.where(squared_norm > 0, squared_norm, 1).rsqrt(), scores)
         change = (projected - projected.detach()).to(scores.dtype)
-        return Solution(problem.exact(scores, mask) + problem.sign * change)
+        return Solution(problem.exact(scores.detach(), mask) + problem.sign * change)

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..arguments import one_of, real_number, whole_number
+from ..arguments import boolean, one_of, real_number, whole_number
 from ..kernels.noise import draw_seeds, sample_noise
 from ..problems import LinearProblem, Problem
 from .base import DifferentiableSolver, Solution, Traits
@@ -47,24 +47,24 @@ class IMLE(DifferentiableSolver):
         self.samples = whole_number("samples", samples, 1)
         self.noise = one_of("noise", noise, ("gumbel", "normal"))
         self.step = real_number("step", step, 1e-12)
-        self.adaptive = adaptive
+        self.adaptive = boolean("adaptive", adaptive)
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(deterministic=False, true_gradient=False)
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.numel() * self.samples
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
-        inputs = scores[:, None] + self._epsilon_tensor() * noise
+        inputs = scores[:, None] + self.epsilon_tensor() * noise
         # The mean hands each sample a share of the upstream gradient, which a longer step makes up for.
         step = None if self.adaptive else torch.tensor(self.step * self.samples, dtype=torch.float64)
         masks = mask.repeat_interleave(self.samples, 0)
-        answers = interpolated(problem._repeat(self.samples), inputs.flatten(0, 1), masks, step)
+        answers = interpolated(problem.repeated(scores.shape[0], self.samples), inputs.flatten(0, 1), masks, step)
         return Solution(answers.reshape(inputs.shape).mean(1))
 
-    def _limit(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+    def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         """Without noise the step still gives a gradient."""
         assert isinstance(problem, LinearProblem)
         return self.relax(problem, scores, mask).value

@@ -37,16 +37,18 @@ class IteratedSoftmax(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax))
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):
-            return Solution(self._log_relax(problem, scores, mask).exp())
-        return Solution(top_mask(problem, mask, self._log_relax(SortedTopK(problem.most_k(mask)), scores, mask).exp()))
+            return Solution(self.relax_in_logs(problem, scores, mask).exp())
+        return Solution(
+            top_mask(problem, mask, self.relax_in_logs(SortedTopK(problem.most_k(mask)), scores, mask).exp())
+        )
 
-    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
-        epsilon, places = self._epsilon_tensor(), [scores[:, :, None][:, :, :0]]
+    def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+        epsilon, places = self.epsilon_tensor(), [scores[:, :, None][:, :, :0]]
         logits = (scores - scores.detach().masked_fill(~mask, -torch.inf).amax(1, keepdim=True)) / epsilon
         for _ in range(problem.k):
             logits = _BOUNDED(logits)[0].clamp(min=_LOWEST_LOGIT / 2).masked_fill(~mask, _LOWEST_LOGIT)

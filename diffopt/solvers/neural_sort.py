@@ -38,7 +38,7 @@ class NeuralSort(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
@@ -49,7 +49,7 @@ class NeuralSort(DifferentiableSolver):
 
         def weights_in(places: Tensor) -> Tensor:
             logits = (2 * places + 1 - count)[:, :, None] * precise[:, None] - distances[:, None]
-            return (logits / self._epsilon_tensor()).softmax(2).mT.to(scores.dtype)
+            return (logits / self.epsilon_tensor()).softmax(2).mT.to(scores.dtype)
 
         return Solution(read_answer(problem, scores, mask, weights_in))
 

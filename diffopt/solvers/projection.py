@@ -39,7 +39,7 @@ class Projection(DifferentiableSolver):
         self.regularization = one_of("regularization", regularization, ("l2", "kl"))
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        epsilon, kl = self._epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"
+        epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"
         places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device).expand_as(scores)
         if isinstance(problem, Sort | Quantiles):
             # The roles swap: the places are projected, on the permutahedron of the scores.
@@ -53,4 +53,4 @@ class Projection(DifferentiableSolver):
 
     def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         terms = answer.square() / 2 if self.regularization == "l2" else answer.xlogy(answer) - answer
-        return self._epsilon_tensor() * total(terms)
+        return self.epsilon_tensor() * total(terms)

@@ -31,5 +31,5 @@ class SigmoidThreshold(DifferentiableSolver):
     def relax(self, problem: TopK, scores: Tensor, mask: Tensor) -> Solution:
         k, length = problem.row_k(mask)[:, None], min(problem.most_k(mask) + 1, scores.shape[1])
         edge = best_first(scores, mask, length).gather(1, torch.cat([k - 1, k], 1).clamp(0, length - 1))
-        soft = ((scores - scores.gather(1, edge).mean(1, keepdim=True)) / self._epsilon_tensor()).sigmoid()
+        soft = ((scores - scores.gather(1, edge).mean(1, keepdim=True)) / self.epsilon_tensor()).sigmoid()
         return Solution(torch.where((k == 0) | (k >= mask.sum(1, keepdim=True)), k > 0, soft))

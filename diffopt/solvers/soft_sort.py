@@ -36,7 +36,7 @@ class SoftSort(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
@@ -44,6 +44,6 @@ class SoftSort(DifferentiableSolver):
 
         def weights_in(places: Tensor) -> Tensor:
             distances = (ascending.gather(1, places)[:, :, None] - scores[:, None]).abs()
-            return (distances / -self._epsilon_tensor()).masked_fill(~mask[:, None], -math.inf).softmax(2).mT
+            return (distances / -self.epsilon_tensor()).masked_fill(~mask[:, None], -math.inf).softmax(2).mT
 
         return Solution(read_answer(problem, scores, mask, weights_in))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..arguments import boolean
 from ..kernels.runtime import is_readable, uses_numba
 from ..kernels.selection import largest
 from ..kernels.soft_topk import soft_topk
@@ -13,7 +14,7 @@ from ..kernels.transport import Line
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import total
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
-from .base import Solution, Traits
+from .base import Relax, Solution, Traits
 
 _WORTH_PRUNING = 512
 
@@ -52,12 +53,14 @@ class SoftTopK(TransportSolver):
         max_iterations: int | None = None,
     ) -> None:
         super().__init__(epsilon, algorithm, tolerance, max_iterations)
-        self.normalize = normalize
+        self.normalize = boolean("normalize", normalize)
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=not self.normalize, tends_to_exact=self.algorithm == "newton")
 
-    def forward(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, *, relax: Relax | None = None
+    ) -> Tensor:
         if mask is None and isinstance(problem, TopK) and isinstance(problem.k, int) and self._is_ordinary(scores):
             weights = (
                 None
@@ -66,14 +69,14 @@ class SoftTopK(TransportSolver):
             )
             if weights is not None:
                 return weights
-        return super().forward(problem, scores, mask)
+        return super().forward(problem, scores, mask, relax=relax)
 
     def _is_ordinary(self, scores: Tensor) -> bool:
         """Whether nothing about the solver or the scores needs the base class's care."""
         return (
             is_readable(scores)
             and type(self) is SoftTopK
-            and not (self._is_exact or self.normalize or self.algorithm != "newton" or self._observer)
+            and not (self.is_exact or self.normalize or self.algorithm != "newton" or self._input_hooks)
             and isinstance(scores, Tensor)
             and scores.dtype in (torch.float32, torch.float64)
             and scores.ndim == 2
@@ -96,7 +99,7 @@ class SoftTopK(TransportSolver):
         return self._row_epsilon(scores, mask, 1) / 2 * total(chosen.xlogy(chosen) + (1 - chosen).xlogy(1 - chosen))
 
     def _row_epsilon(self, scores: Tensor, mask: Tensor, last_anchor: int) -> Tensor:
-        epsilon = self._epsilon_tensor(scores.shape[:1], scores.device)
+        epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)
         if not self.normalize:
             return epsilon
         farthest = (scores.detach().double() - last_anchor / 2).abs().masked_fill(~mask, 0).amax(1) + last_anchor / 2
@@ -133,9 +136,11 @@ class SoftTopK(TransportSolver):
         length = int((scores >= bar[:, None]).sum(1).max())
         return scores.topk(length, sorted=False).indices if length < n // 2 else None
 
-    def _log_relax(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+    def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
         demands, epsilon = sorted_top_demands(mask, problem.k), self._row_epsilon(scores, mask, problem.k)
-        return self._reported(self._to_anchors(scores, mask, demands, epsilon, log=True)).value[:, :, 1:].flip(2)
+        return (
+            self.warn_if_unconverged(self._to_anchors(scores, mask, demands, epsilon, log=True)).value[:, :, 1:].flip(2)
+        )
 
     def _to_anchors(
         self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False

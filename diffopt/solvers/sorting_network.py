@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import one_of, real_number
-from ..problems import ORDER_PROBLEMS, Problem, Quantiles, Ranks, Sort
+from ..problems import ORDER_PROBLEMS, Problem, Ranks, Sort
 from ..problems.order import places_of
 from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver, Solution, Traits
@@ -46,9 +46,9 @@ class SortingNetwork(DifferentiableSolver):
         self.sigmoid = one_of("sigmoid", sigmoid, ("cauchy", "logistic"))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(shares_ties=False, feasible=not isinstance(problem, Sort | Quantiles))
+        return Traits(shares_ties=False, feasible=not problem.answers_are_scores)
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         n = scores.shape[1]
         layers = n if self.network == "odd-even" else math.ceil(math.log2(n) + 1) ** 2 // 2
         return layers * (scores.numel() if isinstance(problem, Ranks | Sort) else place_weight_entries(problem, scores))
@@ -59,7 +59,7 @@ class SortingNetwork(DifferentiableSolver):
         order = (~mask).byte().argsort(dim=1, stable=True)
         wires = torch.arange(n, device=scores.device)
         # Wires come first, so that exchanging two of them copies whole lines of memory.
-        values, swaps, epsilon = scores.gather(1, order).T, [], self._epsilon_tensor()
+        values, swaps, epsilon = scores.gather(1, order).T, [], self.epsilon_tensor()
         for partners, fewest_inputs in _odd_even(wires) if self.network == "odd-even" else _bitonic(wires):
             partners = torch.where((partners >= 0) & (partners < n), partners, wires)
             others = values.index_select(0, partners)

@@ -10,8 +10,7 @@ from ..arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.isotonic import project
 from ..kernels.runtime import GradientRule, Kernel
-from ..problems import LinearProblem, Oracle, Ranks
-from ..problems.base import unpack
+from ..problems import LinearProblem, Problem, Ranks
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution
 
@@ -46,29 +45,29 @@ class SparseMAP(DifferentiableSolver):
         self.max_iterations = whole_number("max_iterations", max_iterations, 1)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        epsilon = self._epsilon_tensor(scores.shape[:1], scores.device)
+        epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)
         if isinstance(problem, Ranks):
             places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device)
             return Solution(project(scores, places.expand_as(scores), mask, epsilon, False))
-        point, residual, iterations = _PROJECT(scores, mask, epsilon, self.max_iterations, *problem._pack())
+        point, residual, iterations = _PROJECT(scores, mask, epsilon, self.max_iterations, *problem.pack())
         return Solution(point, residual <= _TOLERANCE, residual, iterations)
 
     def regulariser(self, problem: LinearProblem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
-        return self._epsilon_tensor() / 2 * total(answer.square())
+        return self.epsilon_tensor() / 2 * total(answer.square())
 
 
 def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
     """What the exact solver is asked in. A user's function may take only the dtype of its scores."""
-    return scores.dtype if isinstance(unpack(*packed), Oracle) else torch.float64
+    return torch.float64 if Problem.unpack(*packed).takes_float64 else scores.dtype
 
 
 def _as_maximisation(scores: Tensor, mask: Tensor, *packed: Any) -> tuple[Maximiser, Tensor]:
     """The problem's oracle and scores, flat and in float64."""
-    problem: LinearProblem = unpack(*packed)
+    problem: LinearProblem = Problem.unpack(*packed)
 
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
         inputs = (problem.sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
-        return problem._for_rows(lambda part: part[rows]).exact(inputs, mask[rows]).flatten(1).double()
+        return problem.for_rows(len(scores), lambda part: part[rows]).exact(inputs, mask[rows]).flatten(1).double()
 
     return oracle, problem.sign * scores.flatten(1).double()
 
@@ -92,17 +91,33 @@ def _jacobian_times(
     nudge = 1e-6 * epsilon + 16 * torch.finfo(_precision(scores, packed)).eps * slope.abs().amax(1)
     basis = face_basis(oracle, slope, nudge)
     on_face = (basis.mT @ (basis @ direction.flatten(1).double()[:, :, None])).view(scores.shape)
-    return [(on_face * unpack(*packed).sign / along(epsilon, scores)).to(scores.dtype)]
+    return [(on_face * Problem.unpack(*packed).sign / along(epsilon, scores)).to(scores.dtype)]
+
+
+def _has_shared_tensors(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> bool:
+    problem: Problem = Problem.unpack(*packed)
+    return any(
+        isinstance(value, Tensor) and name not in problem.instance_tensors for name, value in vars(problem).items()
+    )
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:
     return _JACOBIAN(upstream[0], *arguments)
 
 
-_PROJECT = GradientRule("sparse_map", Kernel("sparse_map", allocate=_allocate, portable=_project), _backward)
+_PROJECT = GradientRule(
+    "sparse_map",
+    Kernel("sparse_map", allocate=_allocate, portable=_project, has_shared_tensors=_has_shared_tensors),
+    _backward,
+)
 # The Jacobian is symmetric and constant on a face, so it is its own backward pass.
 _JACOBIAN = GradientRule(
     "sparse_map_jacobian",
-    Kernel("sparse_map_jacobian", allocate=lambda g, *_: [g.new_empty(g.shape)], portable=_jacobian_times),
+    Kernel(
+        "sparse_map_jacobian",
+        allocate=lambda g, *_: [g.new_empty(g.shape)],
+        portable=_jacobian_times,
+        has_shared_tensors=lambda direction, *rest: _has_shared_tensors(*rest),
+    ),
     lambda arguments, outputs, upstream: _backward(arguments[1:], outputs, upstream),
 )

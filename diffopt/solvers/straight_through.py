@@ -35,21 +35,26 @@ class StraightThrough(DifferentiableSolver):
     def epsilon(self, value: float) -> None:
         self.inner.epsilon = value
 
+    @property
+    def is_exact(self) -> bool:
+        return self.inner.is_exact
+
+    def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+        return self.inner.solve_at_zero(problem, scores, mask)
+
     def supports(self, problem: Problem) -> bool:
         return self.inner.supports(problem)
 
-    def _supported_names(self) -> str:
-        return self.inner._supported_names()
+    def supported_names(self) -> str:
+        return self.inner.supported_names()
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(deterministic=self.inner.traits(problem).deterministic, true_gradient=False, shares_ties=False)
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
-        return self.inner._largest_array(problem, scores)
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return self.inner.largest_array(problem, scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        if self.inner._is_exact:
-            return self.inner._solve_rows(problem, scores, mask)
         soft, *reports = self.inner.relax(problem, scores, mask)
         exact = problem.exact(scores.detach(), mask)
         if soft.shape != exact.shape:

@@ -40,20 +40,22 @@ def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) ->
     problem = trial.problem
     exact = problem.solve(scores, mask)
     if isinstance(problem, Sort | Quantiles):
-        real = trial.solver._answer_mask(problem, mask)
+        real = trial.solver.answer_mask(problem, mask)
         least, most = (Quantiles([level]).solve(scores, mask) for level in (0, 1))
         excesses = [(least - value) * real, (value - most) * real, -value.diff() * real[:, 1:]]
         excesses = [excess / (most - least) for excess in excesses]
     elif isinstance(problem, Permutation | SortedTopK):
         excesses = [-value, value.sum(2) - 1, (value.sum(1) - exact.sum(1)).abs()]
+    elif not isinstance(problem, LinearProblem):
+        raise NotApplicable
     else:
-        assert isinstance(problem, LinearProblem)
         # No point of the hull beats the exact answer, in any direction.
         directions = [trial.case.inputs(len(scores), seed=seed) for seed in range(1, 9)]
         excesses = [
             problem.sign * (d * (value - problem.solve(d, mask))).flatten(1).sum(1, keepdim=True) for d in directions
         ]
-        excesses += [-value, value - exact.flatten(1).amax(1).view(-1, *[1] * (value.ndim - 1))]
+        if trial.case.example is None:  # A user's answers may have negative entries, or no largest one.
+            excesses += [-value, value - exact.flatten(1).amax(1).view(-1, *[1] * (value.ndim - 1))]
         if isinstance(problem, TopK | Ranks):
             # On a permutahedron, no j entries sum to more than the exact answer's j largest, and all sum to the same.
             lead = (value.sort(descending=True).values - exact.sort(descending=True).values).cumsum(1)
@@ -62,9 +64,10 @@ def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) ->
 
 
 def shares_ties(trial: Trial) -> None:
-    if isinstance(trial.problem, Sort | Quantiles):  # No entry of theirs belongs to an item.
+    # No entry of sorted values belongs to an item.
+    if trial.problem.answers_are_scores or trial.case.twins is None:
         raise NotApplicable
-    trial, (first, second) = trial.at(SOFT_EPSILON), trial.case.twins
+    (first, second), trial = trial.case.twins, trial.at(SOFT_EPSILON)
     instances = [torch.ones(trial.case.shape, dtype=torch.float64)]
     if len(trial.case.shape) == 1 and trial.problem.absent < 0:
         instances += [trial.case.inputs(seed=seed) for seed in range(3)]

@@ -12,11 +12,13 @@ from ..problems import (
     Assignment,
     GraphPath,
     GridPath,
+    LinearProblem,
     Oracle,
     Permutation,
     Problem,
     Quantiles,
     Ranks,
+    Rows,
     Sort,
     SortedTopK,
     TopK,
@@ -25,21 +27,37 @@ from ..problems import (
 
 @dataclass(frozen=True)
 class Case:
-    """A problem with an input shape, and its smaller relatives.
+    """A problem to check a solver on. `Case.around(problem, scores)` makes one from an example.
+
+    The checks that need `unpadded`, `smallest` or `twins` are left out without them.
 
     Attributes:
-        problem: What is solved.
-        padding: A mask in the shape of one instance.
+        problem: What is solved. Its tensors must broadcast to any batch.
+        padding: A mask in the shape of one instance, which leaves it solvable.
         unpadded: The problem and shape that the real entries make on their own.
         smallest: The problem for an instance of one entry.
         twins: Two flat positions that nothing tells apart when all inputs are equal.
+        example: One instance's input, near which the others are drawn.
     """
 
     problem: Problem
     padding: Tensor
-    unpadded: tuple[Problem, tuple[int, ...]]
-    smallest: Problem
-    twins: tuple[int, int]
+    unpadded: tuple[Problem, tuple[int, ...]] | None = None
+    smallest: Problem | None = None
+    twins: tuple[int, int] | None = None
+    example: Tensor | None = None
+
+    @classmethod
+    def around(cls, problem: Problem, scores: Tensor) -> "Case":
+        """The case of the first instance in a typical input, which may have any batch shape."""
+        rows = Rows(problem, scores.detach().double(), None)
+        first = rows.problem.for_rows(len(rows.scores), lambda tensor: tensor[0])
+        padding = torch.ones_like(rows.mask[0])
+        answer = first.solve(rows.scores[0])
+        if isinstance(problem, LinearProblem) and (answer == 0).any() and padding.numel() > 1:
+            # An entry that the answer does without can be masked, and the instance stays solvable.
+            padding.view(-1)[(answer == 0).flatten().nonzero()[-1]] = False
+        return cls(first, padding, example=rows.scores[0])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,7 +67,11 @@ class Case:
         """Seeded float64 scores, or positive costs."""
         generator = torch.Generator().manual_seed(seed)
         normal = torch.randn((*batch, *(shape or self.shape)), generator=generator, dtype=torch.float64)
-        return 0.5 + normal.abs() if self.problem.absent == math.inf else normal
+        if self.example is None:
+            return 0.5 + normal.abs() if self.problem.absent == math.inf else normal
+        if (self.example >= 0).all():  # The problem may take nothing negative.
+            return (self.example + self.example.mean() / 10 + 1e-3) * (normal / 2).exp()
+        return self.example + self.example.square().mean().sqrt() * normal
 
 
 def _two_largest(scores: Tensor) -> Tensor:

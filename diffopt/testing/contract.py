@@ -1,15 +1,16 @@
 """Run every check on every problem that a solver supports."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import torch
+from torch import Tensor
 
 from ..kernels.runtime import ConvergenceWarning
 from ..problems import Problem
 from ..solvers import DifferentiableSolver
 from . import answers, copying, derivatives, inputs
-from .cases import all_cases
+from .cases import Case, all_cases
 from .trial import NotApplicable, Trial
 
 Check = Callable[[Trial], None]
@@ -39,13 +40,14 @@ _AS_DECLARED: tuple[Check, ...] = (
 
 
 class ContractError(AssertionError):
-    """A solver breaks the contract. The message lists every breach."""
+    """A solver or a problem breaks its contract. The message lists every breach."""
 
 
 def check_solver(
     solver: DifferentiableSolver,
     problems: Collection[type[Problem]] | None = None,
     *,
+    cases: Iterable[Case | tuple[Problem, Tensor]] | None = None,
     compile_backend: str | None = "aot_eager",
 ) -> None:
     """Check a solver against the whole contract, on small seeded CPU inputs. This resets `torch.compile`'s caches.
@@ -53,30 +55,45 @@ def check_solver(
     Args:
         solver: The solver, which is left unchanged.
         problems: Check only these problem types. By default, every built-in one that the solver supports.
+        cases: Check these in place of the built-in problems. Each is a `Case`, or a problem with a typical input.
         compile_backend: For `torch.compile`. "inductor" is slower and needs a C++ compiler; None skips compiling.
+            So does a torch before 2.11.
 
     Raises:
-        ContractError: With every check that failed, and every trait that is declared False but holds.
+        ContractError: With every check that failed, and every trait that is declared False but holds on a built-in
+            problem.
 
     Example:
         >>> from diffopt.problems import TopK
         >>> from diffopt.solvers import SoftTopK
         >>> check_solver(SoftTopK(0.5), [TopK], compile_backend=None)
     """
-    cases = [c for c in all_cases() if solver.supports(c.problem) and (problems is None or type(c.problem) in problems)]
-    if not cases:
-        raise ContractError(f"{solver!r} supports none of the problems to check; list them in its `problems`")
+    if cases is None:
+        chosen = [case for case in all_cases() if solver.supports(case.problem)]
+    else:
+        chosen = [case if isinstance(case, Case) else Case.around(*case) for case in cases]
+    chosen = [case for case in chosen if problems is None or type(case.problem) in problems]
+    if not chosen:
+        raise ContractError(
+            f"{solver!r} supports none of the problems to check. List them in its `problems`, and pass a problem of "
+            "your own as cases=[(problem, scores)]."
+        )
+    unsupported = [type(case.problem).__name__ for case in chosen if not solver.supports(case.problem)]
+    if unsupported:
+        raise ContractError(f"{solver!r} does not support {unsupported[0]}; list it in the solver's `problems`")
+    if torch.__version__ < "2.11":
+        compile_backend = None
     breaches: list[tuple[str, Exception | None]] = []
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("error", ConvergenceWarning)
-        for case in cases:
+        for case in chosen:
             trial = Trial(solver, case, compile_backend)
             for check in (*_ALWAYS, *_AS_DECLARED):
                 expected = check in _ALWAYS or getattr(trial.traits, check.__name__)
                 error, where = _failure(check, trial), f"{type(case.problem).__name__}, {check.__name__}"
                 if isinstance(error, NotApplicable):
                     continue
-                if error is None and not expected:
+                if error is None and not expected and case.example is None:
                     breaches.append((f"{where}: declared False in `traits`, but it holds", None))
                 elif error is not None and (expected or not isinstance(error, AssertionError | ConvergenceWarning)):
                     breaches.append((f"{where}: {type(error).__name__}: {error}", error))

@@ -4,7 +4,9 @@ import copy
 import io
 import multiprocessing
 import pickle
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -26,7 +28,10 @@ def survives_copies(trial: Trial) -> None:
     duplicates = {
         "the same seed": trial,
         "a deep copy": copy.deepcopy(trial),
-        "a pickle": pickle.loads(pickle.dumps(trial)),
+        # A user's problem may be defined in a function, where pickle cannot find it.
+        "a pickle": pickle.loads(pickle.dumps(trial))
+        if trial.case.example is None
+        else replace(trial, solver=pickle.loads(pickle.dumps(trial.solver))),
     }
     stored = io.BytesIO()
     torch.save(trial.solver.state_dict(), stored)
@@ -38,11 +43,22 @@ def survives_copies(trial: Trial) -> None:
             same(actual, wanted, name, 0)
 
 
+@contextmanager
+def _two_threads() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def works_in_threads(trial: Trial) -> None:
+    """Three callers at once, each of whom may share its rows among two threads."""
     scores = copies(trial.case.inputs(), 128)
     expected = trial.value(scores, seed=1)
     compare = same if trial.traits.deterministic else same_on_average
-    with ThreadPoolExecutor(3) as pool:
+    with _two_threads(), ThreadPoolExecutor(3) as pool:
         for value in pool.map(lambda _: trial.solver(trial.problem, scores), range(3)):
             compare(value, expected, "in a thread")
 
@@ -51,7 +67,9 @@ def works_after_fork(trial: Trial) -> None:
     if "fork" not in multiprocessing.get_all_start_methods():
         return
     scores = trial.case.inputs(256)
-    expected = trial.value(scores)
+    with _two_threads():  # So that the child inherits a team of threads, which are gone there.
+        torch.ones(2**18).exp()
+        expected = trial.value(scores)
 
     def child() -> None:
         torch.set_num_threads(1)  # As a data loader's worker does: torch's own threads do not survive a fork.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..problems import Argmax
 from ..solvers import Perturbed
-from .trial import SOFT_EPSILON, Trial, copies, require, same, same_on_average
+from .trial import SOFT_EPSILON, NotApplicable, Trial, copies, require, same, same_on_average
 
 _DRAWS = 1024
 _SAMPLES_IN_ALL = 2**15
@@ -65,8 +65,19 @@ def _seeded(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
     return function(*arguments)
 
 
+def _can_be_traced(trial: Trial) -> bool:
+    """A user's problem may read its input's values, as NumPy code does. That is no fault of the solver."""
+    try:
+        torch.func.vmap(trial.problem.solve)(trial.case.inputs(2))
+    except (RuntimeError, TypeError):
+        return False
+    return True
+
+
 def under_transforms(trial: Trial) -> None:
     solver, problem = trial.solver, trial.problem
+    if trial.case.example is not None and not _can_be_traced(trial):
+        raise NotApplicable
     scores = trial.case.inputs(3)
     mask = torch.stack([torch.ones_like(trial.case.padding)] * 2 + [trial.case.padding])
     value, gradient = trial.value_and_gradient(scores, mask)

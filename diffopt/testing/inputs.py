@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from ..problems import Problem, SortedTopK, TopK
+from ..problems import Problem, Rows, SortedTopK, TopK
 from .trial import Trial, copies, require, same, same_on_average
 
 
@@ -26,6 +26,8 @@ def any_batch_shape(trial: Trial) -> None:
     empty_value, empty_gradient = trial.value_and_gradient(scores[:, :0])
     require(empty_value.shape == (2, 0, *value.shape[2:]) and empty_gradient.numel() == 0, "empty batch")
 
+    if case.smallest is None:
+        return
     single, smallest = case.inputs(2, shape=(1,) * len(case.shape)), trial.on(case.smallest)
     value, gradient = smallest.value_and_gradient(single)
     require(value.isfinite().all() & gradient.isfinite().all(), "an instance of one entry is not finite")
@@ -49,7 +51,7 @@ def padding(trial: Trial) -> None:
     case, draws = trial.case, 1 if trial.traits.deterministic else 256
     scores, mask = copies(case.inputs(), draws), copies(case.padding, draws)
     value, gradient = trial.value_and_gradient(scores, mask)
-    real = trial.solver._answer_mask(trial.problem.bind(scores, mask), mask)[0]
+    real = Rows(trial.problem, scores, mask).real_entries(value, trial.solver.answer_mask).expand_as(value)[0]
     require(value[:, ~real] == 0, "padding has a value other than 0")
     require(gradient[~mask] == 0, "padding has a gradient other than 0")
 
@@ -64,6 +66,11 @@ def padding(trial: Trial) -> None:
         f"{absent} as a mask",
     )
 
+    empty_value, empty_gradient = trial.value_and_gradient(scores[:1], torch.zeros_like(mask[:1]))
+    require((empty_value == 0).all() & (empty_gradient == 0).all(), "a fully masked row is not all zeros")
+    if case.unpadded is None:
+        return
+
     problem, shape = case.unpadded
     unpadded, short = trial.on(problem), scores[mask].view(draws, *shape)
     upstream = trial.upstream(value, scores)[real].view(unpadded.value(short[0]).shape)
@@ -72,14 +79,11 @@ def padding(trial: Trial) -> None:
     compare(value[:, real], short_value.flatten(1), "padded against unpadded")
     compare(gradient[:, case.padding], short_gradient.flatten(1), "gradient, padded against unpadded")
 
-    value, gradient = trial.value_and_gradient(scores[:1], torch.zeros_like(mask[:1]))
-    require((value == 0).all() & (gradient == 0).all(), "a fully masked row is not all zeros")
-
 
 def nan_stays_in_its_row(trial: Trial) -> None:
     scores = trial.case.inputs(3)
     value, gradient = trial.value_and_gradient(scores)
-    scores[1].view(-1)[2] = math.nan
+    scores[1].view(-1)[min(2, scores[1].numel() - 1)] = math.nan
     other_value, other_gradient = trial.value_and_gradient(scores)
     require(other_value[1].isnan(), "a row that holds NaN is not all NaN")
     same(other_value[::2], value[::2], "rows beside NaN")
@@ -108,7 +112,7 @@ class _Unknown(Problem):
 
 def wrong_arguments(trial: Trial) -> None:
     scores = trial.case.inputs(2)
-    _refused(lambda: trial.value(scores, torch.ones(7, dtype=torch.bool)), "a mask of another shape", "(7,)")
+    _refused(lambda: trial.value(scores, torch.ones(997, dtype=torch.bool)), "a mask of another shape", "(997,)")
     _refused(lambda: trial.value(scores, torch.ones_like(scores)), "a mask that is not boolean", "float64")
     _refused(lambda: trial.value(scores.long()), "integer scores", "int64")
     if type(trial.problem) in (TopK, SortedTopK):

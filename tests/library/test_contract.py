@@ -13,6 +13,8 @@ from diffopt.problems import Argmax, Oracle, Quantiles, Ranks, Sort, TopK
 from diffopt.solvers import DifferentiableSolver, Solution, Traits
 from diffopt.testing import ContractError, check_solver
 from diffopt.testing.cases import all_cases
+from diffopt.testing.derivatives import under_transforms
+from diffopt.testing.trial import Trial
 
 SOLVERS = [
     solvers.Blackbox(),
@@ -59,7 +61,14 @@ def pairs(listed):
 
 @pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
 def test_solver(solver, problem):
-    check_solver(solver, [problem])
+    check_solver(solver, [problem], compile_backend=None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
+def test_compiled_solver(solver, problem):
+    (case,) = [case for case in all_cases() if type(case.problem) is problem]
+    under_transforms(Trial(solver, case, "aot_eager"))
 
 
 @pytest.mark.parametrize(("solver", "problem"), pairs(VARIANTS))
@@ -76,6 +85,7 @@ def test_torch_twins(solver, problems):
         check_solver(solver, problems, compile_backend=None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 @pytest.mark.parametrize(("solver", "problem"), [(solvers.SoftTopK(), TopK), (solvers.Perturbed(samples=8), Oracle)])
 def test_inductor(solver, problem):

@@ -29,10 +29,16 @@ def test_the_gradient_is_the_derivative_of_the_value(solver, problem):
     assert_close(gradient, solver(problem, scores, mask) - target)
 
 
+@pytest.mark.filterwarnings("error:A target beats")
 @pytest.mark.parametrize(("solver", "problem"), [*DETERMINISTIC, (solvers.Perturbed(0.7, 1), TopK(2))], ids=repr)
 def test_never_negative_and_zero_with_a_wide_margin(solver, problem):
     scores, loss = torch.randn(200, 5), FenchelYoungLoss(solver, "none")
-    assert (loss(problem, scores, problem.solve(scores)) >= 0).all()
+    # The loss cuts a negative value off at zero, so only a strict bound can fail: smoothing always costs something.
+    at_the_answer = loss(problem, scores / 10, problem.solve(scores))
+    if solver.is_exact:
+        assert (at_the_answer == 0).all()
+    else:
+        assert (at_the_answer > 0).float().mean() >= (1 if solver.traits(problem).deterministic else 0.7)
     assert loss(problem, scores, problem.solve(-scores)).min() > 0
     assert loss(problem, 100 * Ranks().solve(scores), problem.solve(scores)).max() < 1e-3
 

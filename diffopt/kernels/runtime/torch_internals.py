@@ -39,7 +39,7 @@ def _map_builtin_containers(function: Callable[[Any], Any], nest: Any) -> Any:
 _has_storage = _private("torch._C:_has_storage", lambda tensor: False)
 _are_transforms_active = _private("torch._C:_are_functorch_transforms_active", lambda: True)
 _count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack", lambda: 1)
-_tracing_state = _private("torch._C:_get_tracing_state", torch.jit.is_tracing)
+_tracing_state = _private("torch._C:_get_tracing_state", lambda: True)
 _is_any_autocast_enabled = _private("torch._C:_is_any_autocast_enabled", lambda: True)
 
 is_batched_by_autograd = _private("torch._C:_functorch.is_legacy_batchedtensor", lambda tensor: True)

@@ -26,11 +26,10 @@ def expected_answer(problem: Problem, kind: str, scores: Tensor, mask: Tensor, e
     return 0.5 + (wins * mask[:, None]).sum(2)
 
 
-def fenchel_gap(problem: Problem, kind: str, scores: Tensor, target: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor:
-    """E max <scores + noise, y> - <scores, target>, plus the target's own regulariser where that is known."""
+def expected_maximum(problem: Problem, kind: str, scores: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor:
+    """E max <scores + noise, y>."""
     if isinstance(problem, Argmax):
-        log_weights = (scores / epsilon).masked_fill(~mask, -math.inf).log_softmax(1).masked_fill(~mask, 0)
-        return epsilon * (target.xlogy(target) - target * log_weights).sum(1)
+        return epsilon * (scores / epsilon).masked_fill(~mask, -math.inf).logsumexp(1)
     # The best inner product is the sum of the scores and of every pair's larger one.
     distances = (scores[:, :, None] - scores[:, None]).abs() / epsilon
     if kind == "gumbel":
@@ -38,4 +37,4 @@ def fenchel_gap(problem: Problem, kind: str, scores: Tensor, target: Tensor, mas
     else:
         gains = (distances.square() / -4).exp() / math.sqrt(math.pi) - distances * (distances / 2).erfc() / 2
     pairs = (mask[:, :, None] & mask[:, None]).triu(1)
-    return (scores * (problem.exact(scores, mask) - target)).sum(1) + epsilon * torch.where(pairs, gains, 0).sum((1, 2))
+    return (scores * problem.exact(scores, mask)).sum(1) + epsilon * torch.where(pairs, gains, 0).sum((1, 2))

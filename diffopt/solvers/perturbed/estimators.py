@@ -10,8 +10,7 @@ from torch import Tensor
 from ...kernels.noise import EULER_GAMMA
 from ...kernels.runtime import GradientRule
 from ...kernels.selection import largest
-from ...problems import LinearProblem, Oracle, Quantiles, Sort, TopK
-from ...problems.base import unpack
+from ...problems import LinearProblem, Problem, TopK
 from ...problems.rows import along
 from .sampling import Chunk, Sampler, solve_samples
 
@@ -20,15 +19,17 @@ _NOISE_REACH = 6
 
 
 def sample_mean(sampler: Sampler, estimator: str) -> Tensor:
-    return _RULE(*sampler[:-1], estimator, *sampler.problem._pack())[0]
+    scores, mask, seeds, epsilon, samples, kind, problem = sampler
+    return _RULE(scores, mask, seeds, epsilon, samples, kind, estimator, *problem.pack())[0]
 
 
-def _sampler(arguments: Sequence[Any]) -> Sampler:
-    return Sampler._make([*arguments[:6], unpack(*arguments[7:])])
+def _sampler_and_estimator(arguments: Sequence[Any]) -> tuple[Sampler, str]:
+    scores, mask, seeds, epsilon, samples, kind, estimator, *packed = arguments
+    return Sampler(scores, mask, seeds, epsilon, samples, kind, Problem.unpack(*packed)), estimator
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    sampler = _sampler(arguments)
+    sampler, _ = _sampler_and_estimator(arguments)
     if sampler.samples <= sampler.chunk_length():
         (only,) = sampler.chunks()
         return [only.answers.mean(1), *only]
@@ -36,12 +37,12 @@ def _forward(*arguments: Any) -> list[Tensor]:
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
-    sampler, estimator = _sampler(arguments), arguments[6]
+    sampler, estimator = _sampler_and_estimator(arguments)
     sampler = sampler._replace(scores=sampler.scores.detach())
     chunks: Iterable[Chunk] = [Chunk(*outputs[1:])] if len(outputs) > 1 else sampler.chunks()
     if estimator == "plain":
         estimate = _plain
-    elif isinstance(sampler.problem, Sort | Quantiles):
+    elif sampler.problem.answers_are_scores:
         estimate = _pathwise
     elif isinstance(sampler.problem, TopK) and sampler.kind != "multiplicative":
         estimate = _conditional
@@ -77,8 +78,8 @@ def _leave_one_out(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tenso
     problem, deviations = sampler.problem, chunk.answers - mean[:, None]
     score_function = sampler.score_function(chunk.noise)
     gradient = _combine(_project(deviations, upstream), score_function)
-    # An exact optimiser's Jacobian is symmetric. A user's oracle may be a heuristic, so it is not trusted to be one.
-    if isinstance(problem, LinearProblem) and not isinstance(problem, Oracle) and sampler.kind != "multiplicative":
+    # An exact optimiser's Jacobian is symmetric.
+    if isinstance(problem, LinearProblem) and not problem.may_be_heuristic and sampler.kind != "multiplicative":
         symmetric = (gradient + _combine(_project(score_function, upstream * sampler.mask), deviations)) / 2
         if problem.floor is None:
             gradient = symmetric

@@ -63,5 +63,5 @@ class Sampler(NamedTuple):
 def solve_samples(problem: Problem, inputs: Tensor, mask: Tensor) -> Tensor:
     """Solve (rows, samples, ...) inputs in one call."""
     masks = mask[:, None].expand(inputs.shape).flatten(0, 1)
-    answers = problem._repeat(inputs.shape[1]).exact(inputs.flatten(0, 1), masks)
+    answers = problem.repeated(*inputs.shape[:2]).exact(inputs.flatten(0, 1), masks)
     return answers.reshape(*inputs.shape[:2], *answers.shape[1:])

@@ -1,16 +1,16 @@
 """The perturbed optimiser."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from ...arguments import one_of, real_number, whole_number
 from ...kernels.noise import draw_seeds
-from ...kernels.runtime import without_derivative
-from ...problems import LinearProblem, Problem, Quantiles, Ranks, Sort
-from ...problems.rows import total
-from ..base import DifferentiableSolver, Solution, Traits
+from ...problems import LinearProblem, Problem, Ranks
+from ...problems.rows import Rows, total
+from ..base import DifferentiableSolver, Optima, Solution, Traits
 from . import closed_forms
 from .estimators import sample_mean
 from .sampling import Sampler
@@ -56,41 +56,46 @@ class Perturbed(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         # Noise can push sorted values outside the range of the scores.
-        return Traits(
-            deterministic=self._has_closed_form(problem, 1), feasible=not isinstance(problem, Sort | Quantiles)
-        )
+        return Traits(deterministic=self._has_closed_form(problem, 1), feasible=not problem.answers_are_scores)
 
-    def _largest_array(self, problem: Problem, scores: Tensor) -> int:
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
         is_pairwise = isinstance(problem, Ranks) and self._has_closed_form(problem, scores.shape[1])
         return scores.numel() * scores.shape[1] if is_pairwise else 0
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self._has_closed_form(problem, scores.shape[1]):
-            return Solution(closed_forms.expected_answer(problem, self.noise, scores, mask, self._epsilon_tensor()))
+            return Solution(closed_forms.expected_answer(problem, self.noise, scores, mask, self.epsilon_tensor()))
         return Solution(sample_mean(self._sampler(problem, scores, mask), self.estimator))
 
     def _has_closed_form(self, problem: Problem, n: int) -> bool:
         return self.estimator == "auto" and closed_forms.exists(problem, self.noise, n)
 
     def _sampler(self, problem: Problem, scores: Tensor, mask: Tensor) -> Sampler:
-        return Sampler(scores, mask, draw_seeds(scores), self._epsilon_tensor(), self.samples, self.noise, problem)
+        return Sampler(scores, mask, draw_seeds(scores), self.epsilon_tensor(), self.samples, self.noise, problem)
 
-    def _fenchel_gap(
-        self, problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if self._is_exact:
-            return super()._fenchel_gap(problem, scores, target, mask)
-        if self._has_closed_form(problem, scores.shape[1]):
-            precise = scores.detach().double()
-            gap = closed_forms.fenchel_gap(problem, self.noise, precise, target.double(), mask, self._epsilon_tensor())
-            return gap, (self.relax(problem, scores, mask).value - target) * mask
+    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
+        if self.is_exact:
+            super().report_optima(rows, receive)
+        elif self._has_closed_form(rows.problem, rows.scores.shape[1]):
+            receive(self._closed_form_optima(rows))
+        else:
+            self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_samples, receive))
 
-        sampler = self._sampler(problem, scores.detach(), mask)
-        gap, slope = scores.new_zeros(scores.shape[0]), torch.zeros_like(target)
+    def _closed_form_optima(self, rows: Rows[LinearProblem]) -> Optima:
+        answer, scores = self(rows.problem, rows.scores, rows.given_mask()), rows.scores.detach().double()
+        epsilon = self.epsilon_tensor()
+        maximum = closed_forms.expected_maximum(rows.problem, self.noise, scores, rows.mask, epsilon)
+        optima = Optima(scores[:, None], answer[:, None], penalty=total(scores * answer.detach()) - maximum)
+        if isinstance(rows.problem, Ranks):
+            return optima
+        return optima._replace(regulariser=lambda shares: epsilon * total(shares.double().xlogy(shares)))
+
+    def _report_samples(
+        self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor
+    ) -> Solution:
+        sampler, summed = self._sampler(problem, scores.detach(), mask), scores.new_zeros(())
         for noise, inputs, answers in sampler.chunks():
-            # Each sample's answer is the best for its own input, so no term is negative.
-            excess = answers - target[:, None]
-            gap = gap + total(excess * (inputs if problem.floor is None else inputs.clamp(min=problem.floor)))
-            slope = slope + (excess * sampler.factors(noise) if self.noise == "multiplicative" else excess).sum(1)
-        scale = problem.sign / self.samples
-        return gap * scale, without_derivative(slope * scale, scores, "sampled Fenchel-Young")
+            slopes = sampler.factors(noise) if self.noise == "multiplicative" else None
+            receive(Optima(inputs, answers, samples=self.samples, input_slopes=slopes))
+            summed = summed + answers.sum(1)
+        return Solution(summed / self.samples)

@@ -1,0 +1,42 @@
+"""Cross-entropies, which use no solver, to compare with."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ..problems import Problem
+from ..problems.rows import Rows, total
+from .base import StructuredLoss
+
+
+class CrossEntropyLoss(StructuredLoss):
+    """Softmax cross-entropy against a one-hot target, or summed over the items by their relevance."""
+
+    target_kinds = ("class", "relevance")
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        log_shares = rows.scores.masked_fill(~rows.mask, -math.inf).log_softmax(1)
+        return -(target * log_shares).masked_fill(~rows.mask, 0).sum(1)
+
+
+class _Logits(Problem):
+    def __init__(self, event_dims: int) -> None:
+        self.event_dims = event_dims
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return (scores > 0).to(scores.dtype)
+
+
+class BinaryCrossEntropyLoss(StructuredLoss):
+    """Each score as the logit that its entry of a 0/1 answer is 1."""
+
+    target_kinds = ("indicator",)
+
+    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
+        # Logits are not the problem's costs, and may be negative.
+        return Rows(_Logits(problem.event_dims), scores, mask)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        return total(binary_cross_entropy_with_logits(rows.scores, target, reduction="none") * rows.mask)

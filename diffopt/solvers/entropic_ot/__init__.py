@@ -1,0 +1,5 @@
+"""Sorting and ranking as entropic optimal transport: the solver, its operators and its squash."""
+
+from .solver import EntropicOT
+
+__all__ = ["EntropicOT"]
