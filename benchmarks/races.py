@@ -12,6 +12,7 @@ from torch import Tensor
 
 import diffopt
 from diffopt.kernels.paths import grid_arcs
+from diffopt.kernels.runtime import threads as runtime_threads
 from diffopt.problems import Assignment, GraphPath, GridPath, Permutation, Ranks, SortedTopK, TopK
 from diffopt.solvers import Blackbox, EntropicOT, Perturbed, Projection, SoftTopK, SortingNetwork
 
@@ -163,6 +164,22 @@ def graph_paths(device: torch.device) -> Iterator[Race]:
     yield Race("`Perturbed` over `GraphPath`", "70 of PyEPO's 12 x 12 grids, 10 samples", ours, peer)
 
 
+def threads(device: torch.device) -> Iterator[Race]:
+    """Borrowing torch's OpenMP threads, against a pool of our own, right after a parallel torch operation."""
+    for solver, problem in ((SoftTopK(0.1), TopK(10)), (Projection(0.1), Ranks())):
+        run = with_backward(lambda x, s=solver, p=problem: s(p, x.tanh()), torch.randn(128, 1000))
+
+        def in_a_pool(run: Callable[[], Tensor] = run) -> Tensor:
+            borrowing, runtime_threads.openmp_entry = runtime_threads.openmp_entry, lambda process: None
+            try:
+                return run()
+            finally:
+                runtime_threads.openmp_entry = borrowing
+
+        name = f"`{type(solver).__name__}` on torch's threads"
+        yield Race(name, "128 x 1,000", Side("diffopt", run), Side("the same on a thread pool", in_a_pool))
+
+
 def twins(device: torch.device) -> Iterator[Race]:
     """The code for other devices, on this one, against the compiled code on the CPU."""
     for solver, problem, shape in (
@@ -183,4 +200,4 @@ def twins(device: torch.device) -> Iterator[Race]:
         yield Race(name, " x ".join(f"{side:,}" for side in shape), twin, compiled)
 
 
-RACES = [soft_topk, sorted_topk, entropic_ranks, projection, sorting_network, grid_paths, graph_paths, twins]
+RACES = [soft_topk, sorted_topk, entropic_ranks, projection, sorting_network, grid_paths, graph_paths, threads, twins]

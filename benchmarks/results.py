@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from diffopt.tasks import config
+from diffopt.tasks.core.settings import files as config
+from diffopt.tasks.core.tables import as_markdown
 from diffopt.tasks.study import summarise
 from diffopt.tasks.study.plan import Study
 from diffopt.tasks.study.summary import across_datasets
-from diffopt.tasks.tables import as_markdown
 
 from . import published
 from .pages import DOCS, replace_section

@@ -1,10 +1,9 @@
 """Write the table of which solver takes which problem, by trying each pair: `python -m benchmarks.support`."""
 
-import inspect
 from collections.abc import Iterator
 
 import pandas as pd
-from diffopt.tasks.tables import as_markdown
+from diffopt.tasks.core.tables import as_markdown
 
 import diffopt
 from diffopt import solvers
@@ -16,9 +15,7 @@ from .pages import DOCS, replace_section
 
 def _solvers() -> Iterator[solvers.DifferentiableSolver]:
     """Each with its defaults. `StraightThrough` has none, as it takes what its inner solver takes."""
-    for kind in (getattr(solvers, name) for name in solvers.__all__):
-        if hasattr(kind, "problems") and not inspect.isabstract(kind) and kind is not solvers.StraightThrough:
-            yield kind()
+    return (kind() for kind in solvers.built_in_solvers() if kind is not solvers.StraightThrough)
 
 
 def _entry(solver: solvers.DifferentiableSolver, case: Case) -> str:

@@ -1,13 +1,16 @@
 """Learning tasks in Lightning. Each subpackage holds one task's module, data and networks."""
 
-from .base import Optimizer, Task
-from .callbacks import AnnealEpsilon, CalibrateEpsilon, SolverDiagnostics, VanishedGradientWarning
-from .data import Splits, TaskData
-from .metrics import InstanceMeans
+from .core.callbacks import AnnealEpsilon, CalibrateEpsilon, SolverDiagnostics, VanishedGradientWarning
+from .core.data import Splits, TaskData
+from .core.images import ImageData
+from .core.metrics import InstanceMeans
+from .core.optimizers import Optimizer
+from .core.task import Task
 
 __all__ = [
     "AnnealEpsilon",
     "CalibrateEpsilon",
+    "ImageData",
     "InstanceMeans",
     "Optimizer",
     "SolverDiagnostics",

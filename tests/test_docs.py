@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from diffopt.tasks import config
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.settings import files as config
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -61,7 +61,7 @@ def test_commands_run(name, saved_samples, users_files, request):
         request.getfixturevalue("real_data")
     for arguments in commands(name):
         assert main(arguments) == 0, arguments
-    if name.startswith("adding"):
+    if name in ("adding-a-solver.md", "adding-a-task.md"):
         (results,) = Path("runs").glob("*/results.csv")
         assert pd.read_csv(results)["score"].min() > 0.8
 

@@ -84,9 +84,10 @@ class GridPath(_Path):
         return self.replace(**bound)
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
-        if self.start is None or self.goal is None:
-            return GridPath._search(self.bind(costs, None), costs, mask)
-        ends, width = torch.stack([self.start, self.goal], 1), costs.shape[2]
+        bound = self.bind(costs, None) if self.start is None or self.goal is None else self
+        assert bound.start is not None
+        assert bound.goal is not None
+        ends, width = torch.stack([bound.start, bound.goal], 1), costs.shape[2]
         return grid_paths(
             costs.flatten(1), mask.flatten(1), ends[:, :, 0] * width + ends[:, :, 1], width, self.neighbors
         )

@@ -40,3 +40,9 @@ __all__ = [
     "StraightThrough",
     "Traits",
 ]
+
+
+def built_in_solvers() -> list[type[DifferentiableSolver]]:
+    """The solver classes above, for the listings and tables that cover them all."""
+    exported = [globals()[name] for name in __all__]
+    return [kind for kind in exported if issubclass(kind, DifferentiableSolver) and kind is not DifferentiableSolver]

@@ -278,10 +278,10 @@ class DifferentiableSolver(nn.Module, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no input hooks: they watch this solver, and need not be copyable."""
-        return super().__getstate__() | {"_input_hooks": OrderedDict()}  # type: ignore[no-any-return]
+        return super().__getstate__() | {"_input_hooks": OrderedDict()}  # type: ignore[no-any-return,no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_input_hooks": OrderedDict()} | state)
+        super().__setstate__({"_input_hooks": OrderedDict()} | state)  # type: ignore[no-untyped-call]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([STATE_FORMAT, math.nan if self._epsilon is None else self._epsilon], dtype=torch.float64)

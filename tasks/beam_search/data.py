@@ -10,9 +10,9 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, whole_number
 
-from ..data import Batch, Schema, Splits, TaskData
+from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.sources import Source, fetch
 from ..readers.aligned import read_aligned, read_lines
-from ..sources import Source, fetch
 from .tokenizer import PADDING, Tokenizer, padded, train_tokenizer
 
 Pairs = list[tuple[str, str]]
@@ -72,7 +72,7 @@ class TextData(TaskData):
         parts = self._pairs()
         sides = zip(("source", "target"), zip(*parts[0], strict=True), strict=True)
         size = whole_number("vocabulary", self.vocabulary, 8)
-        schema = self._stored_schema or {side: train_tokenizer(texts, size) for side, texts in sides}
+        schema = self.stored_schema or {side: train_tokenizer(texts, size) for side, texts in sides}
         source, target, splits = Tokenizer(schema["source"]), Tokenizer(schema["target"]), []
         for pairs in parts:
             tokens, rows = _by_length(source.encode([text for text, _ in pairs]))

@@ -15,9 +15,10 @@ from diffopt.arguments import one_of, real_number, whole_number
 from diffopt.attention import topk_softmax
 from diffopt.solvers import DifferentiableSolver, Hard
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..files import write_atomically
+from ..core.data import Batch, Schema
+from ..core.files import write_atomically
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 from .metrics import Bleu, sentence_statistics
 from .network import Decoder, EncoderDecoder, softmax_weights
 from .tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
@@ -35,7 +36,7 @@ class Translation(Task):
     Args:
         solver: None for plain teacher forcing with softmax attention.
         loss: Of teacher forcing, given logits and token indices.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         solver_in: "beam" trains through `SortedTopK` in the beam; "attention" attends through `TopK`.
         teacher_forcing: With a solver in the beam, the share of steps that are teacher-forced.
         beam_weight: A factor on the beam loss.
@@ -44,9 +45,13 @@ class Translation(Task):
         length_penalty: At evaluation, hypotheses are compared by log-probability over length to this power.
         width: Of every layer; an even number.
         dropout: Between layers.
+        network: Your own, with the `encode` of `diffopt.tasks.beam_search.network.EncoderDecoder`.
+        scheduler: Any torch scheduler.
     """
 
     headline = "bleu"
+    score_range = (0.0, 100.0)
+    calls_solver = True
     prediction_file = "translations.txt"
 
     network: EncoderDecoder
@@ -55,7 +60,7 @@ class Translation(Task):
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "torch.nn.CrossEntropyLoss",
-        optimizer: Optimizer = Optimizer(lr=0.003),
+        optimizer: OptimizerSpec = Optimizer(lr=0.003),
         solver_in: Literal["beam", "attention"] = "beam",
         teacher_forcing: float = 0.8,
         beam_weight: float = 0.1,
@@ -64,8 +69,11 @@ class Translation(Task):
         length_penalty: float = 1.0,
         width: int = 256,
         dropout: float = 0.1,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
-        super().__init__(solver, loss, optimizer)
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.solver_in = one_of("solver_in", solver_in, ("beam", "attention"))
         self.teacher_forcing = real_number("teacher_forcing", teacher_forcing, 0, 1)
         self.beam_weight = real_number("beam_weight", beam_weight, 0)
@@ -79,7 +87,9 @@ class Translation(Task):
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.target_tokenizer = Tokenizer(schema["target"])
-        return EncoderDecoder(len(Tokenizer(schema["source"])), len(self.target_tokenizer), self.width, self.dropout)
+        sizes = {"source_size": len(Tokenizer(schema["source"])), "target_size": len(self.target_tokenizer)}
+        own = self.users_network(schema, **sizes, width=self.width, dropout=self.dropout)
+        return EncoderDecoder(**sizes, width=self.width, dropout=self.dropout) if own is None else own
 
     def make_metrics(self) -> Metric:
         return Bleu()

@@ -7,8 +7,8 @@ import torch
 
 from diffopt.arguments import whole_number
 
-from ..data import Batch, Schema, Splits
-from ..images import ImageData
+from ..core.data import Batch, Schema, Splits
+from ..core.images import ImageData
 
 
 @dataclass(eq=False, kw_only=True)

@@ -8,10 +8,12 @@ from diffopt.arguments import whole_number
 from diffopt.problems import Ranks
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..metrics import InstanceMeans
-from .network import NumberScorer
+from ..core.data import Batch, Schema
+from ..core.metrics import InstanceMeans
+from ..core.networks import on_standardised
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
+from .network import NumberScorer, WholeNumbers
 
 
 class SortingAccuracy(InstanceMeans):
@@ -31,24 +33,32 @@ class DigitSorting(Task):
     Args:
         solver: One that the loss can use.
         loss: Given the scores and the true ranks.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         width: Channels of the first convolution.
+        network: Your own, from the standardised image of a whole number to its score (numbers, 1).
+        scheduler: Any torch scheduler.
     """
 
     headline = "exact_order"
+    score_range = (0.0, 1.0)
+    target_kinds = ("answer", "order", "values")
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "PermutationCrossEntropyLoss",
-        optimizer: Optimizer = Optimizer(lr=0.003),
+        optimizer: OptimizerSpec = Optimizer(lr=0.003),
         width: int = 16,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
-        super().__init__(solver, loss, optimizer)
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.width = whole_number("width", width, 1)
 
     def build_network(self, schema: Schema) -> nn.Module:
-        return NumberScorer(schema, self.width)
+        own = self.users_network(schema, inputs=schema["shape"][0], outputs=1)
+        return NumberScorer(schema, self.width) if own is None else WholeNumbers(on_standardised(own, schema))
 
     def make_metrics(self) -> Metric:
         return SortingAccuracy()

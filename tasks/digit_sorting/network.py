@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..data import Schema
-from ..networks import Standardise
+from ..core.data import Schema
+from ..core.networks import Standardise
 
 
 class NumberScorer(nn.Module):
@@ -32,3 +32,15 @@ class NumberScorer(nn.Module):
         # The weights must drift apart by orders of magnitude, hence the logarithm and its longer strides.
         scores: Tensor = (values.view(images.shape[:3]) * (4 * self.log_weights).exp()).sum(2)
         return scores
+
+
+class WholeNumbers(nn.Module):
+    """Sets a number's digits side by side, for a network that scores that one image."""
+
+    def __init__(self, scorer: nn.Module) -> None:
+        super().__init__()
+        self.scorer = scorer
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores: Tensor = self.scorer(images.flatten(0, 1).movedim(1, 3).flatten(3))
+        return scores.view(images.shape[:2])

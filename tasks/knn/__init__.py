@@ -1,6 +1,6 @@
 """Learn an embedding in which nearest neighbours share a class."""
 
-from ..images import ImageData
+from ..core.images import ImageData
 from .module import KNN
 
 __all__ = ["KNN", "ImageData"]

@@ -11,10 +11,11 @@ from diffopt.arguments import one_of, whole_number
 from diffopt.problems import Argmax, TopK
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..metrics import InstanceMeans
-from ..networks import Encoder, image_network
+from ..core.data import Batch, Schema
+from ..core.metrics import InstanceMeans
+from ..core.networks import Encoder, image_network, on_standardised
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 
 
 class Accuracy(InstanceMeans):
@@ -41,35 +42,52 @@ class KNN(Task):
     Args:
         solver: One that supports `TopK`.
         loss: Given negative squared distances, and which templates share the query's class.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         k: Number of neighbours.
         encoder: "conv", "resnet18", "mlp", or "pixels" for no learning at all.
         dimensions: Of the embedding.
         objective: "classes" is the baseline that trains a linear classifier on the embedding instead.
+        network: Your own encoder, from standardised images to embeddings.
+        scheduler: Any torch scheduler.
     """
 
     headline = "accuracy"
+    score_range = (0.0, 1.0)
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "PrecisionLoss",
-        optimizer: Optimizer = Optimizer(),
+        optimizer: OptimizerSpec = Optimizer(),
         k: int = 9,
         encoder: Encoder = "conv",
         dimensions: int = 64,
         objective: Literal["neighbors", "classes"] = "neighbors",
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
-        super().__init__(solver, loss, optimizer, {"k": k})
+        self.objective = one_of("objective", objective, ("neighbors", "classes"))
+        self.target_kinds = (
+            "relevance",
+            "indicator",
+            "order",
+            *(("class", "answer") if objective == "classes" else ()),
+        )
+        super().__init__(solver, loss, optimizer, {"k": k}, network=network, scheduler=scheduler)
         self.k = whole_number("k", k, 1)
         self.encoder = encoder
         self.dimensions = whole_number("dimensions", dimensions, 1)
-        self.objective = one_of("objective", objective, ("neighbors", "classes"))
         self._voters: Batch | None = None
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.classes: list[str] = schema["classes"]
-        network = image_network(self.encoder, schema, self.dimensions)
+        own = self.users_network(schema, inputs=schema["shape"][0], outputs=self.dimensions)
+        network = (
+            image_network(self.encoder, schema, self.dimensions)
+            if own is None
+            else nn.Sequential(on_standardised(own, schema), nn.Flatten())
+        )
         self.classifier = nn.Linear(self.dimensions, len(self.classes)) if self.objective == "classes" else None
         return network
 

@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from diffopt.arguments import one_of
 
-from ..data import Batch, Schema, Splits, TaskData, scaling, take
+from ..core.data import Batch, Schema, Splits, TaskData, scaling, take
+from ..core.sources import Source, fetch
 from ..readers.svmlight import Documents, read_svmlight
-from ..sources import Source, fetch
 
 _LETOR = "https://www.microsoft.com/en-us/research/project/letor-learning-rank-information-retrieval/letor-4-0/"
 
@@ -56,7 +56,7 @@ class QueryData(TaskData):
 
     def load(self) -> Splits:
         if self.file is not None:
-            documents = _read_documents(Path(self.file), self._stored_schema)
+            documents = _read_documents(Path(self.file), self.stored_schema)
             lists = as_lists(documents)
             self.assumed = [f"{len(documents.queries)} documents, of which those of higher relevance go first"]
             first = Documents(*(each[:5] for each in documents))

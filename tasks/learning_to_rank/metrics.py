@@ -6,7 +6,7 @@ from diffopt.losses import NDCGLoss
 from diffopt.problems import Ranks
 from diffopt.solvers import Hard
 
-from ..metrics import InstanceMeans
+from ..core.metrics import InstanceMeans
 
 
 class RetrievalMetrics(InstanceMeans):

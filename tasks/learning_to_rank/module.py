@@ -9,9 +9,10 @@ from torchmetrics import Metric
 from diffopt.problems import Ranks, TopK
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..networks import table_network
+from ..core.data import Batch, Schema
+from ..core.networks import table_network
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 from .metrics import RetrievalMetrics
 
 
@@ -22,30 +23,38 @@ class LearningToRank(Task):
         solver: One that the loss can use, or None for the pointwise baseline with `SquaredLoss`.
         loss: Given the scores and the relevance. One that takes a problem gets `TopK`, with each query's number of
             relevant documents as k.
-        optimizer: AdamW's settings.
-        hidden: Widths of the hidden layers. None make a linear model.
+        optimizer: AdamW's settings, or any torch optimizer.
+        hidden: Widths of the hidden layers. Without any, the model is linear.
         dropout: After each hidden layer.
         graded: Whether the loss sees degrees of relevance, or only 0 and 1, which is an answer to that `TopK`.
+        network: Your own, from standardised features (..., features) to scores (..., 1).
+        scheduler: Any torch scheduler.
     """
 
     headline = "map"
+    target_advice = "Use NDCGLoss, or set model.graded to false to make the target an answer to TopK."
+    score_range = (0.0, 1.0)
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "NDCGLoss",
-        optimizer: Optimizer = Optimizer(lr=0.01),
+        optimizer: OptimizerSpec = Optimizer(lr=0.01),
         hidden: Sequence[int] = (),
         dropout: float = 0.0,
         graded: bool = True,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
-        super().__init__(solver, loss, optimizer)
+        self.target_kinds = ("relevance", "order", "costs", "values", *(() if graded else ("answer", "indicator")))
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.hidden = hidden
         self.dropout = dropout
         self.graded = graded
 
     def build_network(self, schema: Schema) -> nn.Module:
-        return nn.Sequential(table_network(schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
+        return nn.Sequential(table_network(self, schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
 
     def make_metrics(self) -> Metric:
         return RetrievalMetrics()

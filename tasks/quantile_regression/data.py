@@ -9,10 +9,10 @@ import torch
 
 from diffopt.arguments import one_of
 
-from ..columns import column_named, encode, numbers, with_numbers
-from ..data import Batch, Schema, Splits, TaskData, scaling
+from ..core.data import Batch, Schema, Splits, TaskData, scaling
+from ..core.sources import Source, fetch
+from ..readers.columns import column_named, encode, numbers, with_numbers
 from ..readers.tables import read_table
-from ..sources import Source, fetch
 
 _SITE = "https://raw.githubusercontent.com/yromano/cqr/73267abb7ed7d3c6dad6ab4449154db7ec306535/datasets"
 _FILES = {
@@ -58,7 +58,7 @@ class RegressionData(TaskData):
     def load(self) -> Splits:
         origin = self.file or self.dataset
         table = _public_table(self.dataset) if self.file is None else read_table(self.file, self.header)
-        wanted = self.target or (self._stored_schema and self._stored_schema["target"]["name"])
+        wanted = self.target or (self.stored_schema and self.stored_schema["target"]["name"])
         name = column_named(table, wanted, origin) if wanted else table.columns[-1]
         targets = torch.tensor(numbers(table[name], origin, missing_allowed=False), dtype=torch.float32)
         self.assumed, self.preview = [*table.attrs.get("assumed", ()), f"the target is {name} (data.target)"], table

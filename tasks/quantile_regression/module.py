@@ -1,5 +1,6 @@
 """The least-quantile regression task."""
 
+import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -9,13 +10,14 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from diffopt.arguments import real_number
-from diffopt.losses import StructuredLoss
 from diffopt.problems import Quantiles, Sort
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..networks import table_network
+from ..core.data import Batch, Schema
+from ..core.metrics import bootstrap
+from ..core.networks import table_network
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 
 
 class ResidualMetrics(Metric):
@@ -36,6 +38,9 @@ class ResidualMetrics(Metric):
         residuals = dim_zero_cat(self.residuals)
         return {"quantile_error": self.problem.solve(residuals)[0], "rmse": residuals.square().mean().sqrt()}
 
+    def resamples(self) -> list[float]:
+        return bootstrap(lambda residuals: float(self.problem.solve(residuals)), dim_zero_cat(self.residuals))
+
 
 class QuantileRegression(Task):
     """Regress a number. Errors are measured in standard deviations of the training targets.
@@ -43,34 +48,36 @@ class QuantileRegression(Task):
     Args:
         solver: One that supports `Quantiles`, or None for least squares with `SquaredLoss`.
         loss: Given a whole batch's predictions as one row, and its targets.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         level: The quantile of the absolute errors that is scored, and that a loss without a level of its own uses.
-        hidden: Widths of the hidden layers. None make a linear model.
+        hidden: Widths of the hidden layers. Without any, the model is linear.
+        network: Your own, from standardised features to predictions (rows, 1).
+        scheduler: Any torch scheduler.
     """
 
     headline = "quantile_error"
+    score_range = (0.0, math.inf)
+    target_kinds = ("values",)
     higher_is_better = False
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "LeastQuantileLoss",
-        optimizer: Optimizer = Optimizer(lr=0.01),
+        optimizer: OptimizerSpec = Optimizer(lr=0.01),
         level: float = 0.5,
         hidden: Sequence[int] = (64, 64),
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
         self.level = real_number("level", level, 0, 1)
-        super().__init__(solver, loss, optimizer, {"level": level})
-        if self.solver is not None and isinstance(self.criterion, StructuredLoss):
-            raise ValueError(
-                f"{type(self.criterion).__name__} through a solver would compare sorted predictions with unsorted "
-                "targets. Use LeastQuantileLoss or LeastTrimmedSquaresLoss, or no solver."
-            )
+        super().__init__(solver, loss, optimizer, {"level": level}, network=network, scheduler=scheduler)
         self.hidden = hidden
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.target = schema["target"]
-        return nn.Sequential(table_network(schema, self.hidden, 1), nn.Flatten(-2))
+        return nn.Sequential(table_network(self, schema, self.hidden, 1), nn.Flatten(-2))
 
     def make_metrics(self) -> Metric:
         return ResidualMetrics(self.level)

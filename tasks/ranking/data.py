@@ -10,10 +10,10 @@ import torch
 from diffopt.arguments import one_of
 from diffopt.problems import Ranks
 
-from ..columns import encode
-from ..data import Batch, Schema, Splits, TaskData
+from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.sources import Source, fetch
+from ..readers.columns import encode
 from ..readers.label_ranking import Integers, LabelRankings, Labels, read_label_ranking, read_ranking_table
-from ..sources import Source, fetch
 
 _SITE = "https://raw.githubusercontent.com/alfaro96/scikit-lr/1525ae99c97db9f62928143e1cd973fe74ee85a2"
 _KEBI_MD5 = {
@@ -89,7 +89,7 @@ class LabelRankingData(TaskData):
             found = _kebi(self.dataset, self.integers)
         ranks = pd.DataFrame(found.ranks.numpy(), found.table.index, [f"rank of {label}" for label in found.labels])
         self.assumed, self.preview = found.assumed, pd.concat([found.table.head(), ranks.head()], axis=1)
-        names, positions = self._known_names("labels", found.labels)
+        names, positions = self.known_names("labels", found.labels)
         if len(positions) < len(names):
             raise ValueError(f"{self.file or self.dataset} ranks {len(positions)} of the model's {len(names)} labels")
         splits = self.split_table(found.table, found.ranks[:, positions.argsort()])

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..metrics import InstanceMeans
+from ..core.metrics import InstanceMeans
 
 
 def _cosine(first: Tensor, second: Tensor) -> Tensor:

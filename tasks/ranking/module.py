@@ -9,9 +9,10 @@ from torchmetrics import Metric
 from diffopt.problems import Ranks
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..networks import table_network
+from ..core.data import Batch, Schema
+from ..core.networks import table_network
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 from .metrics import RankingMetrics
 
 
@@ -21,28 +22,35 @@ class LabelRanking(Task):
     Args:
         solver: One that supports `Ranks`, or None to regress on the ranks with `SquaredLoss`.
         loss: Given the scores and the true ranks.
-        optimizer: AdamW's settings.
-        hidden: Widths of the hidden layers. None make a linear model.
+        optimizer: AdamW's settings, or any torch optimizer.
+        hidden: Widths of the hidden layers. Without any, the model is linear.
         dropout: After each hidden layer.
+        network: Your own, from standardised features to a score for each label.
+        scheduler: Any torch scheduler.
     """
 
     headline = "spearman"
+    score_range = (-1.0, 1.0)
+    target_kinds = ("answer", "order", "values")
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "FenchelYoungLoss",
-        optimizer: Optimizer = Optimizer(lr=0.05),
+        optimizer: OptimizerSpec = Optimizer(lr=0.05),
         hidden: Sequence[int] = (),
         dropout: float = 0.0,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
-        super().__init__(solver, loss, optimizer)
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.hidden = hidden
         self.dropout = dropout
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.labels: list[str] = schema["labels"]
-        return table_network(schema, self.hidden, len(self.labels), self.dropout)
+        return table_network(self, schema, self.hidden, len(self.labels), self.dropout)
 
     def make_metrics(self) -> Metric:
         return RankingMetrics()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from diffopt.arguments import one_of
 
-from ..columns import column_named, encode, fit_encoding, numbers, with_numbers
+from .columns import column_named, encode, fit_encoding, numbers, with_numbers
 from .orderings import ranks_of_orderings
 from .tables import Row, as_table, read_rows, split_text
 from .text import read_text

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from diffopt.arguments import one_of, whole_number
 
-from ..data import Batch, Schema, Splits, TaskData
-from ..images import image_schema
+from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.images import image_schema
+from ..core.sources import Source, cache_folder, fetch, find
 from ..readers.archives import members
 from ..readers.maps import Maps, as_images, read_array, read_maps
-from ..sources import Source, cache_folder, fetch, find
 from .generator import SPLITS, generate_maps
 
 _WARCRAFT = Source(

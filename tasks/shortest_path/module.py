@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.arguments import one_of
+from diffopt.losses.base import TargetKind
 from diffopt.problems import GridPath
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
+from ..core.data import Batch, Schema
+from ..core.networks import on_standardised
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 from .metrics import PathMetrics
 from .networks import MapEncoder, map_network, with_context
 
@@ -20,6 +23,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURED_MAPS = 2
+_TARGET_KINDS: dict[str, tuple[TargetKind, ...]] = {
+    "paths": ("answer", "indicator"),
+    "costs": ("costs", "values"),
+    "cells": ("indicator",),
+}
 
 
 class ShortestPath(Task):
@@ -28,31 +36,45 @@ class ShortestPath(Task):
     Args:
         solver: One that supports `GridPath`, or None for a loss that needs none.
         loss: Given the predicted costs and the target.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         encoder: "small", or the papers' "resnet18".
         target: "paths" learns from the true paths alone. "costs" gives the loss the true costs, for regression and
             SPO+. "cells" is the baseline with no solver: the network says which cells are on the path.
         neighbors: 4 or 8.
+        network: Your own, from standardised maps to (maps, h, w) numbers, which a softplus turns into costs.
+        scheduler: Any torch scheduler.
     """
 
     headline = "optimal_cost"
+    target_advice = "Set model.target to paths, costs or cells to match the loss."
+    score_range = (0.0, 1.0)
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "FenchelYoungLoss",
-        optimizer: Optimizer = Optimizer(),
+        optimizer: OptimizerSpec = Optimizer(),
         encoder: MapEncoder = "small",
         target: Literal["paths", "costs", "cells"] = "paths",
         neighbors: int = 8,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
         self.problem = GridPath(neighbors)
         self.neighbors = neighbors
-        super().__init__(solver, loss, optimizer)
+        self.target = one_of("target", target, _TARGET_KINDS)
+        self.target_kinds = _TARGET_KINDS[target]
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.encoder = one_of("encoder", encoder, ("small", "resnet18"))
-        self.target = one_of("target", target, ("paths", "costs", "cells"))
 
     def build_network(self, schema: Schema) -> nn.Module:
+        own = self.users_network(schema, inputs=schema["shape"][0], outputs=1)
+        if own is not None:
+            to_grid = nn.Flatten(), nn.Unflatten(1, tuple(schema["grid"]))
+            return nn.Sequential(
+                on_standardised(own, schema), *to_grid, nn.Identity() if self.target == "cells" else nn.Softplus()
+            )
         network = map_network(self.encoder, schema)
         if self.target == "cells":
             return with_context(network)

@@ -4,8 +4,8 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from ..data import Schema
-from ..networks import Standardise
+from ..core.data import Schema
+from ..core.networks import Standardise
 
 MapEncoder = Literal["small", "resnet18"]
 

@@ -1,6 +1,6 @@
 """Classify images, training on the true class's rank."""
 
-from ..images import ImageData
+from ..core.images import ImageData
 from .module import TopKAccuracy, TopKClassification
 
 __all__ = ["ImageData", "TopKAccuracy", "TopKClassification"]

@@ -8,10 +8,11 @@ from diffopt.arguments import whole_number
 from diffopt.problems import Argmax, TopK
 from diffopt.solvers import DifferentiableSolver
 
-from ..base import LossSpec, Optimizer, Task
-from ..data import Batch, Schema
-from ..metrics import InstanceMeans
-from ..networks import Encoder, image_network
+from ..core.data import Batch, Schema
+from ..core.metrics import InstanceMeans
+from ..core.networks import Encoder, image_network, on_standardised
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec, Task
 
 
 class TopKAccuracy(InstanceMeans):
@@ -34,30 +35,38 @@ class TopKClassification(Task):
     Args:
         solver: One that the loss can use, or None for `CrossEntropyLoss`.
         loss: Given the class scores and the one-hot label. One that takes a problem gets `Argmax`.
-        optimizer: AdamW's settings.
+        optimizer: AdamW's settings, or any torch optimizer.
         k: Guesses allowed by `top_k_accuracy`, and by a loss that has no k of its own.
         encoder: "conv", "resnet18" or "mlp".
+        network: Your own, from standardised images to class scores.
+        scheduler: Any torch scheduler.
     """
 
     headline = "accuracy"
+    score_range = (0.0, 1.0)
+    target_kinds = ("class", "answer", "indicator", "relevance", "order")
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "TopKClassificationLoss",
-        optimizer: Optimizer = Optimizer(),
+        optimizer: OptimizerSpec = Optimizer(),
         k: int = 3,
         encoder: Encoder = "conv",
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
     ) -> None:
         self.k = whole_number("k", k, 1)
-        super().__init__(solver, loss, optimizer, {"k": k})
+        super().__init__(solver, loss, optimizer, {"k": k}, network=network, scheduler=scheduler)
         if encoder == "pixels":
             raise ValueError("A classifier needs an encoder with weights: 'conv', 'resnet18' or 'mlp'")
         self.encoder = encoder
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.classes: list[str] = schema["classes"]
-        return image_network(self.encoder, schema, len(self.classes))
+        own = self.users_network(schema, inputs=schema["shape"][0], outputs=len(self.classes))
+        return image_network(self.encoder, schema, len(self.classes)) if own is None else on_standardised(own, schema)
 
     def make_metrics(self) -> Metric:
         return TopKAccuracy(self.k)

@@ -66,11 +66,13 @@ def test_solver(solver, problem):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
+@pytest.mark.compiles
 def test_compiled_solver(solver, problem):
     (case,) = [case for case in all_cases() if type(case.problem) is problem]
     under_transforms(Trial(solver, case, "aot_eager"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "problem"), pairs(VARIANTS))
 def test_variant(solver, problem):
     check_solver(solver, [problem], compile_backend=None)
@@ -88,6 +90,7 @@ def test_torch_twins(solver, problems):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 @pytest.mark.parametrize(("solver", "problem"), [(solvers.SoftTopK(), TopK), (solvers.Perturbed(samples=8), Oracle)])
+@pytest.mark.compiles
 def test_inductor(solver, problem):
     check_solver(solver, [problem], compile_backend="inductor")
 

@@ -72,7 +72,7 @@ def test_chunks_give_the_same_as_one_batch(problem, monkeypatch):
     row, upstream = torch.randn(2, 6, dtype=torch.float64)
     results = []
     for entries in (10**6, 130):
-        monkeypatch.setattr(sampling, "_ENTRIES_A_CHUNK", entries)
+        monkeypatch.setattr(sampling, "_ENTRIES_PER_CHUNK", entries)
         torch.manual_seed(1)
         results.append(gradients(Perturbed(1, 50), problem, row, upstream, 3))
     assert_close(*results)

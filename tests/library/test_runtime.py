@@ -35,6 +35,7 @@ def test_the_library_loads_neither_lightning_nor_the_compiler():
 
 
 @pytest.mark.parametrize("solver", [SoftTopK(), EntropicOT(), Perturbed(samples=4)], ids=repr)
+@pytest.mark.compiles
 def test_annealing_and_new_sizes_do_not_exhaust_the_compiler(solver):
     function = compiled(lambda scores: solver(TopK(2), scores))
     for step in range(12):
@@ -45,6 +46,7 @@ def test_annealing_and_new_sizes_do_not_exhaust_the_compiler(solver):
         assert_close(actual, solver(TopK(2), scores))
 
 
+@pytest.mark.compiles
 def test_problems_solvers_and_losses_can_be_built_inside_a_compiled_function():
     def function(scores):
         loss = FenchelYoungLoss(SoftTopK(0.5))(TopK(2), scores, TopK(2).solve(-scores))
@@ -54,6 +56,7 @@ def test_problems_solvers_and_losses_can_be_built_inside_a_compiled_function():
     assert_close(compiled(function)(scores), function(scores))
 
 
+@pytest.mark.compiles
 def test_compiled_calls_warn_and_draw_fresh_noise():
     starved, noisy = EntropicOT(max_iterations=1), Perturbed()
     with pytest.warns(diffopt.ConvergenceWarning):

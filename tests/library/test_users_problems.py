@@ -30,7 +30,7 @@ class Packing(LinearProblem):
         fits = (self.subsets @ self.weights <= capacity) & ((~mask).to(scores.dtype) @ subsets.T == 0)
         if self.flaw == "ignores the mask":
             scores, fits = scores + ~mask, (self.subsets @ self.weights <= capacity)
-        values = (scores.sign() if self.flaw == "heuristic" else scores) @ subsets.T
+        values = (scores**5 if self.flaw == "heuristic" else scores) @ subsets.T
         if self.flaw == "random":
             values = values + 9 * torch.randn_like(values)
         answers = subsets[values.masked_fill(~fits, -torch.inf).argmax(1)]

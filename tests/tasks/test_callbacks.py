@@ -8,12 +8,13 @@ import torch
 from diffopt.tasks import AnnealEpsilon, CalibrateEpsilon, Optimizer, SolverDiagnostics, VanishedGradientWarning
 from diffopt.tasks.cli import main
 from diffopt.tasks.ranking import LabelRanking, LabelRankingData
-from diffopt.tasks.study import compare
+from diffopt.tasks.study import compare, probe
 from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import CSVLogger
 
 from diffopt import ConvergenceWarning
+from diffopt.problems import Oracle
 from diffopt.solvers import EntropicOT, Hard, Perturbed, Projection
 
 
@@ -89,6 +90,12 @@ def test_a_study_searches_softness_and_logs():
     assert "softness" in compare(study | {"search": {"softness": {"low": 0.1, "high": 0.9}}}, "out")["tuned"][0]
     assert "Sensitivity to epsilon" in Path("out/report.html").read_text()
     assert "solver/distance" in next(Path("logs").rglob("metrics.csv")).read_text()
+
+
+def test_probing_a_users_problem():
+    table = probe(Oracle(lambda scores: scores > 0), epsilons=[0.5], scores=torch.tensor([[0.2, -1, 0.3]]))
+    assert set(table["solver"]) == {"Blackbox", "Hard", "IMLE", "Identity", "Perturbed", "SparseMAP"}
+    assert table.query("solver == 'SparseMAP'")["bias"].item() == 0
 
 
 def test_probe():

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from diffopt.tasks.augmentation import shifted, warped
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.images.augmentation import shifted, warped
+from diffopt.tasks.core.networks import image_network
 from diffopt.tasks.knn import ImageData
-from diffopt.tasks.networks import image_network
 from diffopt.tasks.readers.images import read_cifar10, read_idx, read_image_folder
 from diffopt.tasks.study import compare
 from PIL import Image

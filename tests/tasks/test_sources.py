@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 import pytest
+from diffopt.tasks.core.sources import Source, cache_folder, fetch
 from diffopt.tasks.shortest_path import MapData, generate_maps
-from diffopt.tasks.sources import Source, cache_folder, fetch
 
 CHECKSUM = f"md5:{hashlib.md5(b'content').hexdigest()}"
 

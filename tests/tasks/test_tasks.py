@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.sources import cache_folder
 from diffopt.tasks.digit_sorting import NumberData, SortingAccuracy
 from diffopt.tasks.learning_to_rank import QueryData, RetrievalMetrics
 from diffopt.tasks.quantile_regression import RegressionData, ResidualMetrics
 from diffopt.tasks.readers import read_maps, read_svmlight
 from diffopt.tasks.shortest_path import MapData, PathMetrics, generate_maps
-from diffopt.tasks.sources import cache_folder
 from diffopt.tasks.study import compare
 from diffopt.tasks.topk_classification import TopKAccuracy
 from PIL import Image

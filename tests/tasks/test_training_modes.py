@@ -1,5 +1,6 @@
 """Every task on a user's file, under two processes, under bfloat16, and resumed from a checkpoint."""
 
+import functools
 import json
 import os
 import socket
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from diffopt.tasks import config
+from diffopt.tasks.beam_search.network import EncoderDecoder
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.assembly import assemble
+from diffopt.tasks.core.settings import files as config
+from diffopt.tasks.core.settings import layers
 from diffopt.tasks.shortest_path import generate_maps
-from diffopt.tasks.specs import build
 from diffopt.tasks.study import compare
-from lightning import Callback, Trainer, seed_everything
+from lightning import Callback
 from PIL import Image
 
 DIGITS = {"data.dataset": "digits", "data.batch_size": 256}
@@ -37,14 +40,13 @@ def files(isolated):
     Path("table.csv").write_text("\n".join(f"{x},{y},{x + y}" for x, y in rows))
 
 
-def parts(name, **options):
-    settings = config.overridden(
-        config.read(config.locate(name, "tasks")), TASKS[name] | {"optimizer.schedule": "constant"}
-    )
+def parts(name, *callbacks, settings=(), **options):
+    """With the config's own trainer section, apart from the length of training."""
+    short = {"max_epochs": 1, "max_steps": -1, "check_val_every_n_epoch": 1, "val_check_interval": 1.0}
+    changes = TASKS[name] | {"trainer": short | options} | dict(settings or {"optimizer.schedule": "constant"})
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = Trainer(**quiet | {"max_epochs": 1, "accelerator": "cpu", "num_sanity_val_steps": 0} | options)
-    seed_everything(0, verbose=False)
-    return build(settings["model"]), build(settings["data"]), trainer
+    defaults = quiet | {"accelerator": "cpu", "num_sanity_val_steps": 0}
+    return assemble(layers.overridden(config.read(config.locate(name, "tasks")), changes), defaults, callbacks)
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -86,6 +88,42 @@ def test_every_study_inspects_and_trains_on_a_users_file(study, file, expected, 
     assert set(results["error"]) == {""}
 
 
+class Recurrent(EncoderDecoder):
+    pass
+
+
+OWN_NETWORKS = {
+    "knn-digits": lambda: torch.nn.Conv2d(1, 2, 7),
+    "label-ranking": lambda: {"class_path": "torch.nn.Linear", "init_args": {"in_features": 16, "out_features": 8}},
+    "topk-classification": lambda: (
+        lambda outputs: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, outputs))
+    ),
+    "digit-sorting": lambda: torch.nn.Conv2d(1, 1, (8, 32)),
+    "shortest-path": lambda: torch.nn.Conv2d(3, 1, 8, 8),
+    "learning-to-rank": lambda: lambda inputs, outputs: torch.nn.Linear(inputs, outputs),
+    "quantile-regression": lambda: torch.nn.Linear(2, 1),
+    "beam-search": lambda: Recurrent,
+}
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_users_network_optimizer_and_scheduler(name):
+    own = {
+        "network": OWN_NETWORKS[name](),
+        "optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 0.01, "momentum": 0.9}},
+        "scheduler": functools.partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5),
+    }
+    task, data, trainer = parts(name, settings=own, max_epochs=2, limit_train_batches=2, limit_val_batches=1)
+    task.adopt(data.splits.schema)
+    layers_with_weights = {type(part) for part in task.modules() if isinstance(part, torch.nn.Conv2d | torch.nn.Linear)}
+    assert isinstance(task.network, Recurrent) or len(list(task.parameters())) == 2 * len(layers_with_weights) == 2
+    before = torch.nn.utils.parameters_to_vector(task.parameters())
+    trainer.fit(task, data)
+    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(task.parameters()))
+    (optimizer,) = trainer.optimizers
+    assert (type(optimizer), optimizer.param_groups[0]["lr"]) == (torch.optim.SGD, 0.0025)
+
+
 class SeedEachEpoch(Callback):
     """Lightning stores no random state, so without this only the noise and dropout would differ."""
 
@@ -97,7 +135,7 @@ class SeedEachEpoch(Callback):
 def test_resuming_gives_the_weights_of_an_unbroken_run(name):
     weights = []
     for epochs, checkpoint in ((1, None), (2, "one.ckpt"), (2, None)):
-        task, data, trainer = parts(name, max_epochs=epochs, callbacks=[SeedEachEpoch()], limit_val_batches=0)
+        task, data, trainer = parts(name, SeedEachEpoch(), max_epochs=epochs, limit_val_batches=0)
         trainer.fit(task, data, ckpt_path=checkpoint, weights_only=True)
         trainer.save_checkpoint("one.ckpt")
         weights.append(torch.nn.utils.parameters_to_vector(task.parameters()))
@@ -114,6 +152,7 @@ def train_every_task_in_two_processes():
         Path(f"{name}-{trainer.global_rank}.json").write_text(json.dumps(scores))
 
 
+@pytest.mark.slow
 def test_two_processes_report_what_one_would():
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
     shared |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}

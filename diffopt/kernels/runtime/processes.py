@@ -26,7 +26,7 @@ class WorkerPool:
         self.count = count
         self.environment = environment
         self._executor: Any = None
-        self._is_closed = False
+        self.is_closed = False
         self._lock = threading.Lock()
 
     def map(self, function: Callable[[Any], Result], inputs: Iterable[Any]) -> list[Result]:
@@ -47,12 +47,12 @@ class WorkerPool:
 
     def close(self) -> None:
         """End the workers at once."""
-        self._is_closed = True
+        self.is_closed = True
         self._discard(self._executor)
 
     def _living_executor(self) -> Any:
         with self._lock:
-            if self._is_closed:
+            if self.is_closed:
                 raise ChildProcessError("The workers have been stopped")
             if self._executor is None:
                 self._executor = loky.ProcessPoolExecutor(

@@ -4,6 +4,7 @@ Each has a stand-in that gives the cautious answer. If torch drops a name, calls
 """
 
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -66,3 +67,9 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     if _is_any_autocast_enabled() and not tensor.is_meta:
         return torch.autocast(tensor.device.type, enabled=False)
     return nullcontext()
+
+
+def seconds_in_torch_compile() -> float:
+    """How long `torch.compile` has worked in this process so far, or 0 if torch does not tell."""
+    times: dict[str, float] = getattr(sys.modules.get("torch._dynamo.utils"), "calculate_time_spent", dict)()
+    return float(times.get("total_wall_time", 0))

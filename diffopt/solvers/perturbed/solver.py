@@ -32,7 +32,7 @@ class Perturbed(DifferentiableSolver):
             gradient for `Sort` and `Quantiles`, and otherwise a leave-one-out baseline.
 
     Example:
-        >>> from diffopt.problems import Ranks
+        >>> import torch
         >>> Perturbed(epsilon=1.0)(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
         tensor([1.9357, 1.1959, 2.8684])
 

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .specs import suggestion
+from diffopt.arguments import suggestion
 
 # For each column: {"name": ..., "fill": the mean} if it is numeric, or {"name": ..., "categories": [...]}.
 Encoding = list[dict[str, Any]]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from diffopt.arguments import one_of
 
 from .data import Schema
+from .task import Task
 
 Encoder = Literal["pixels", "mlp", "conv", "resnet18"]
 
@@ -38,8 +39,13 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) 
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
-def table_network(schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
-    return nn.Sequential(Standardise(schema), mlp(len(schema["mean"]), hidden, outputs, dropout))
+def table_network(
+    task: Task, schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0
+) -> nn.Sequential:
+    """The user's network if the task was given one, or else an MLP."""
+    inputs = len(schema["mean"])
+    own = task.users_network(schema, inputs=inputs, outputs=outputs)
+    return on_standardised(mlp(inputs, hidden, outputs, dropout) if own is None else own, schema)
 
 
 def image_network(kind: Encoder, schema: Schema, outputs: int) -> nn.Sequential:
@@ -98,3 +104,17 @@ def _resnet18(channels: int, outputs: int) -> nn.Sequential:
         nn.Flatten(),
         nn.Linear(512, outputs),
     )
+
+
+class _UsualLayout(nn.Module):
+    """Undo the layout that our convolutions like: a user's network gets contiguous images, or a table's rows."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.flatten(1) if inputs.shape[2:] == (1, 1) else inputs.contiguous()
+
+
+def on_standardised(network: nn.Module, schema: Schema) -> nn.Sequential:
+    """The user's network, behind the scaling by the training rows' statistics."""
+    if "shape" in schema:
+        return nn.Sequential(Standardise(schema, images=True), _UsualLayout(), network)
+    return nn.Sequential(Standardise(schema), network)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,18 +14,18 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from diffopt.arguments import real_number, whole_number
+from diffopt.arguments import real_number, suggestion, whole_number
 
-from .columns import encode, fit_encoding
+from ..readers.columns import encode, fit_encoding
 from .files import digests
-from .specs import suggestion
+from .settings.storing import RemembersArguments
 
 Batch = tuple[Tensor, ...]
 Schema = dict[str, Any]
 
 
 class Splits(NamedTuple):
-    """Each split is a tuple of tensors with one row an example.
+    """Each split is a tuple of tensors with one row for each example.
 
     `schema` is plain data that the network and predictions depend on: sizes, names, and the training rows' scaling.
     """
@@ -54,7 +55,7 @@ class Batches:
 
 
 @dataclass(eq=False, kw_only=True)
-class TaskData(LightningDataModule):
+class TaskData(RemembersArguments, LightningDataModule, ABC):
     """A task's data. A subclass writes `load`, and `load_inputs` if it can predict from a file.
 
     Splits depend on `split_seed` and `fold` alone, and batch order on `seed` and the epoch alone, so every method
@@ -63,7 +64,7 @@ class TaskData(LightningDataModule):
     Args:
         dataset: The name of a known data set.
         file: The user's own data, which replaces `dataset`.
-        batch_size: Examples a training step, over all processes.
+        batch_size: Examples in a training step, over all processes.
         seed: Of the batch order and augmentation.
         fold: Which part is the test set, for data without one of its own.
         folds: Into how many parts such data is cut.
@@ -89,16 +90,16 @@ class TaskData(LightningDataModule):
         real_number("validation", self.validation, 0, 0.9)
         if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
-        self._stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
-        self._tests_every_row = False
+        self.stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
+        self.tests_every_row = False
         # For `diffopt inspect`: how a user's file was read, and its first rows.
         self.assumed: list[str] = []
         self.preview: pd.DataFrame | None = None
         self.input_names: list[str] | None = None  # Of the rows to predict, where their order does not tell.
 
+    @abstractmethod
     def load(self) -> Splits:
         """Read the data and split it."""
-        raise NotImplementedError
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         """Read rows to predict, as a model with this schema expects them."""
@@ -115,7 +116,7 @@ class TaskData(LightningDataModule):
     @cached_property
     def splits(self) -> Splits:
         found = self.load()
-        return found._replace(schema=self._stored_schema or found.schema)
+        return found._replace(schema=self.stored_schema or found.schema)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -124,7 +125,7 @@ class TaskData(LightningDataModule):
 
     def split_rows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Training, validation and test rows of this fold."""
-        if self._tests_every_row:
+        if self.tests_every_row:
             return torch.arange(count), torch.arange(0), torch.arange(count)
         if count < self.folds:
             raise ValueError(f"{self.file or self.dataset} has {count} rows, too few for {self.folds} folds")
@@ -137,18 +138,19 @@ class TaskData(LightningDataModule):
     def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
         """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
         rows, origin = self.split_rows(len(table)), self.file or self.dataset
-        columns = (self._stored_schema or {}).get("columns") or fit_encoding(table, rows[0], origin)
+        columns = (self.stored_schema or {}).get("columns") or fit_encoding(table, rows[0], origin)
         tensors = encode(table, columns, origin), targets
         train, validation, test = (take(tensors, each) for each in rows)
         return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
 
-    def _known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
+    def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
         """The model's classes or labels, and the position among them of each one found in the data."""
-        known: list[str] = found if self._stored_schema is None else self._stored_schema[kind]
-        for name in sorted(set(found) - set(known)):
+        known: list[str] = found if self.stored_schema is None else self.stored_schema[kind]
+        unknown = sorted(set(found) - set(known))
+        if unknown:
             raise ValueError(
-                f"{self.file or self.dataset} has {name}, which is not among the model's {kind}. "
-                f"{suggestion(name, known)}"
+                f"{self.file or self.dataset} has {unknown[0]}, which is not among the model's {kind}. "
+                f"{suggestion(unknown[0], known)}"
             )
         positions = {name: position for position, name in enumerate(known)}
         return known, torch.tensor([positions[name] for name in found])
@@ -182,9 +184,9 @@ class TaskData(LightningDataModule):
         return self.in_order(self.splits.test, self._own_share())
 
     def predict_dataloader(self) -> Batches:
-        if self.file is None or self._stored_schema is None:
+        if self.file is None or self.stored_schema is None:
             return self.in_order(self.splits.test)
-        return self.in_order(self.load_inputs(Path(self.file), self._stored_schema))
+        return self.in_order(self.load_inputs(Path(self.file), self.stored_schema))
 
     def in_order(self, tensors: Batch, share: slice = slice(None)) -> Batches:
         size = self.evaluation_batch_size
@@ -202,8 +204,8 @@ class TaskData(LightningDataModule):
         return {"schema": self.splits.schema}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._stored_schema = state_dict["schema"]
-        if "splits" in vars(self) and self.splits.schema != self._stored_schema:
+        self.stored_schema = state_dict["schema"]
+        if "splits" in vars(self) and self.splits.schema != self.stored_schema:
             del self.splits
 
 

@@ -1,6 +1,6 @@
 """Show what a task reads from a file, before any training."""
 
-from .data import TaskData
+from ..core.data import TaskData
 
 _FIRST_ROWS = 5
 

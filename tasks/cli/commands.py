@@ -1,4 +1,4 @@
-"""The `diffopt` command."""
+"""Parse the command line, and run the commands that train no single model."""
 
 import argparse
 import inspect
@@ -8,11 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import diffopt
+from diffopt.arguments import ArgumentTypeError
+from diffopt.solvers import built_in_solvers
 
-from . import config, training_cli
+from ..core.assembly import build_data
+from ..core.settings import files, layers
+from ..core.settings.objects import build
+from ..core.tables import write_csv
+from . import training
 from .inspection import describe_data
-from .specs import build
-from .tables import write_csv
 
 _TRAINING_COMMANDS = {
     "fit": "train one model, then test it",
@@ -20,7 +24,7 @@ _TRAINING_COMMANDS = {
     "predict": "write a checkpoint's predictions",
 }
 _SETTINGS = "Any setting can follow as a flag, such as --data.labels=3."
-_USERS_MISTAKES = (ValueError, TypeError, OSError, NotImplementedError, FloatingPointError)
+_USERS_MISTAKES = (ValueError, ArgumentTypeError, OSError, NotImplementedError, FloatingPointError)
 
 
 def _names(text: str) -> list[str]:
@@ -42,14 +46,15 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--methods", type=_names, metavar="A,B", help="only these methods")
     compare.add_argument("--workers", type=int, metavar="N", help="processes (default: as many as fill the cores)")
     compare.add_argument("--cluster", metavar="ADDRESS", help="run on this Ray cluster")
-    compare.add_argument("--gpus", type=float, default=0, metavar="N", help="GPUs a run on the cluster")
+    compare.add_argument("--gpus", type=float, default=0, metavar="N", help="GPUs for each run on the cluster")
     show = commands.add_parser(
         "inspect", help="show what a study would read from your data", epilog=_SETTINGS, allow_abbrev=False
     )
     show.add_argument("study", help="a bundled study's name, or a YAML file")
     show.add_argument("file", type=Path)
     probe = commands.add_parser("probe", help="compare solvers on one problem, without training")
-    probe.add_argument("problem", help="such as TopK, Ranks or GridPath")
+    probe.add_argument("problem", help="such as TopK, Ranks or GridPath, or the path of your own class")
+    probe.add_argument("--arguments", type=files.parse, metavar="MAPPING", help="for that class, such as '{k: 2}'")
     probe.add_argument("--n", type=int, default=8, help="length of a row, or side of a grid or matrix")
     probe.add_argument("--k", type=int, default=3)
     probe.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: runs/probe-PROBLEM)")
@@ -58,11 +63,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _list() -> None:
     print("Solvers by problem")
-    exported = [getattr(diffopt.solvers, name) for name in diffopt.solvers.__all__]
-    solvers = [kind for kind in exported if hasattr(kind, "problems") and not inspect.isabstract(kind)]
+    solvers = built_in_solvers()
     for name in diffopt.problems.__all__:
         problem = getattr(diffopt.problems, name)
-        if inspect.isclass(problem) and not inspect.isabstract(problem):
+        if (
+            inspect.isclass(problem)
+            and issubclass(problem, diffopt.problems.Problem)
+            and not inspect.isabstract(problem)
+        ):
             print(f"  {name:<14}{', '.join(kind.__name__ for kind in solvers if issubclass(problem, kind.problems))}")
     headings = {
         "tasks": "Tasks: diffopt fit --config TASK",
@@ -72,22 +80,26 @@ def _list() -> None:
     }
     for kind, heading in headings.items():
         print(f"\n{heading}")
-        for name, path in config.bundled(kind).items():
-            print(f"  {name:<26}{config.summary_line(path)}")
+        for name, path in files.bundled(kind).items():
+            print(f"  {name:<26}{files.summary_line(path)}")
 
 
-def _inspect(options: argparse.Namespace, settings: config.Config) -> None:
-    from .study.plan import Study
+def _inspect(options: argparse.Namespace, settings: files.Config) -> None:
+    from ..study.plan import Study
 
     cell = Study.load(options.study).cells(options.file, None, None, settings)[0]
-    print(describe_data(build(cell.run.config["data"])))
+    print(describe_data(build_data(cell.run.config)))
 
 
 def _probe(options: argparse.Namespace) -> None:
-    from .study import probe
-    from .study.plots import probe_figure
+    from ..study import probe
+    from ..study.plots import probe_figure
 
-    table = probe(options.problem, options.n, options.k)
+    is_own = "." in options.problem or options.arguments is not None
+    spec = {"class_path": options.problem, "init_args": options.arguments}
+    table = probe(
+        build(spec, "arguments", (diffopt.problems.Problem,)) if is_own else options.problem, options.n, options.k
+    )
     out = options.out or Path("runs") / f"probe-{options.problem}"
     write_csv(table, out / "probe.csv")
     probe_figure(table).savefig(out / "probe.png", dpi=110)
@@ -99,9 +111,9 @@ def _probe(options: argparse.Namespace) -> None:
     print(f"\nThe scores are generated. Wrote probe.csv and probe.png to {out}")
 
 
-def _compare(options: argparse.Namespace, settings: config.Config) -> int:
-    from .study import compare, summarise
-    from .study.summary import as_text
+def _compare(options: argparse.Namespace, settings: files.Config) -> int:
+    from ..study import compare, summarise
+    from ..study.verdicts import as_text
 
     out = options.out or Path("runs") / Path(options.study).stem
     results = compare(
@@ -116,10 +128,11 @@ def _compare(options: argparse.Namespace, settings: config.Config) -> int:
         gpus=options.gpus,
     )
     print(as_text(summarise(results)))
-    print(f"\nWrote results.csv, summary.csv and report.html to {out}")
+    print(f"\nWrote results.csv, summary.csv, report.html and the best models to {out}")
     failed = results[results["status"] == "failed"]
     if len(failed):
         print(f"{len(failed)} of {len(results)} runs failed. The first: {failed['error'].iloc[0]}", file=sys.stderr)
+        print(results.attrs.get("traceback", ""), end="", file=sys.stderr)
     return 1 if len(failed) else 0
 
 
@@ -131,13 +144,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.path.append(str(Path.cwd()))
     try:
         if arguments and arguments[0] in _TRAINING_COMMANDS:
-            training_cli.run(arguments[0], arguments[1:])
+            training.run(arguments[0], arguments[1:])
             return 0
         options, flags = _parser().parse_known_args(arguments)
         if options.command == "compare":
-            return _compare(options, config.from_flags(flags))
+            return _compare(options, dict(layers.from_flags(flags)))
         if options.command == "inspect":
-            _inspect(options, config.from_flags(flags))
+            _inspect(options, dict(layers.from_flags(flags)))
         elif options.command == "probe":
             _probe(_parser().parse_args(arguments))
         else:
@@ -151,7 +164,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         print(f"diffopt: {error}", file=sys.stderr)
         return 2
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,5 @@
+"""The `diffopt` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,203 @@
+"""`diffopt fit`, `test` and `predict`."""
+
+import argparse
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pandas as pd
+import torch
+import yaml
+from jsonargparse import ArgumentParser
+from lightning import Callback, LightningModule, Trainer
+
+from ..core.assembly import Parts, assemble, completed
+from ..core.checkpoints import (
+    StampCheckpoints,
+    checkpoint_stamp,
+    read_checkpoint,
+    require_lost_arguments,
+    restoring,
+    stored_config,
+)
+from ..core.data import TaskData
+from ..core.files import write_atomically
+from ..core.quiet import quiet_lightning
+from ..core.settings import files, layers
+from ..core.settings.classes import find_class
+from ..core.settings.files import Config
+from ..core.settings.objects import as_spec
+from ..core.tables import write_csv
+from ..core.task import Task
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def _parser(command: str) -> _Parser:
+    parser = _Parser(
+        f"diffopt {command}",
+        epilog="Any setting can follow as a flag, such as --model.solver.epsilon=0.1, --data.file=FILE or "
+        "--trainer.max_epochs=5. --model.help, --model.solver.help, --data.help and --trainer.help describe them.",
+    )
+    parser.add_argument("-c", "--config", action="append", default=[], help="a bundled task or method, or a YAML file")
+    parser.add_argument(
+        "--ckpt_path", help="a checkpoint, or a study's folder for the model that was best on validation"
+    )
+    parser.add_argument("--print_config", nargs="?", const="", help="show every setting, and stop")
+    parser.add_argument("--seed_everything", type=files.parse, help="default: 0")
+    parser.add_argument("--format", type=int, default=files.CONFIG_FORMAT, help=argparse.SUPPRESS)
+    parser.add_argument("--output", help="where `predict` writes its rows")
+    parser.add_argument("--verbose", type=files.parse, help="whether `test` prints its table")
+    parser.add_argument("--from_method", help="of a study's folder, take this method's best model")
+    parser.add_argument("--from_dataset", help="of a study's folder, take the best model on this data set")
+    return parser
+
+
+class _SaveConfig(Callback):
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def setup(self, trainer: Trainer, task: LightningModule, stage: str) -> None:
+        folder = trainer.log_dir  # Every process must ask, since the answer is broadcast.
+        if folder and trainer.is_global_zero and not getattr(trainer, "fast_dev_run", False):
+            write_atomically(Path(folder, "config.yaml"), _as_yaml(self.config))
+
+
+def _as_yaml(config: Config) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+def run(command: str, arguments: list[str]) -> None:
+    if command != "fit" and arguments and not arguments[0].startswith("-"):
+        arguments = [f"--ckpt_path={arguments[0]}", *arguments[1:]]
+    options, flags = _parser(command).parse_known_args(arguments)
+    files.check_format(options.format, files.CONFIG_FORMAT, "This command")
+    asking = next((place for place, flag in enumerate(flags) if flag.partition("=")[0].endswith(".help")), len(flags))
+    config, checkpoint = _in_order_of_precedence(options, flags[:asking])
+    if flags[asking:]:
+        _explain(config, *"=".join(flags[asking : asking + 2]).split("=")[:2])
+    if not config.get("model") and options.print_config is None:
+        tasks = ", ".join(files.bundled("tasks"))
+        raise ValueError(
+            f"fit needs --config NAME_OR_PATH. The bundled ones: {tasks}" if command == "fit" else _NO_MODEL
+        )
+    if options.print_config is not None:
+        print(_as_yaml(completed(config)), end="")
+        raise SystemExit(0)
+    if command != "fit" and checkpoint is None:
+        raise ValueError(_NO_MODEL)
+
+    defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
+    with quiet_lightning():
+        with nullcontext() if checkpoint is None else restoring():
+            callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config)
+            parts = assemble(config, defaults, callbacks)
+        if command == "fit":
+            _fit(parts, config)
+        else:
+            (_test if command == "test" else _predict)(parts, config, checkpoint_stamp(checkpoint))
+
+
+_NO_MODEL = "This command needs a trained model: pass --ckpt_path FILE"
+
+
+def _in_order_of_precedence(options: argparse.Namespace, flags: list[str]) -> tuple[Config, dict[str, Any] | None]:
+    """Config files, then what the checkpoint was trained with, then the flags. Also returns the checkpoint."""
+    config: Config = {}
+    for name in options.config:
+        path = files.locate(name, "tasks", "methods")
+        config = layers.merged(config, files.read(path), path, keep_arguments=True)
+    if options.ckpt_path and Path(options.ckpt_path).is_dir():
+        from ..study.models import best_folder
+
+        options.ckpt_path = str(
+            best_folder(Path(options.ckpt_path), options.from_method, options.from_dataset) / "model.ckpt"
+        )
+    elif options.from_method or options.from_dataset:
+        raise ValueError("--from_method and --from_dataset choose within a study's folder; give that as --ckpt_path")
+    config |= {
+        name: value
+        for name in ("ckpt_path", "output", "verbose", "seed_everything")
+        if (value := getattr(options, name)) is not None
+    }
+    checkpoint, settings = (
+        read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None,
+        layers.from_flags(flags),
+    )
+    if checkpoint is not None:
+        given = layers.flattened({section: config[section] for section in ("model", "data") if section in config})
+        require_lost_arguments(checkpoint, given | layers.flattened(dict(settings)), ("model", "data"))
+        if options.ckpt_path or not config.get("model"):
+            config = layers.merged(config, stored_config(checkpoint), config["ckpt_path"], keep_arguments=True)
+    for name, value in settings:
+        config = layers.overridden(config, {name: value}, keep_arguments=True)
+    return config, checkpoint
+
+
+def _explain(config: Config, flag: str, class_name: str = "") -> NoReturn:
+    """Describe the settings of the class that is named, or else of the one that the config has in that place."""
+    name = flag.removeprefix("--").removesuffix(".help")
+    node: dict[str, Any] = {"init_args": config | {"trainer": Trainer}}
+    for key in [] if class_name else layers.path_of(name):
+        if not node["init_args"].get(key):
+            raise ValueError(f"Say which class to describe: {flag} CLASS, or give a --config that names one")
+        node = as_spec(node["init_args"][key], name)
+    kind: Any = find_class(class_name or node["class_path"], (Callback, Task, TaskData))
+    parser = ArgumentParser(prog="diffopt", usage=argparse.SUPPRESS, add_help=False)
+    parser.add_class_arguments(kind, name, fail_untyped=False)
+    print(parser.format_help())
+    raise SystemExit(0)
+
+
+def _fit(parts: Parts, config: Config) -> None:
+    model, data, trainer = parts
+    trainer.fit(model, datamodule=data, ckpt_path=config.get("ckpt_path"), weights_only=True)
+    folder = getattr(trainer.checkpoint_callback, "dirpath", None)
+    if folder:  # Lightning's callback saves after validation, which may not follow the last step.
+        trainer.save_checkpoint(Path(folder, "last.ckpt"))
+    trainer.test(model, datamodule=data)
+    if folder and trainer.is_global_zero:
+        print(f"Checkpoint: {Path(folder, 'last.ckpt')}")
+
+
+def _test(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
+    model, data, trainer = parts
+    if isinstance(model, Task):
+        model.adopt(stamp["schema"])
+    if isinstance(data, TaskData):
+        data.tests_every_row = data.file is not None and data.fingerprint != stamp.get("fingerprint")
+    trainer.test(
+        model, datamodule=data, ckpt_path=config["ckpt_path"], verbose=config.get("verbose", True), weights_only=True
+    )
+    if isinstance(data, TaskData) and trainer.is_global_zero:
+        print(f"Scored {len(data.splits.test[0])} {data.examples}")
+
+
+def _predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
+    model, data, trainer = parts
+    batches = trainer.predict(model, datamodule=data, ckpt_path=config["ckpt_path"], weights_only=True) or []
+    table = pd.concat(map(_as_table, batches))
+    if table.index.name == "row":  # The task regrouped its input rows.
+        table = table.sort_index()
+    if isinstance(data, TaskData) and data.input_names is not None:
+        table.insert(0, "input", data.input_names, allow_duplicates=True)
+    if trainer.is_global_zero:
+        output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
+        getattr(model, "write_predictions", write_csv)(table, output)
+        print(f"Wrote {len(table)} rows to {output}")
+
+
+def _as_table(batch: Any, name: str = "prediction") -> pd.DataFrame:
+    """What any module's `predict_step` returned, with a row for each example."""
+    if isinstance(batch, pd.DataFrame):
+        return batch
+    if isinstance(batch, dict):
+        return pd.concat([_as_table(part, key) for key, part in batch.items()], axis=1)
+    if isinstance(batch, tuple):
+        return _as_table({f"{name}_{place + 1}": part for place, part in enumerate(batch)})
+    table = pd.DataFrame(batch.reshape(len(batch), -1).tolist() if isinstance(batch, torch.Tensor) else list(batch))
+    return table.rename(columns=lambda place: name if table.shape[1] == 1 else f"{name}_{place + 1}")

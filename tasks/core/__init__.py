@@ -1,0 +1,1 @@
+"""What all tasks share: training, settings and data."""

@@ -1,0 +1,88 @@
+"""From a config to the model, data and trainer of one training. Every command and every study comes through here."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import lightning.pytorch
+from lightning import LightningDataModule, LightningModule, Trainer
+
+from diffopt.arguments import ArgumentTypeError
+
+from .callbacks import CalibrateEpsilon, SolverDiagnostics
+from .data import TaskData
+from .lightning_packages import callback_for, package_of
+from .settings.classes import Setting
+from .settings.files import CONFIG_FORMAT, Config
+from .settings.objects import arguments_for, build, checked
+from .settings.storing import with_defaults
+from .task import Task
+
+
+class Parts(NamedTuple):
+    """All from one package, `lightning` or `pytorch_lightning`. `data` is None if the model has its own loaders."""
+
+    model: LightningModule
+    data: LightningDataModule | None
+    trainer: Trainer
+
+
+def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tuple[Any, ...] = ()) -> Parts:
+    """Seed and build, which checks every setting. Objects in the config are copied, so that it can be used again."""
+    if not config.get("model"):
+        raise ValueError("The config names no model: give model.class_path")
+    config = copy.deepcopy(config)
+    seed = checked(config.get("seed_everything", 0), Setting(bool | int, 0), "seed_everything")
+    if seed is not False:
+        lightning.pytorch.seed_everything(None if seed is True else seed, verbose=False)
+    model = build_model(config)
+    package = package_of(model, "LightningModule")
+    data = build_data(config)
+    if data is not None and package_of(data, "LightningDataModule") is not package:
+        raise ArgumentTypeError("The model and the data must both come from `lightning` or from `pytorch_lightning`")
+    if isinstance(model, Task) and data is None:
+        raise ValueError(f"{type(model).__name__} needs data: give data.class_path")
+
+    options = {**trainer_defaults, **(config.get("trainer") or {})}
+    given = options.pop("callbacks", None) or []
+    listed = [
+        build(each, "trainer.callbacks", (package.Callback,)) if _describes(each) else each
+        for each in (given if isinstance(given, list) else [given])
+    ]
+    if not any(isinstance(callback, SolverDiagnostics) for callback in listed):
+        listed.append(SolverDiagnostics())
+    if config.get("softness") is not None:
+        listed.append(CalibrateEpsilon(checked(config["softness"], Setting(float, 0), "softness")))
+    arguments = arguments_for(package.Trainer, options, "trainer", {})
+    try:
+        trainer = package.Trainer(
+            **arguments, callbacks=[callback_for(package, each) for each in (*listed, *callbacks)]
+        )
+    except (package.utilities.exceptions.MisconfigurationException, ModuleNotFoundError) as error:
+        reason = " ".join(str(error).split())
+        is_about_devices = any(word in reason.lower() for word in ("gpu", "accelerator", "device", "xla"))
+        advice = " Set trainer.accelerator to auto or cpu." if is_about_devices else ""
+        raise ValueError(f"The trainer's settings cannot be met: {reason}{advice}") from error
+    return Parts(model, data, trainer)
+
+
+def build_model(config: Config) -> Any:
+    return build(config["model"], "model", (Task,)) if _describes(config["model"]) else config["model"]
+
+
+def build_data(config: Config) -> Any:
+    data = config.get("data")
+    return build(data, "data", (TaskData,)) if _describes(data) else data
+
+
+def _describes(value: Any) -> bool:
+    """Whether this stands for an object, rather than being one."""
+    return isinstance(value, str | dict) or inspect.isclass(value)
+
+
+def completed(config: Config, trainer_defaults: Mapping[str, Any] | None = None) -> Config:
+    """The config with every default written out."""
+    trainer = with_defaults(Trainer)["init_args"] | dict(trainer_defaults or {}) | (config.get("trainer") or {})
+    described = {section: with_defaults(config[section]) for section in ("model", "data") if config.get(section)}
+    return {"format": CONFIG_FORMAT, "seed_everything": 0} | config | described | {"trainer": trainer}

@@ -1,0 +1,183 @@
+"""Callbacks that watch a task's solver, or set its epsilon."""
+
+import time
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from diffopt import ConvergenceWarning, calibrate
+from diffopt.arguments import real_number, whole_number
+from diffopt.problems import Problem
+from diffopt.seeding import seeded_aside
+from diffopt.solvers import DifferentiableSolver
+
+_LOOKS_BEFORE_WARNING = 3
+
+
+class VanishedGradientWarning(RuntimeWarning):
+    """No gradient is passing through the solver."""
+
+
+def solvers_of(module: nn.Module) -> list[DifferentiableSolver]:
+    """The solvers anywhere in a module, but not those inside another solver."""
+    if isinstance(module, DifferentiableSolver):
+        return [module]
+    return list(dict.fromkeys(solver for child in module.children() for solver in solvers_of(child)))
+
+
+def _solvers_with_epsilon(task: LightningModule, callback: Callback) -> list[DifferentiableSolver]:
+    solvers = solvers_of(task)
+    with_epsilon = [solver for solver in solvers if hasattr(solver, "epsilon")]
+    if not with_epsilon:
+        found = ", ".join(map(repr, solvers)) or "none"
+        raise ValueError(f"{type(callback).__name__} needs a solver with an epsilon, but the task has {found}")
+    return with_epsilon
+
+
+class SolverDiagnostics(Callback):
+    """Logs what a module's solvers do, to every logger. Each task adds one, unless the trainer has its own.
+
+    `solver/zero_gradients` is the share of real scores whose gradient is exactly zero, `solver/unconverged` the share
+    of rows that did not converge, `solver/distance` is `|y - exact| / |exact|`, and `solver/seconds` the time of a
+    step's forward solves. The last three come from solving the step's first input again, aside, so training does not
+    change.
+
+    Args:
+        every: Steps between looks. The first three steps are always looked at.
+    """
+
+    def __init__(self, every: int = 50) -> None:
+        self.every = whole_number("every", every, 1)
+        self.history: list[dict[str, float]] = []
+        self._calls: list[tuple[DifferentiableSolver, Problem, Tensor, Tensor | None]] = []
+        self._hooks: list[RemovableHandle] = []
+        self._zeros = self._entries = self._dead_looks = 0
+        self._due = 0
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        if trainer.global_step >= self._due and not self._hooks:
+            self._zeros = self._entries = 0
+            self._hooks = [solver.register_input_hook(partial(self._observe, solver)) for solver in solvers_of(task)]
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _observe(self, solver: DifferentiableSolver, problem: Problem, scores: Tensor, mask: Tensor | None) -> None:
+        real = scores.isfinite() if mask is None else scores.isfinite() & mask
+        self._calls.append((solver, problem, scores.detach(), mask))
+        self._zeros, self._entries = self._zeros + int(real.sum()), self._entries + int(real.sum())
+
+        def count(gradient: Tensor | None) -> None:
+            self._zeros -= 0 if gradient is None else int(gradient[real].count_nonzero())
+
+        if scores.requires_grad:
+            scores.register_hook(count)
+
+    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        calls, self._calls = self._calls, []
+        if not calls:
+            return
+        solver = calls[0][0]
+        figures = {"zero_gradients": self._zeros / max(self._entries, 1), **_solve_aside(*calls[0])}
+        figures["seconds"] *= len(calls)
+        self.history.append(figures)
+        self._due = trainer.global_step + (0 if len(self.history) < _LOOKS_BEFORE_WARNING else self.every - 1)
+        for logger in trainer.loggers:
+            logger.log_metrics({f"solver/{name}": value for name, value in figures.items()}, trainer.global_step)
+
+        has_loss = (outputs or {}).get("loss", 1) > 0
+        self._dead_looks = self._dead_looks + 1 if figures["zero_gradients"] > 0.999 and has_loss else 0
+        if self._dead_looks == _LOOKS_BEFORE_WARNING:
+            remedy = (
+                "Raise its epsilon, or choose one with diffopt.calibrate."
+                if hasattr(solver, "epsilon")
+                else "Use a solver that smooths."
+            )
+            message = f"The gradient through {type(solver).__name__} has vanished, though the loss has not. {remedy}"
+            warnings.warn(message, VanishedGradientWarning, stacklevel=1)
+
+
+def _solve_aside(
+    solver: DifferentiableSolver, problem: Problem, scores: Tensor, mask: Tensor | None
+) -> dict[str, float]:
+    with torch.no_grad(), seeded_aside(scores.device), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        started = time.perf_counter()
+        solution = solver.solve(problem, scores, mask)
+        unconverged = 1 - solution.converged.float().mean().item()
+        seconds, exact = time.perf_counter() - started, problem.solve(scores, mask).float()
+    distance = (solution.value - exact).norm() / exact.norm() if exact.shape == solution.value.shape else torch.nan
+    return {"unconverged": unconverged, "distance": float(distance), "seconds": seconds}
+
+
+class AnnealEpsilon(Callback):
+    """Move each solver's epsilon geometrically, from its own value at the first step to `final` at the last.
+
+    Args:
+        final: Above 0.
+    """
+
+    def __init__(self, final: float) -> None:
+        self.final = real_number("final", final, 1e-300)
+        self._first: list[float] | None = None
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        solvers, steps = _solvers_with_epsilon(task, self), trainer.estimated_stepping_batches
+        if not 0 < steps < float("inf"):
+            raise ValueError("AnnealEpsilon needs trainer.max_epochs or trainer.max_steps")
+        progress = min(1.0, trainer.global_step / max(steps - 1, 1))
+        if progress > 0:  # Read after the first step, in which `CalibrateEpsilon` may have set it.
+            self._first = self._first or [solver.epsilon for solver in solvers]
+            for solver, first in zip(solvers, self._first, strict=True):
+                solver.epsilon = first ** (1 - progress) * self.final**progress
+        task.log("solver/epsilon", solvers[0].epsilon, batch_size=1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"first": self._first}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        first = state_dict["first"]
+        self._first = [first] if isinstance(first, float) else first  # Release 0.1.0 stored one number.
+
+
+class CalibrateEpsilon(Callback):
+    """Set each solver's epsilon by `diffopt.calibrate`, on the first scores that it meets in training.
+
+    Args:
+        softness: From 0, the exact answer, to below 1, the uninformative one.
+    """
+
+    def __init__(self, softness: float) -> None:
+        self.softness = real_number("softness", softness, 0, 0.999)
+        self._done = False
+        self._waiting: dict[DifferentiableSolver, RemovableHandle] = {}
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        if not self._done:
+            for solver in self._waiting or _solvers_with_epsilon(task, self):
+                self._waiting[solver] = solver.register_input_hook(partial(self._calibrate, trainer, solver))
+
+    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
+        for hook in self._waiting.values():  # So that a solver which this step did not call ignores validation.
+            hook.remove()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _calibrate(
+        self, trainer: Trainer, solver: DifferentiableSolver, problem: Problem, scores: Tensor, mask: Tensor | None
+    ) -> None:
+        """The hook runs before the solve, so this very call already has the new epsilon."""
+        self._waiting.pop(solver).remove()
+        with torch.no_grad():
+            solver.epsilon = trainer.strategy.broadcast(calibrate(solver, problem, scores, self.softness, mask).epsilon)
+        self._done = not self._waiting
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"done": self._done}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._done = state_dict["done"]

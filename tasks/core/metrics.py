@@ -1,0 +1,54 @@
+"""The common shape of the tasks' metrics."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+_RESAMPLES = 400
+
+
+def bootstrap(statistic: Callable[[Tensor], float], items: Tensor) -> list[float]:
+    """A statistic on seeded bootstrap samples of the test items. Every model gets the same samples."""
+    generator, items = torch.Generator().manual_seed(0), items.cpu()
+    draws = (torch.randint(len(items), (len(items),), generator=generator) for _ in range(_RESAMPLES))
+    return [float(f"{statistic(items[draw]):.6g}") for draw in draws]
+
+
+class InstanceMeans(Metric):
+    """Named scores of each instance, averaged over all batches and processes. A subclass writes `score`.
+
+    The first name is the one that `resamples` is about.
+    """
+
+    names: ClassVar[tuple[str, ...]]
+    full_state_update = False
+
+    sums: Tensor
+    count: Tensor
+    firsts: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("sums", torch.zeros(len(self.names), dtype=torch.float64), "sum")
+        self.add_state("count", torch.tensor(0), "sum")
+        self.add_state("firsts", [], "cat")
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """For each name, one value for each instance."""
+        raise NotImplementedError
+
+    def update(self, *tensors: Tensor) -> None:
+        scores = torch.stack([each.double() for each in self.score(*tensors)])
+        self.sums += scores.sum(1)
+        self.count += scores.shape[1]
+        self.firsts.append(scores[0])
+
+    def compute(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.sums / self.count, strict=True))
+
+    def resamples(self) -> list[float]:
+        return bootstrap(lambda scores: float(scores.mean()), dim_zero_cat(self.firsts))

@@ -1,0 +1,76 @@
+"""Find and read the YAML files that describe tasks, methods and studies."""
+
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from diffopt.arguments import suggestion
+
+CONFIG_FORMAT = 1
+
+Config = dict[str, Any]
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 as a number, as YAML 1.2 does, and refuses a repeated key, of which PyYAML would keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"the key {key.value} is repeated", key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def bundled(kind: str) -> dict[str, Path]:
+    """The bundled "tasks", "methods", "studies" or "full-scale" studies, by name."""
+    folder = Path(str(resources.files("diffopt.configs"))) / kind
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def locate(name: str | Path, *kinds: str, beside: Path = Path()) -> Path:
+    """A file of the user's if there is one at this path, or else the bundled one of this name."""
+    if (beside / name).is_file():
+        return beside / name
+    known = {stem: path for kind in kinds for stem, path in bundled(kind).items()}
+    if str(name) not in known:
+        raise ValueError(
+            f"{name} is neither a file nor one of the bundled {kinds[0]}. {suggestion(str(name), list(known))}"
+        )
+    return known[str(name)]
+
+
+def check_format(found: Any, newest: int, what: object) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise ValueError(f"{what} has format {found}, and this diffopt reads up to format {newest}; upgrade diffopt")
+
+
+def parse(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
+def read(path: Path) -> Config:
+    try:
+        content = parse(path.read_bytes())
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        raise ValueError(f"{path}{f', line {mark.line + 1},' if mark else ''} is not valid YAML: {problem}") from error
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold a mapping of settings")
+    check_format(content.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, path)
+    return content
+
+
+def summary_line(path: Path) -> str:
+    """The comment on a bundled file's first line."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")

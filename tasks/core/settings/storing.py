@@ -1,0 +1,123 @@
+"""From objects back to plain data, which JSON, YAML and `torch.load(weights_only=True)` accept."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any, Self, cast
+
+from torch import nn
+
+from .classes import REQUIRED, class_path, find_class, is_importable, signature
+from .objects import Spec, as_spec, is_spec
+
+
+class NotPlainData(ValueError):
+    """A value can be stored only by pickling it."""
+
+
+class RemembersArguments:
+    """Keeps the constructor's arguments, so that one which is no attribute can still be stored."""
+
+    given_arguments: dict[str, Any]
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        instance = super().__new__(cls)
+        vars(instance)["given_arguments"] = (
+            dict(zip(signature(cast(Any, cls)).settings, positional, strict=False)) | named
+        )
+        return instance
+
+
+def stored_arguments(instance: Any, as_given: tuple[str, ...] = ()) -> tuple[dict[str, Any], list[str]]:
+    """The constructor's arguments as plain data, and the names of those that cannot be had so.
+
+    Each is read from the attribute of its name. Failing that, or if it is listed in `as_given`, it is what was passed.
+    """
+    given, stored, lost = getattr(instance, "given_arguments", None), {}, []
+    settings = signature(instance.__class__).settings
+    own = inspect.signature(type(instance).__init__).parameters
+    for name in dict.fromkeys([*settings, *(given or ())]):
+        candidates = [given[name]] if given and name in given else []
+        if given is not None and name not in own and not candidates:
+            continue  # A base class's argument, which this class may well set itself.
+        if name not in as_given and hasattr(instance, name):
+            candidates.insert(0, getattr(instance, name))
+        for candidate in candidates:
+            try:
+                stored[name] = as_plain_data(candidate)
+            except NotPlainData:
+                continue
+            break
+        else:
+            if given is None or name in given:
+                lost.append(name)
+    return stored, lost
+
+
+def describe(instance: Any) -> Spec | None:
+    """The spec that builds such an object again, or None if some argument is not known or not plain data."""
+    if instance is None or _has_own_weights(instance):
+        return None
+    arguments, lost = stored_arguments(instance)
+    return None if lost else {"class_path": class_path(type(instance)), "init_args": arguments}
+
+
+def _has_own_weights(instance: Any) -> bool:
+    """A network's attributes do not say how it was built. Solvers and losses promise that theirs do."""
+    is_ours = any(kind.__module__.startswith("diffopt.") for kind in type(instance).__mro__)
+    return isinstance(instance, nn.Module) and not is_ours and next(instance.parameters(), None) is not None
+
+
+def is_plain_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(is_plain_data, value.values()))
+    return (
+        all(map(is_plain_data, value))
+        if type(value) in (list, tuple)
+        else type(value) in (bool, int, float, str, type(None))
+    )
+
+
+def as_plain_data(value: Any) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple | range):
+        return [as_plain_data(each) for each in value]
+    if isinstance(value, Mapping):
+        return {name: as_plain_data(each) for name, each in value.items()}
+    if isinstance(value, functools.partial) and not value.args:
+        return {"class_path": as_plain_data(value.func), "init_args": as_plain_data(value.keywords)}
+    if inspect.isclass(value) or inspect.isroutine(value):
+        if is_importable(value):
+            return class_path(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return as_plain_data(dataclasses.asdict(value))
+    elif hasattr(value, "tolist"):
+        return value.tolist()
+    elif isinstance(value, nn.Module) and not isinstance(value, nn.Sequential) and (spec := describe(value)):
+        return spec
+    raise NotPlainData(f"{value!r} cannot be stored as plain data")
+
+
+def with_defaults(value: Any) -> Any:
+    """A spec with its class's full path, and with every default that is plain data."""
+    spec = as_spec(value)
+    kind, arguments = find_class(spec["class_path"]), {}
+    for name, setting in signature(kind).settings.items():
+        if setting.default is not REQUIRED and name in inspect.signature(kind).parameters | spec["init_args"]:
+            try:
+                arguments[name] = as_plain_data(setting.default)
+            except NotPlainData:
+                continue
+    for name, given in spec["init_args"].items():
+        if name == "solver" and (is_spec(given) or isinstance(given, str)):
+            arguments[name] = with_defaults(given)
+        elif isinstance(given, dict) and not is_spec(given) and not is_spec(arguments.get(name)):
+            arguments[name] = (arguments.get(name) if isinstance(arguments.get(name), dict) else {}) | given  # type: ignore[operator]
+        else:
+            arguments[name] = given
+    return {"class_path": class_path(kind), "init_args": arguments}

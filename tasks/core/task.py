@@ -1,0 +1,302 @@
+"""The training skeleton that every task shares."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
+
+import pandas as pd
+import torch
+from lightning import Callback, LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt import losses
+from diffopt.arguments import ArgumentTypeError
+from diffopt.losses.base import TARGET_KINDS, TargetKind
+from diffopt.problems import Problem
+from diffopt.solvers import DifferentiableSolver
+
+from . import optimizers
+from .callbacks import SolverDiagnostics
+from .checkpoints import CHECKPOINT_FORMAT, checkpoint_stamp, refuse_unless_restoring, require_lost_arguments, restoring
+from .data import Batch, Schema, TaskData
+from .optimizers import OptimizerSpec, SchedulerSpec
+from .settings.classes import class_path, find_class, signature
+from .settings.objects import as_spec, build
+from .settings.storing import RemembersArguments, describe, stored_arguments
+from .tables import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LossSpec = str | dict[str, Any] | nn.Module
+NetworkSpec = str | dict[str, Any] | nn.Module | Callable[..., nn.Module] | None
+
+
+class Task(RemembersArguments, LightningModule, ABC):
+    """A network trained through a solver and a loss, and scored on exact answers.
+
+    A subclass writes `build_network`, `batch_loss`, `make_metrics` and `evaluate`, and `predictions` if it is to
+    predict. The network is built once the data's schema is known, from the data module or from a checkpoint.
+
+    Args:
+        solver: Gives the loss its gradient. None for a baseline that needs none.
+        loss: The name of a class in `diffopt.losses`, a dotted path, or a mapping with `class_path` and `init_args`.
+            It is given the solver. A loss that is built already brings its own.
+        optimizer: AdamW's settings. Or a torch optimizer: its spec, its class, a function of the weights, or itself.
+        loss_defaults: Arguments for any loss that takes them.
+        network: The user's own network, for `users_network`: its spec, its class, or itself.
+        scheduler: A torch scheduler, given in the same ways as an optimizer. It replaces `Optimizer.schedule`.
+    """
+
+    headline: ClassVar[str]
+    """The metric that studies report as the score."""
+
+    higher_is_better: ClassVar[bool] = True
+    score_range: ClassVar[tuple[float, float] | None] = None
+    """The least and the greatest value of the headline, which a study's intervals stay within."""
+
+    prediction_file: ClassVar[str] = "predictions.csv"
+
+    target_kinds: tuple[TargetKind, ...] | None = None
+    """All that the target given to the loss is. A loss that takes none of these is refused. None allows any loss."""
+
+    target_advice = ""
+    """Added to that refusal, if a setting would change the target."""
+
+    calls_solver: ClassVar[bool] = False
+    """Whether the task calls `self.solver` itself. If not, a solver that the loss would ignore is refused."""
+
+    builds_itself: ClassVar[tuple[str, ...]] = ("loss", "optimizer", "network", "scheduler")
+    """The arguments that a config hands over as they are written."""
+
+    network: nn.Module
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None,
+        loss: LossSpec,
+        optimizer: OptimizerSpec,
+        loss_defaults: Mapping[str, Any] | None = None,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(solver, str | dict):  # A checkpoint gives it as plain data.
+            solver = build(solver, "model.solver", (DifferentiableSolver,))
+        self.solver: DifferentiableSolver | None = solver or getattr(loss, "solver", None)
+        self.criterion: nn.Module = (
+            loss
+            if isinstance(loss, nn.Module)
+            else build(loss, "model.loss", (losses.Loss,), solver=self.solver, **loss_defaults or {})
+        )
+        # These are kept out of the module's children, which would put them in the state dict a second time.
+        vars(self).update(loss=_as_stored(loss), _network_spec=network)
+        default = signature(type(self)).settings.get("optimizer")
+        self.optimizer = optimizers.checked_optimizer(optimizer, default and default.default)
+        self.scheduler = scheduler
+        self._check_loss()
+        self._solver_spec = describe(self.solver)  # Taken now, since annealing changes its epsilon.
+        self.schema: Schema | None = None
+        self.test_resamples: list[float] | None = None
+        self.validation_metrics, self.test_metrics = self.make_metrics(), self.make_metrics()
+
+    def _check_loss(self) -> None:
+        loss, name = self.criterion, type(self.criterion).__name__
+        if not isinstance(loss, losses.Loss):
+            return
+        if self.target_kinds and loss.target_kinds and not set(self.target_kinds) & set(loss.target_kinds):
+            fitting = [
+                each
+                for each in losses.__all__
+                if set(getattr(losses, each).target_kinds or ()) & set(self.target_kinds)
+            ]
+            refuse_unless_restoring(
+                f"The target of {name} is {TARGET_KINDS[loss.target_kinds[0]]}, but {type(self).__name__} gives it "
+                f"{TARGET_KINDS[self.target_kinds[0]]}. {self.target_advice or 'Use ' + ' or '.join(fitting) + '.'}"
+            )
+        if self.solver is not None and not self.calls_solver and self.solver not in loss.modules():
+            refuse_unless_restoring(
+                f"{name} would ignore the solver {type(self.solver).__name__}. Set model.solver to null, or use a "
+                "loss that takes a solver, such as FenchelYoungLoss."
+            )
+
+    @classmethod
+    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
+        """Names for the corrections that have changed the scores under this config. Studies then train again."""
+        return []
+
+    @abstractmethod
+    def build_network(self, schema: Schema) -> nn.Module:
+        """The network for data of this description."""
+
+    @abstractmethod
+    def batch_loss(self, batch: Batch) -> Tensor:
+        """The training loss, usually through `apply_loss`."""
+
+    @abstractmethod
+    def make_metrics(self) -> Metric:
+        """A metric whose `compute` gives values by name, the headline among them.
+
+        If it has a method `resamples`, which gives the headline on seeded bootstrap samples of the test set, a study's
+        intervals count the test set's sampling noise.
+        """
+
+    @abstractmethod
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        """The arguments for the metric's `update`, from exact answers."""
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        """A row for each input row."""
+        raise NotImplementedError(f"{type(self).__name__} cannot predict: it has no method `predictions`")
+
+    def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
+        write_csv(table, path)
+
+    def figure(self, batch: Batch) -> "Figure | None":
+        """A picture of what was learned, for a study's report."""
+        return None
+
+    def users_network(self, schema: Schema, **sizes: Any) -> nn.Module | None:
+        """The network that the user gave, if any. A class is passed `schema` and those `sizes` that it takes."""
+        given = self._network_spec
+        if given is None or isinstance(given, nn.Module):
+            return given
+        spec = given if isinstance(given, str | dict) else {"class_path": given}
+        network: nn.Module = build(spec, "model.network", (nn.Module,), schema=schema, **sizes)
+        return network
+
+    def apply_loss(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Call the configured loss, with the problem if it is a loss that takes one."""
+        arguments = (problem,) if isinstance(self.criterion, losses.StructuredLoss) else ()
+        loss: Tensor = self.criterion(*arguments, scores, target, mask)
+        return loss
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.network(inputs)
+        return outputs
+
+    @property
+    def data(self) -> TaskData:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, TaskData):
+            raise ArgumentTypeError(f"{type(self).__name__} needs its data module: pass datamodule= to the trainer")
+        return data
+
+    def setup(self, stage: str) -> None:
+        if self.schema is None:
+            if stage != "predict":
+                self.adopt(self.data.splits.schema)
+        elif isinstance(getattr(self.trainer, "datamodule", None), TaskData):  # A built task also takes plain loaders.
+            self.data.load_state_dict({"schema": self.schema})
+
+    def adopt(self, schema: Schema) -> None:
+        """Build a fresh network for data of this description."""
+        self.network = self.build_network(schema).to(self.device)
+        self.schema = schema
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        loss = self.batch_loss(batch)
+        if not loss.isfinite():
+            raise FloatingPointError(
+                f"Training diverged: the loss is {loss.item()} at step {self.global_step}. Lower optimizer.lr."
+            )
+        if self.trainer.loggers or self.trainer.progress_bar_callback:
+            self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        else:  # Only callbacks can read it, and `log` would take a quarter of a small step.
+            self.trainer.callback_metrics["train/loss"] = loss.detach()
+        return loss
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self.validation_metrics.update(*self.evaluate(batch))
+
+    def test_step(self, batch: Batch, index: int) -> None:
+        self.test_metrics.update(*self.evaluate(batch))
+
+    def predict_step(self, batch: Batch, index: int) -> pd.DataFrame:
+        return self.predictions(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_metrics("val", self.validation_metrics)
+
+    def on_test_epoch_end(self) -> None:
+        is_about_headline = getattr(self.test_metrics, "names", [self.headline])[0] == self.headline
+        if hasattr(self.test_metrics, "resamples") and is_about_headline and self.trainer.world_size == 1:
+            self.test_resamples = self.test_metrics.resamples()  # type: ignore[operator]
+        self._log_metrics("test", self.test_metrics)
+
+    def _log_metrics(self, stage: str, metrics: Metric) -> None:
+        for name, value in metrics.compute().items():
+            self.log(f"{stage}/{name}", value, prog_bar=name == self.headline, sync_dist=True)
+        metrics.reset()
+
+    def configure_callbacks(self) -> list[Callback]:
+        given = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [] if any(isinstance(callback, SolverDiagnostics) for callback in given) else [SolverDiagnostics()]
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # A baseline without weights still passes through the trainer.
+        parameters = list(self.parameters()) or [nn.Parameter(torch.zeros(0, device=self.device))]
+        monitor = f"val/{self.headline}", "max" if self.higher_is_better else "min"
+        return optimizers.configure(self.optimizer, self.scheduler, parameters, self.trainer, monitor)  # type: ignore[return-value]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        settings, lost = stored_arguments(self, as_given=("network",))
+        if self._solver_spec is not None and "solver" in settings:
+            settings["solver"] = self._solver_spec
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = settings
+        data = getattr(self.trainer, "datamodule", None)
+        of_data, lost_by_data = ({}, []) if data is None else stored_arguments(data)
+        lost = [*(f"model.{name}" for name in lost), *(f"data.{name}" for name in lost_by_data)]
+        if lost:
+            message = f"A checkpoint cannot store {', '.join(lost)}. To load it, you will have to give that again."
+            warnings.warn(message, stacklevel=1)
+        checkpoint["diffopt"] = {
+            "format": CHECKPOINT_FORMAT,
+            "task": class_path(type(self)),
+            "data": None if data is None else {"class_path": class_path(type(data)), "init_args": of_data},
+            "fingerprint": getattr(data, "fingerprint", None),
+            "schema": self.schema,
+            "lost": lost,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stamp, stored = checkpoint_stamp(checkpoint), checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
+        require_lost_arguments(checkpoint, {f"model.{name}": None for name in self.given_arguments}, ("model.",))
+        if self.schema is None or self.schema != stamp["schema"]:
+            self.adopt(stamp["schema"])
+        is_same_loss = isinstance(self.loss, nn.Module) or _in_full(stored.get("loss", self.loss)) == _in_full(
+            self.loss
+        )
+        if stored.get("solver") != self._solver_spec or not is_same_loss:
+            # The caller chose another method or epsilon, which the stored one must not overwrite.
+            method = ("solver.", "criterion.")
+            kept = {name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(method)}
+            own = {name: value for name, value in self.state_dict().items() if name.startswith(method)}
+            checkpoint["state_dict"] = kept | own
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: str | Path | IO[bytes], *positional: Any, **named: Any) -> Self:
+        """As in Lightning. It also opens a checkpoint whose loss would be refused for a new training."""
+        with restoring():
+            return super().load_from_checkpoint(checkpoint_path, *positional, **named)
+
+
+def _as_stored(loss: Any) -> Any:
+    """A loss as a name or a spec where that can be had, without the solver, which the task stores."""
+    if isinstance(loss, nn.Module):
+        spec = describe(loss)
+        return (
+            loss
+            if spec is None
+            else spec | {"init_args": {k: v for k, v in spec["init_args"].items() if k != "solver"}}
+        )
+    return loss
+
+
+def _in_full(loss: Any) -> tuple[Any, dict[str, Any]]:
+    return find_class(as_spec(loss)["class_path"]), as_spec(loss)["init_args"]
