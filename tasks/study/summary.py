@@ -1,139 +1,97 @@
-"""Means with intervals, paired comparisons, and the verdict in words."""
+"""From a study's runs to a row for each data set and method."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-_LEVEL = 0.05
-
-
-class _Estimate(NamedTuple):
-    """A mean, its 95% interval, and the two-sided p-value of its being zero."""
-
-    mean: float
-    low: float
-    high: float
-    p_value: float
+from . import statistics
+from .statistics import Estimate, Scores
 
 
-def _over_runs(scores: pd.Series) -> _Estimate:
-    """By Student's t over seeds or, if there are folds, over their means.
-
-    Folds share training rows, which makes their scores alike, so the variance takes Nadeau and Bengio's correction.
-    """
-    units = scores.dropna()
-    folds, error = units.index.get_level_values("fold").nunique(), units.sem()
-    if folds > 1:
-        units = units.groupby("fold").mean()
-        error = math.sqrt(units.var() * (1 / folds + 1 / (folds - 1)))
-    mean, law = float(units.mean()), stats.t(len(units) - 1)
-    margin = error * law.ppf(1 - _LEVEL / 2)
-    return _Estimate(
-        mean, mean - margin, mean + margin, float(mean == 0) if error == 0 else 2 * law.sf(abs(mean) / error)
-    )
-
-
-def _over_resamples(scores: pd.Series, resamples: np.ndarray[Any, Any]) -> _Estimate:
-    """By the percentiles of a bootstrap over the test set."""
-    low, high = np.quantile(resamples, [_LEVEL / 2, 1 - _LEVEL / 2])
-    rarer_side = min((resamples <= 0).sum(), (resamples >= 0).sum())
-    return _Estimate(float(scores.mean()), low, high, min(1.0, 2 * (rarer_side + 1) / (len(resamples) + 1)))
-
-
-def _holm(p_values: pd.Series) -> pd.Series:
-    ascending = p_values.dropna().sort_values()
-    return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
-
-
-def summarise(results: pd.DataFrame) -> pd.DataFrame:
+def summarise(results: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
     """A row for each data set and method, best first.
 
-    `low` and `high` bound the mean with 95% confidence. `behind_best` is the mean paired difference from the data
-    set's best method, within `behind_low` and `behind_high`. `p_value` tests it, with Holm's correction for all pairs
-    of that data set's methods. With one run a method these come from `results.attrs["resamples"]`, if it has them.
+    `low` and `high` bound the mean. `behind_best` is the difference from the data set's best method, which lies between
+    `behind_low` and `behind_high`. Each kind of interval holds for all of a data set's methods together, with 95%
+    confidence. `p_value` is below 0.05 exactly when the second kind leaves out zero.
+
+    `verdict` is "best", "worse", "equal" (within the margin), "undecided" or "failed". For an undecided method,
+    `seeds_to_decide` is a rough count, which is infinite if it would take more data instead.
+
+    Args:
+        results: As `compare` returns them. Their `attrs` hold the metric's range, the study's margin and the test set's
+            resamples. Without those, scores that are never negative are taken to start at 0, and shares to end at 1.
+        margin: The largest difference that does not matter. By default the study's.
     """
-    resamples = results.attrs.get("resamples", {})
-    return pd.DataFrame(
-        row
-        for dataset, runs in results.groupby("dataset", sort=False)
-        for row in _summary_rows(
-            runs, {method: each for (name, method), each in resamples.items() if name == dataset and each}
-        )
-    )
+    about, runs = results.attrs, results.copy(deep=False)
+    runs.attrs = {}  # pandas would copy them in every operation.
+    margin = about.get("margin") if margin is None else margin
+    rows: list[dict[str, Any]] = []
+    for dataset, own in runs.groupby("dataset", sort=False):
+        resamples = {
+            method: each for (name, method), each in about.get("resamples", {}).items() if name == dataset and each
+        }
+        rows += _rows(own, resamples, about.get("range") or _likely_range(runs), margin)
+    return pd.DataFrame(rows)
 
 
-def _summary_rows(runs: pd.DataFrame, resamples: Mapping[str, list[float]]) -> Iterator[dict[str, Any]]:
-    sign = 1 if runs["higher_is_better"].iloc[0] else -1
-    scores = runs.pivot(index=["fold", "seed"], columns="method", values="score")
-    order = list((sign * scores.mean()).sort_values(ascending=False, kind="stable").index)
+def _likely_range(runs: pd.DataFrame) -> tuple[float, float]:
+    least, most = runs["score"].min(), runs["score"].max()
+    is_share = least >= -1 and 0 < most <= 1 and runs["higher_is_better"].iloc[0]
+    return 0 if least >= 0 else -1 if is_share else -math.inf, 1 if is_share else math.inf
 
-    def estimate(*terms: tuple[int, str]) -> _Estimate:
-        combined = sum(factor * scores[method] for factor, method in terms)
-        if len(scores) > 1 or any(method not in resamples for _, method in terms):
-            return _over_runs(combined)
-        return _over_resamples(combined, np.sum([factor * np.array(resamples[method]) for factor, method in terms], 0))
 
-    # The best is picked after the fact, so every pair counts as a comparison made. Its own pairs come first.
-    pairs = [estimate((sign, better), (-sign, worse)) for better, worse in itertools.combinations(order, 2)]
-    p_values = [math.nan, *_holm(pd.Series([pair.p_value for pair in pairs], dtype=float))]
-    behind = [_Estimate(0.0, math.nan, math.nan, math.nan), *pairs]
-    for method, difference, p_value in zip(order, behind, p_values, strict=False):
-        own, score = runs[runs["method"] == method], estimate((1, method))
+def _rows(
+    runs: pd.DataFrame, resamples: Mapping[str, Sequence[float]], bounds: tuple[float, float], margin: float | None
+) -> Iterator[dict[str, Any]]:
+    sign, span = 1 if runs["higher_is_better"].iloc[0] else -1, bounds[1] - bounds[0]
+    table = runs.pivot(index=["fold", "seed"], columns="method", values="score")[runs["method"].unique()]
+    test_size, train_size = (runs[size].mean() if size in runs else math.nan for size in ("test_size", "train_size"))
+    scores = Scores(table, resamples, test_size, train_size)
+    order = list((sign * table.mean()).sort_values(ascending=False, kind="stable").index)
+    methods, seeds = max(scores.table.shape[1], 1), runs["seed"].nunique()
+    for method in order:
+        own, score = runs[runs["method"] == method], scores.estimate(method)
+        behind = Estimate(0.0, 0.0, 0.0, 0)
+        if method != order[0]:
+            behind = scores.estimate(order[0], less=method) if sign > 0 else scores.estimate(method, less=order[0])
+        low, high = np.clip(score.mean + np.array([-1, 1]) * statistics.reach_of_mean(score, methods), *bounds)
+        reach = behind.error * statistics.critical_ratio(methods, behind.freedom)
+        if own["score"].isna().all() or method == order[0]:
+            verdict = "failed" if own["score"].isna().all() else "best"
+        elif margin is not None and abs(behind.mean) + reach <= margin:
+            verdict = "equal"
+        else:
+            verdict = "worse" if behind.mean > reach else "undecided"
+        needed = statistics.seeds_to_decide(behind, methods, seeds, margin) if verdict == "undecided" else math.nan
         yield {
             **own.iloc[0][["dataset", "method", "metric"]],
             "runs": own["score"].notna().sum(),
             "failed": own["score"].isna().sum(),
-            **{"mean": score.mean, "low": score.low, "high": score.high, "seconds": own["seconds"].mean()},
-            **{"behind_best": difference.mean, "behind_low": difference.low, "behind_high": difference.high},
-            "p_value": p_value,
+            **{"mean": score.mean, "low": low, "high": high, "seconds": own["seconds"].mean()},
+            "behind_best": behind.mean,
+            "behind_low": np.clip(behind.mean - reach, -span, span),
+            "behind_high": np.clip(behind.mean + reach, -span, span),
+            "p_value": statistics.p_value(behind, methods),
+            "verdict": verdict,
+            "seeds_to_decide": needed,
+            "test_size": test_size,
         }
 
 
+def ranks_by_dataset(summary: pd.DataFrame) -> pd.DataFrame:
+    """Each method's rank, 1 being best, on the data sets on which every method has a score."""
+    means = summary.pivot(index="dataset", columns="method", values="mean").dropna()
+    behind = summary.pivot(index="dataset", columns="method", values="behind_best").loc[means.index]
+    return behind.round(12).rank(axis=1)
+
+
 def across_datasets(summary: pd.DataFrame) -> pd.DataFrame:
-    """Each method's mean score and average rank, over the data sets on which every method has a score."""
-    means, behind = (
-        summary.pivot(index="dataset", columns="method", values=v).dropna() for v in ("mean", "behind_best")
-    )
-    table = pd.DataFrame(
-        {"mean": means.mean(), "average_rank": behind.round(12).rank(axis=1).mean(), "datasets": len(means)}
-    )
+    """Each method's mean score and average rank over those data sets, best first."""
+    ranks = ranks_by_dataset(summary)
+    means = summary.pivot(index="dataset", columns="method", values="mean").loc[ranks.index]
+    table = pd.DataFrame({"mean": means.mean(), "average_rank": ranks.mean(), "datasets": len(ranks)})
     return table.sort_values("average_rank").reset_index()
-
-
-def verdicts(summary: pd.DataFrame) -> list[str]:
-    """A sentence for each data set."""
-    sentences = []
-    for dataset, rows in summary.groupby("dataset", sort=False):
-        scored = rows[rows["runs"] > 0]
-        if scored.empty:
-            sentences.append(f"{dataset}: every run failed.")
-            continue
-        best, rest = scored.iloc[0], scored.iloc[1:]
-        sentence = f"{dataset}: {best['method']} has the best mean {best['metric']}, {best['mean']:.4g}."
-        for names, wording in (
-            (rest[rest["p_value"] < _LEVEL], "It beats {}."),
-            (rest[rest["p_value"] >= _LEVEL], "It cannot be told apart from {}."),
-            (rest[rest["p_value"].isna()], "One run is too few to compare it with {}."),
-        ):
-            if len(names):
-                sentence += " " + wording.format(", ".join(names["method"]))
-        sentences.append(sentence)
-    return sentences
-
-
-def as_text(summary: pd.DataFrame) -> str:
-    """The summary for a terminal."""
-    tables = [
-        summary.drop(columns=["behind_low", "behind_high"]),
-        *([across_datasets(summary)] if summary["dataset"].nunique() > 1 else []),
-    ]
-    shown = [
-        table.to_string(index=False, na_rep="-", float_format="{:.4f}".format, formatters={"seconds": "{:.1f}".format})
-        for table in tables
-    ]
-    return "\n\n".join([*shown, "\n".join(verdicts(summary))])
