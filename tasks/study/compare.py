@@ -1,6 +1,8 @@
 """Run a whole study and write its results."""
 
 import json
+import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -12,16 +14,18 @@ from tqdm import tqdm
 
 from diffopt.arguments import real_number
 
-from ..base import Task
-from ..files import write_atomically
-from ..quiet import quiet_lightning
-from ..tables import as_latex, as_markdown, write_csv
-from .plan import Cell, Run, Study
-from .report import render
-from .run import Outcome, assemble
+from ..core.files import write_atomically
+from ..core.tables import as_markdown, write_csv
+from . import models
+from .checks import check
+from .given_objects import for_display
+from .latex import as_latex
+from .plan import Study
+from .report import write_report
+from .runs import Outcome, Run
 from .store import Store, stamp
 from .summary import summarise
-from .tune import Tuning, first_corner, tune
+from .tune import Tuning, tune
 from .workers import start_workers
 
 Result = TypeVar("Result")
@@ -39,12 +43,13 @@ def compare(
     cluster: str | None = None,
     gpus: float = 0,
 ) -> pd.DataFrame:
-    """Run a study, write its tables and `report.html`, and return the rows of `results.csv`.
+    """Run a study, write its tables, `report.html` and best models, and return the rows of `results.csv`.
 
     Runs that `out` already holds are not repeated. A run that fails is recorded, and the rest go on.
 
     Args:
-        study: A bundled study's name, a YAML file, or that file's content.
+        study: A bundled study's name, a YAML file, or that file's content. In Python, classes, solvers and losses
+            may be given as objects.
         out: The study's folder.
         data: The user's own data, in place of the study's data sets.
         datasets: Only these of the study's data sets.
@@ -52,52 +57,45 @@ def compare(
         settings: For every run, over the study's own, such as `{"data.labels": 3}`.
         workers: Runs at a time. None fills the cores of the machine or cluster.
         cluster: The address of a Ray cluster to run on.
-        gpus: GPUs a run on that cluster; a fraction shares one.
+        gpus: GPUs for each run on that cluster; a fraction shares one.
     """
     plan, out = Study.load(study), Path(out).resolve()
     cells = plan.cells(None if data is None else Path(data), datasets, methods, settings)
     if real_number("gpus", gpus, 0) and cluster is None:
         raise ValueError("gpus is for a cluster; on one machine, set trainer.accelerator")
     with start_workers(workers, plan.threads, cluster, gpus) as pool:
-        task, store = _check(cells), Store(out, pool.execute)
+        store = Store(out, pool.execute)
+        check(cells, store)
         stamp(out)
         gather = partial(_gather, pool.capacity)
-        gather("Pretraining", [partial(store.outcome, cell.run) for cell in cells if cell.run.keeps_network])
+        gather(
+            "Pretraining",
+            [partial(store.outcome, cell.run, with_model=plan.keep != 0) for cell in cells if cell.run.keeps_network],
+        )
         tuned = iter(gather("Tuning", [partial(tune, cell, store) for cell in cells if cell.trials]))
         finals = [
-            (cell.run.with_settings(tuning.best | {"data.seed": seed}), tuning, seed == cell.seeds[0])
+            (cell.run.with_settings(tuning.best).with_seed(seed), tuning, seed == cell.seeds[0])
             for cell, tuning in ((cell, next(tuned) if cell.trials else Tuning({}, [])) for cell in cells)
             for seed in cell.seeds
         ]
-        outcomes = gather(
-            "Training", [partial(store.outcome, run, first and run.fold == 0) for run, _, first in finals]
-        )
+        jobs = [partial(store.outcome, run, first and run.fold == 0, plan.keep != 0) for run, _, first in finals]
+        scored = [(run, outcome) for (run, *_), outcome in zip(finals, gather("Training", jobs), strict=True)]
 
-    runs = [(run, tuning, outcome) for (run, tuning, _), outcome in zip(finals, outcomes, strict=True)]
-    results = _table(plan, task, runs)
+        # A stored run's model is gone if an earlier command kept fewer, or trained other settings under its name.
+        kept = models.worth_keeping(scored, None if plan.keep == "all" else plan.keep)
+        missing = [run for run in kept if not models.is_saved(out, run, store.path(run).stem)]
+        gather("Restoring models", [partial(store.outcome, run, run.fold == 0, True, again=True) for run in missing])
+        models.keep_only(out, scored, [run for run in kept if models.is_saved(out, run, store.path(run).stem)])
+
+    results = _table(plan, scored, [tuning for _, tuning, _ in finals])
     summary = summarise(results)
     write_csv(results, out / "results.csv")
     write_csv(summary, out / "summary.csv")
     write_atomically(out / "summary.md", as_markdown(summary))
     write_atomically(out / "summary.tex", as_latex(summary))
     trials = [trial for _, tuning, first in finals if first for trial in tuning.trials]
-    write_atomically(out / "report.html", render(plan, results, summary, outcomes, trials))
+    write_report(out, plan, results, summary, scored, trials)
     return results
-
-
-def _check(cells: Sequence[Cell]) -> Task:
-    """Find mistakes in the settings and the data before any training, and fetch each data set once."""
-    loaded = set()
-    with quiet_lightning():
-        for cell in (cell for cell in cells if cell.run.fold == cells[0].run.fold):
-            try:
-                task, data, _ = assemble(cell.run.with_settings(first_corner(cell)))
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Method {cell.run.method}: {error}") from error
-            if cell.run.dataset not in loaded:
-                data.load()
-                loaded.add(cell.run.dataset)
-    return task
 
 
 def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -114,25 +112,38 @@ def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> l
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _table(plan: Study, task: Task, runs: Sequence[tuple[Run, Tuning, Outcome]]) -> pd.DataFrame:
-    names = dict.fromkeys(name for *_, outcome in runs for name in outcome.get("metrics", ()) if name != task.headline)
-    results = pd.DataFrame(
-        {
-            "task": Path(plan.task).stem,
+def _table(plan: Study, runs: Sequence[tuple[Run, Outcome]], tunings: Sequence[Tuning]) -> pd.DataFrame:
+    score, rows = runs[0][0].score, []
+    others = dict.fromkeys(name for _, outcome in runs for name in outcome.get("metrics", ()) if name != score.name)
+    for (run, outcome), tuning in zip(runs, tunings, strict=True):
+        metrics = outcome.get("metrics", {})
+        first = {
+            "task": plan.task_name,
             "dataset": run.dataset,
             "method": run.method,
             "seed": run.seed,
             "fold": run.fold,
-            "status": outcome["status"],
-            "seconds": round(outcome["seconds"], 3),
-            "metric": task.headline,
-            "score": outcome.get("metrics", {}).get(task.headline, float("nan")),
-            **{name: outcome.get("metrics", {}).get(name, float("nan")) for name in names},
-            "higher_is_better": task.higher_is_better,
-            "tuned": json.dumps(tuning.best) if tuning.best else "",
-            "error": outcome.get("error", ""),
         }
-        for run, tuning, outcome in runs
-    )
-    results.attrs["resamples"] = {(run.dataset, run.method): o["resamples"] for run, _, o in runs if o.get("resamples")}
+        first |= {"status": outcome["status"], "seconds": round(outcome["seconds"], 3), "metric": score.name}
+        first |= {"score": metrics.get(score.name, math.nan)}
+        last = {
+            "higher_is_better": score.higher_is_better,
+            "tuned": json.dumps(for_display(tuning.best)) if tuning.best else "",
+        }
+        last |= {"error": outcome.get("error", ""), "device": outcome.get("device", "")}
+        last |= {
+            name: math.nan if outcome.get(name) is None else outcome[name]
+            for name in ("validation", "train_size", "test_size")
+        }
+        # A user's metric may be named like one of our columns.
+        rows.append(first | {f"test/{n}" if n in first | last else n: metrics.get(n, math.nan) for n in others} | last)
+    results = pd.DataFrame(rows)
+    resamples: dict[tuple[str, str], list[list[float]]] = {}
+    for run, outcome in runs:
+        if outcome.get("resamples"):
+            resamples.setdefault((run.dataset, run.method), []).append(outcome["resamples"])
+    # Stored runs of different releases have different numbers of resamples, of which the first are the same.
+    means = {key: [statistics.fmean(draw) for draw in zip(*own, strict=False)] for key, own in resamples.items()}
+    results.attrs = {"resamples": means, "range": score.bounds, "margin": plan.margin}
+    results.attrs["traceback"] = next((outcome["traceback"] for _, outcome in runs if "traceback" in outcome), "")
     return results

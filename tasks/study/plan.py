@@ -1,62 +1,32 @@
 """From a study's YAML to the runs that it asks for."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from diffopt.arguments import one_of, whole_number
+from diffopt.arguments import boolean, one_of, real_number, suggestion, whole_number
 
-from .. import config
-from ..config import Config
-from ..specs import suggestion
+from ..core.data import TaskData
+from ..core.settings import files, layers
+from ..core.settings.classes import find_class, signature
+from ..core.settings.files import Config
+from ..core.settings.objects import as_spec, is_spec
+from ..core.task import Task
+from .given_objects import as_settings, named_class
+from .runs import Cell, Run, Score
 
 PRETRAINED = "pretrained"
-
-
-@dataclass(frozen=True)
-class Run:
-    """One training. Its outcome depends on all but its two names."""
-
-    dataset: str
-    method: str
-    config: Config
-    select: Literal["last", "best"]
-    threads: int
-    split: Literal["val", "test"] = "test"
-    start: "Run | None" = None  # The run from whose network this one begins.
-    keeps_network: bool = False
-
-    def with_settings(self, *settings: Mapping[str, Any]) -> "Run":
-        return dataclasses.replace(self, config=functools.reduce(config.overridden, settings, self.config))
-
-    @property
-    def seed(self) -> int:
-        return int(self.config["data"]["init_args"]["seed"])
-
-    @property
-    def fold(self) -> int:
-        return int(self.config["data"]["init_args"].get("fold", 0))
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One method on one fold of one data set: tuned once, then run with every seed."""
-
-    run: Run
-    seeds: list[int]
-    trials: int
-    search: dict[str, Any]
-    trial_settings: Config
+_ABOUT_THE_SCORE = ("metric", "higher_is_better", "range")
 
 
 @dataclass
 class Study:
     """The keys of a study's YAML, as docs/studies.md describes them."""
 
-    task: str
+    task: str | Config
     methods: dict[str, Config]
     datasets: list[str] | dict[str, Config] = field(default_factory=list)
     settings: Config = field(default_factory=dict)
@@ -64,10 +34,12 @@ class Study:
     folds: int | None = None
     select: Literal["last", "best"] = "last"
     threads: int = 1
-    trials: int = 0
+    trials: int | None = None
     search: Config = field(default_factory=dict)
     trial_settings: Config = field(default_factory=dict)
     pretrain: Config | None = None
+    margin: float | None = None
+    keep: int | Literal["all"] = 1
     note: str = ""
 
     def __post_init__(self) -> None:
@@ -78,27 +50,56 @@ class Study:
             raise ValueError("A study needs methods: a mapping from each method's name to its settings")
         if not isinstance(self.datasets, list | dict):
             raise ValueError(f"A study's datasets must be a list or a mapping, got {self.datasets!r}")
+        for name, own in self.datasets.items() if isinstance(self.datasets, dict) else ():
+            if not isinstance(own, dict | None):
+                raise ValueError(
+                    f"The data set {name} must map to its settings, not to {own!r}. For two data sets write "
+                    f"`datasets: [{name}, {own}]`, and to rename one, `{name}: {{data.dataset: {own}}}`."
+                )
         if self.pretrain is not None and (not isinstance(self.pretrain, dict) or PRETRAINED in self.methods):
             raise ValueError(f"pretrain must be a mapping of settings, and no method may then be named {PRETRAINED}")
         one_of("select", self.select, ("last", "best"))
         whole_number("threads", self.threads, 1)
-        whole_number("trials", self.trials, 0)
+        if self.keep != "all":
+            whole_number("keep", self.keep, 0)
+        if self.margin is not None:
+            real_number("margin", self.margin, 0)
+        self._check_tuning()
         self.name, self.folder = "study", Path()
+
+    def _check_tuning(self) -> None:
+        searches = self.search or any((own or {}).get("search") for own in self.methods.values())
+        if self.trials is None and (searches or self.trial_settings):
+            key = "search" if searches else "trial_settings"
+            raise ValueError(f"The study has `{key}` but no `trials`. Give their number, or 0 to leave tuning out.")
+        if self.trials is not None and whole_number("trials", self.trials, 0) and not searches:
+            raise ValueError("The study has `trials` but no `search`. Say which settings to tune.")
 
     @classmethod
     def load(cls, source: str | Path | Mapping[str, Any]) -> "Study":
-        path = None if isinstance(source, Mapping) else config.locate(source, "studies", "full-scale")
-        content = dict(source) if isinstance(source, Mapping) else config.read(Path(str(path)))
-        config.check_format(content.pop("format", config.CONFIG_FORMAT), config.CONFIG_FORMAT, "This study")
+        path = None if isinstance(source, Mapping) else files.locate(source, "studies", "full-scale")
+        content = dict(source) if isinstance(source, Mapping) else files.read(Path(str(path)))
+        files.check_format(content.pop("format", files.CONFIG_FORMAT), files.CONFIG_FORMAT, "This study")
         keys = [each.name for each in dataclasses.fields(cls)]
-        for key in content.keys() - set(keys):
-            raise ValueError(f"{path or 'The study'} has the unknown key {key}. {suggestion(str(key), keys)}")
-        for key in {"task", "methods"} - content.keys():
-            raise ValueError(f"{path or 'The study'} lacks the key {key}")
+        unknown, missing = [key for key in content if key not in keys], {"task", "methods"} - content.keys()
+        if unknown:
+            raise ValueError(
+                f"{path or 'The study'} has the unknown key {unknown[0]}. {suggestion(str(unknown[0]), keys)}"
+            )
+        if missing:
+            raise ValueError(f"{path or 'The study'} lacks the key {min(missing)}")
         study = cls(**content)
         if path is not None:
             study.name, study.folder = path.stem, path.parent
         return study
+
+    @property
+    def task_name(self) -> str:
+        if not isinstance(self.task, Mapping):
+            return Path(self.task).stem
+        model = self.task["model"]
+        kind = model["class_path"] if is_spec(model) else model
+        return kind.rpartition(".")[2] if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
 
     def cells(
         self,
@@ -108,60 +109,166 @@ class Study:
         overrides: Mapping[str, Any] | None = None,
     ) -> list[Cell]:
         """`overrides` beat every setting of the study's own, and are not searched."""
-        task, seeds, overrides = self._read(self.task, "tasks"), self._seeds(), overrides or {}
-        base = config.overridden(task, self.settings)
-        if not all("class_path" in (base.get(section) or {}) for section in ("model", "data")):
-            raise ValueError(f"The task {self.task} must give a class_path for both model and data")
-        cells, for_trials = [], config.without(self.trial_settings, overrides)
-        for dataset, of_dataset in self._datasets(base, data, datasets).items():
+        task, score = self._task()
+        is_task, data_is_ours = _derives(task["model"], Task), _derives(task.get("data"), TaskData)
+
+        def plain(settings: Mapping[str, Any] | None) -> Config:
+            converted: Config = as_settings(settings or {}, hoists_solver=is_task)
+            return converted
+
+        overrides = plain(overrides)
+        chosen = layers.flattened(overrides) if data_is_ours else {}
+        self._refuse_what_the_study_decides(data_is_ours)
+        seeds, folds = self._seeds(chosen), self._folds(task, layers.flattened(overrides))
+        base = layers.overridden(task, plain(self.settings))
+        first = Run("", "", base, score, self.select, self.threads, data_takes_seed=data_is_ours)
+        cells, for_trials = [], layers.without(plain(self.trial_settings), overrides)
+        for dataset, listed in self._datasets(base, data, datasets, chosen).items():
+            of_dataset = plain(listed)
             usual_methods = of_dataset.pop("methods", None)
             if not isinstance(usual_methods, list | None):
                 raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
-            last_settings = [[overrides, fold | {"data.seed": seeds[0]}] for fold in self._folds()]
-            starts: list[Run | None] = [None] * len(last_settings)
+
+            def in_each_fold(run: Run, *settings: Config) -> Iterator[Run]:
+                for fold in folds:
+                    own = run.with_settings(*settings, overrides, fold).with_seed(seeds[0])
+                    number = (
+                        int(own.config["data"].get("init_args", {}).get("fold", 0))
+                        if is_spec(own.config.get("data"))
+                        else 0
+                    )
+                    yield dataclasses.replace(own, fold=number)
+
+            starts: Sequence[Run | None] = [None] * len(folds)
             if self.pretrain is not None:
-                start = Run(dataset, PRETRAINED, task, self.select, self.threads, keeps_network=True)
-                starts = [start.with_settings(of_dataset, self.pretrain, *last) for last in last_settings]
+                start = dataclasses.replace(first, dataset=dataset, method=PRETRAINED, config=task, keeps_network=True)
+                starts = list(in_each_fold(start, of_dataset, plain(self.pretrain)))
                 cells += [Cell(run, seeds[:1], 0, {}, {}) for run in starts if run]
             for method, given in _chosen("method", self.methods, methods or usual_methods).items():
-                own = dict(given or {})
-                spaces = config.without(self.search | own.pop("search", {}), overrides)
+                own = plain(given)
+                spaces = layers.without(plain(self.search) | own.pop("search", {}), overrides)
                 search = {name: space for name, space in spaces.items() if space is not None}
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
-                for last, origin in zip(last_settings, starts, strict=True):
-                    run = Run(dataset, method, base, self.select, self.threads, start=origin)
-                    run = run.with_settings(of_dataset, preset, own, *last)
-                    cells.append(Cell(run, seeds, self.trials if search else 0, search, for_trials))
+                runs = in_each_fold(dataclasses.replace(first, dataset=dataset, method=method), of_dataset, preset, own)
+                for run, origin in zip(runs, starts, strict=True):
+                    trials = (self.trials or 0) if search else 0
+                    cells.append(Cell(dataclasses.replace(run, start=origin), seeds, trials, search, for_trials))
         return cells
 
-    def _seeds(self) -> list[int]:
+    def _task(self) -> tuple[Config, Score]:
+        task = as_settings(self.task) if isinstance(self.task, Mapping) else self._read(self.task, "tasks")
+        layers.merged({}, dict.fromkeys(task), "The task")  # This refuses unknown keys.
+        if not task.get("model"):
+            raise ValueError("The study's task must give a model")
+        for section in ("model", "data"):
+            given: Any = task.get(section)
+            if isinstance(given, str) or inspect.isclass(given) or (isinstance(given, dict) and not is_spec(given)):
+                given = task[section] = as_spec(given, f"The task's {section}")
+            if is_spec(given):
+                given["class_path"] = named_class(given["class_path"])
+        about = {key: task.pop(key) for key in _ABOUT_THE_SCORE if key in task}
+        model = _class_of(task["model"])
+        name = about.get("metric", getattr(model, "headline", None))
+        if not isinstance(name, str):
+            raise ValueError(
+                "The study's task must give a `metric`, which the model logs as val/METRIC and test/METRIC"
+            )
+        is_headline = name == getattr(model, "headline", None)
+        higher = boolean(
+            "higher_is_better",
+            about.get("higher_is_better", getattr(model, "higher_is_better", True) if is_headline else True),
+        )
+        bounds = about.get("range", getattr(model, "score_range", None) if is_headline else None)
+        return task, Score(name, higher, None if bounds is None else (float(bounds[0]), float(bounds[1])))
+
+    def _refuse_what_the_study_decides(self, data_is_ours: bool) -> None:
+        """These settings would be overwritten by the study, or would make its labels wrong."""
+        decided = {"data.seed": "seeds"} if data_is_ours else {}
+        decided |= {"data.fold": "folds", "data.folds": "folds"} if self.folds else {}
+        by_dataset = self.datasets.values() if isinstance(self.datasets, dict) else ()
+        shared = [self.settings, self.pretrain, *by_dataset]
+        by_method = [self.search, *self.methods.values(), *((own or {}).get("search") for own in self.methods.values())]
+        for settings, refused in (
+            (shared, decided),
+            (by_method, decided | {"data.dataset": "datasets", "data.file": "datasets"}),
+        ):
+            for name in (name for each in settings for name in layers.flattened(each or {})):
+                key = refused.get(".".join(name.split(".")[:2]))
+                if key:
+                    raise ValueError(f"{name} cannot be set there: the study decides it by its key `{key}`")
+
+    def _seeds(self, overrides: Config) -> list[int]:
+        if "data.seed" in overrides:
+            return [whole_number("data.seed", layers.typed(overrides["data.seed"]), 0)]
         seeds = self.seeds if isinstance(self.seeds, list) else list(range(whole_number("seeds", self.seeds, 1)))
         if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
             raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
         return seeds
 
-    def _folds(self) -> list[Config]:
+    def _folds(self, task: Config, overrides: Config) -> list[Config]:
         if self.folds is None:
             return [{}]
-        return [{"data.folds": self.folds, "data.fold": fold} for fold in range(whole_number("folds", self.folds, 2))]
+        takes = signature(_class_of(task["data"])).settings if is_spec(task.get("data")) else {}
+        if "fold" not in takes:
+            raise ValueError(
+                "The study has `folds`, but its data would ignore them. Give the data module's class the arguments "
+                "`fold` and `folds`, or use seeds alone."
+            )
+        count = whole_number("folds", layers.typed(overrides.get("data.folds", self.folds)), 2)
+        numbers = [layers.typed(overrides["data.fold"])] if "data.fold" in overrides else range(count)
+        return [({"data.folds": count} if "folds" in takes else {}) | {"data.fold": fold} for fold in numbers]
 
     def _read(self, name: str, kind: str) -> Config:
-        return config.read(config.locate(name, kind, beside=self.folder))
+        return files.read(files.locate(name, kind, beside=self.folder))
 
-    def _datasets(self, base: Config, data: Path | None, wanted: Sequence[str] | None) -> dict[str, Config]:
+    def _datasets(
+        self, base: Config, data: Path | None, wanted: Sequence[str] | None, overrides: Config
+    ) -> dict[str, Config]:
+        """Each data set's settings, by the name that its results will carry."""
+        file, name = overrides.get("data.file"), overrides.get("data.dataset")
+        if sum(bool(each) for each in (data or file, wanted or name)) > 1 or (data and file):
+            raise ValueError("Give either your own data or a choice of the study's data sets, not both")
         if data is not None:
-            if wanted:
-                raise ValueError("Give either your own data or a choice of the study's data sets, not both")
             if not data.exists():
                 raise FileNotFoundError(f"There is no file or folder {data}")
             return {data.resolve().name: {"data.file": str(data.resolve())}}
+        if file:
+            return {Path(file).name: {}}
+
+        arguments = base["data"].get("init_args", {}) if is_spec(base.get("data")) else {}
         if not self.datasets:
-            arguments = base["data"].get("init_args", {})
-            return _chosen(
-                "data set", {Path(arguments.get("file") or arguments.get("dataset", "default")).name: {}}, wanted
+            label = arguments.get("file") or name or arguments.get("dataset", "default")
+            listed: dict[str, Config] = {Path(str(label)).name: {}}
+        else:
+            given = self.datasets if isinstance(self.datasets, dict) else dict.fromkeys(self.datasets)
+            takes = signature(_class_of(base["data"])).settings if is_spec(base.get("data")) else {}
+            listed = {
+                str(label): dict(own)
+                if own and ("dataset" not in takes or "data.dataset" in layers.flattened(own))
+                else {"data.dataset": label} | (own or {})
+                for label, own in given.items()
+            }
+        if arguments.get("file") and (name or any(each.keys() == {"data.dataset"} for each in listed.values())):
+            raise ValueError(
+                f"data.file is {arguments['file']}, which would be read in place of the data set that is named"
             )
-        listed = self.datasets if isinstance(self.datasets, dict) else {name: {} for name in self.datasets}
-        return {name: {"data.dataset": name} | (own or {}) for name, own in _chosen("data set", listed, wanted).items()}
+        listed = _chosen("data set", listed, wanted)
+        if name is None or not self.datasets:
+            return listed
+        on_it = {label: own for label, own in listed.items() if layers.flattened(own).get("data.dataset") == name}
+        if wanted and on_it != listed:
+            raise ValueError(
+                f"data.dataset is {name}, but the data sets {', '.join(wanted)} are chosen; give one of the two"
+            )
+        return on_it or {str(name): {}}
+
+
+def _class_of(value: Any) -> Any:
+    return find_class(value["class_path"], (Task, TaskData)) if is_spec(value) else type(value)
+
+
+def _derives(value: Any, base: type) -> bool:
+    return is_spec(value) and inspect.isclass(_class_of(value)) and issubclass(_class_of(value), base)
 
 
 def _chosen(kind: str, known: Mapping[Any, Config], wanted: Sequence[str] | None) -> dict[str, Config]:

@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,17 +12,42 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 Curve = Sequence[tuple[int, float]]
+_VERDICT_STYLES = {
+    "best": ("D", "#3465a4"),
+    "equal": ("s", "#2e8b57"),
+    "undecided": ("o", "#c77700"),
+    "worse": ("v", "#7a8394"),
+}
+
+
+def as_bytes(figure: Figure, kind: str) -> bytes:
+    """As "png" or "svg". Names with dollar signs stay text."""
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
+    stream = io.BytesIO()
+    figure.savefig(stream, format=kind, dpi=130)
+    figure.set_layout_engine("none")  # The layout is done, and takes as long as the drawing.
+    return stream.getvalue()
 
 
 def as_png(figure: Figure) -> str:
     """The figure in base 64."""
-    for text in [text for legend in figure.legends for text in legend.get_texts()]:
-        text.set_parse_math(False)  # Names with dollar signs stay text.
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=110)
-    return base64.b64encode(stream.getvalue()).decode()
+    return base64.b64encode(as_bytes(figure, "png")).decode()
+
+
+def _log_x(axes: Axes) -> None:
+    """A logarithmic axis with a few ticks, labelled as plain numbers."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(
+        MaxNLocator(5) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_locator(NullLocator())
 
 
 def _styles() -> Iterator[tuple[str, str, Any]]:
@@ -30,21 +56,76 @@ def _styles() -> Iterator[tuple[str, str, Any]]:
     return itertools.cycle((dashes, marker, colour) for (dashes, marker), colour in kinds)
 
 
-def _canvas(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
-    figure = Figure((8, 3.8), layout="constrained")
+def _canvas(xlabel: str, ylabel: str, entries: int) -> tuple[Figure, Axes]:
+    figure = Figure((6.4, 3.6 + 0.2 * math.ceil(entries / 3)), layout="constrained")
     axes = figure.subplots(subplot_kw={"xlabel": xlabel, "ylabel": ylabel})
     axes.spines[["top", "right"]].set_visible(False)
+    axes.ticklabel_format(useOffset=False)
     return figure, axes
 
 
-def _with_legend(figure: Figure, lines: Mapping[str, Any]) -> Figure:
-    figure.legend(lines.values(), lines.keys(), loc="outside right upper", frameon=False, fontsize="small")
+def _with_legend(figure: Figure, lines: Mapping[str, Any], columns: int = 3) -> Figure:
+    figure.legend(
+        lines.values(), lines.keys(), loc="outside lower center", ncols=columns, frameon=False, fontsize="small"
+    )
+    return figure
+
+
+def _error_bar(low: float, middle: float, high: float) -> list[list[float]]:
+    return np.nan_to_num([[max(middle - low, 0)], [max(high - middle, 0)]]).tolist()  # type: ignore[no-any-return]
+
+
+def scores_and_differences(summary: pd.DataFrame, margin: float | None) -> Figure:
+    """One data set's means, and their distances from the best, each with its interval."""
+    rows = summary[summary["verdict"] != "failed"]
+    figure = Figure((6.4, 1.4 + 0.32 * len(rows)), layout="constrained")
+    scores, behind = figure.subplots(1, 2, sharey=True)
+    marks = {}
+    for place, row in enumerate(rows.itertuples()):
+        marker, colour = _VERDICT_STYLES[row.verdict]
+        style = {"fmt": marker, "color": colour, "capsize": 3}
+        marks[row.verdict] = scores.errorbar(row.mean, place, xerr=_error_bar(row.low, row.mean, row.high), **style)
+        behind.errorbar(
+            row.behind_best, place, xerr=_error_bar(row.behind_low, row.behind_best, row.behind_high), **style
+        )
+    behind.axvline(0, color="#566074", linewidth=0.8)
+    if margin:
+        marks["margin"] = behind.axvspan(-margin, margin, color="#2e8b57", alpha=0.12, linewidth=0)
+    scores.set_yticks(range(len(rows)), rows["method"])
+    scores.set(xlabel=f"test {summary['metric'].iloc[0]}", ylim=(len(rows) - 0.5, -0.5))
+    behind.set_xlabel("behind the best")
+    for axes in (scores, behind):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.grid(axis="y", alpha=0.2)
+    return _with_legend(figure, marks, columns=5)
+
+
+def critical_differences(average_ranks: pd.Series, critical: float) -> Figure:
+    """Methods on the axis of average ranks. A bar joins those that lie within the critical difference."""
+    ranks = average_ranks.sort_values()
+    spans = {
+        int(ranks.searchsorted(rank + critical, "right")) - 1: first for first, rank in reversed(list(enumerate(ranks)))
+    }
+    groups = sorted((first, last) for last, first in spans.items() if last > first)
+    figure = Figure((6.4, 1.2 + 0.28 * len(ranks) + 0.12 * len(groups)), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": f"average rank; the critical difference is {critical:.2f}"})
+    top = -0.4 * len(groups) - 0.6
+    axes.vlines(ranks, top, range(len(ranks)), color="#c3c9d4", linewidth=0.8)
+    axes.errorbar(ranks, range(len(ranks)), xerr=critical / 2, fmt="o", color=_VERDICT_STYLES["best"][1], capsize=3)
+    for number, (first, last) in enumerate(groups):
+        axes.plot(ranks.iloc[[first, last]], [top + 0.4 * (number + 0.5)] * 2, color="#1c2330", linewidth=3)
+    axes.set_yticks(range(len(ranks)), ranks.index)
+    axes.set(xlim=(0.8, len(ranks) + 0.2), ylim=(len(ranks) - 0.5, top))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def learning_curves(metric: str, curves: Mapping[str, Sequence[Curve]]) -> Figure:
     """Each method's mean validation score, in a band from its worst run to its best."""
-    figure, axes = _canvas("training step", f"validation {metric}")
+    figure, axes = _canvas("training step", f"validation {metric}", len(curves))
     lines = {}
     for (method, runs), (dashes, marker, colour) in zip(curves.items(), _styles(), strict=False):
         if length := min(map(len, runs), default=0):
@@ -52,32 +133,47 @@ def learning_curves(metric: str, curves: Mapping[str, Sequence[Curve]]) -> Figur
             steps, scores = points[:, :, 0].mean(0), points[:, :, 1]
             (lines[method],) = axes.plot(steps, scores.mean(0), dashes + marker, color=colour, markersize=3)
             axes.fill_between(steps, scores.min(0), scores.max(0), color=colour, alpha=0.12, linewidth=0)
+            if length == 1:  # A band needs two points.
+                axes.vlines(steps, scores.min(0), scores.max(0), color=colour, alpha=0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     return _with_legend(figure, lines)
 
 
-def score_against_time(summary: pd.DataFrame) -> Figure:
-    figure, axes = _canvas("seconds of training a run", f"test {summary['metric'].iloc[0]}")
-    points = {}
-    for row, (_, marker, colour) in zip(summary.itertuples(), _styles(), strict=False):
-        (points[row.method],) = axes.plot(max(row.seconds, 1e-3), row.mean, marker, color=colour)
-    axes.set_xscale("log")
+def score_against_time(summary: pd.DataFrame, seconds: Mapping[str, pd.Series]) -> Figure:
+    """Each method's mean score with its interval, against its runs' times from the shortest to the longest."""
+    figure, axes = _canvas("seconds of training for a run", f"test {summary['metric'].iloc[0]}", len(seconds))
+    points, rows = {}, summary.set_index("method")
+    for (method, times), (_, marker, colour) in zip(seconds.items(), _styles(), strict=False):
+        row, times = rows.loc[method], times.clip(lower=1e-3)
+        if row["verdict"] != "failed":
+            up, across = (
+                _error_bar(row["low"], row["mean"], row["high"]),
+                _error_bar(times.min(), times.mean(), times.max()),
+            )
+            points[method] = axes.errorbar(times.mean(), row["mean"], up, across, fmt=marker, color=colour, capsize=3)
+    _log_x(axes)
     return _with_legend(figure, points)
 
 
-def epsilon_sensitivity(metric: str, trials: Mapping[str, Sequence[tuple[float, float]]]) -> Figure:
-    """Each method's (epsilon, validation score) pairs."""
-    figure, axes = _canvas("epsilon", f"validation {metric}")
+def epsilon_sensitivity(
+    metric: str, trials: Mapping[str, Sequence[tuple[float, float]]], deviations: Mapping[str, float]
+) -> Figure:
+    """Each method's (epsilon, validation score) pairs, with the deviation of its final runs as a measure of noise."""
+    figure, axes = _canvas("epsilon", f"validation {metric}", len(trials))
     points = {}
     for (method, own), (_, marker, colour) in zip(trials.items(), _styles(), strict=False):
         if own:
-            (points[method],) = axes.plot(*np.array(own).T, marker, color=colour, alpha=0.7)
-    axes.set_xscale("log")
+            noise = np.nan_to_num(deviations[method])
+            points[method] = axes.errorbar(
+                np.array(own)[:, 0], np.array(own)[:, 1], noise, fmt=marker, color=colour, alpha=0.7, capsize=2
+            )
+    _log_x(axes)
     return _with_legend(figure, points)
 
 
 def probe_figure(table: pd.DataFrame) -> Figure:
     """Each measure against epsilon, with a line for each solver, number of samples and number of Sinkhorn steps."""
-    figure, lines = Figure((14, 7.5), layout="constrained"), {}
+    figure, lines = Figure((14, 9), layout="constrained"), {}
     groups = table.dropna(subset="epsilon").groupby(["solver", "samples", "steps"], dropna=False, sort=False)
     for axes, measure in zip(figure.subplots(2, 3).flat, table.columns[4:], strict=True):
         for ((solver, samples, steps), own), (dashes, marker, colour) in zip(groups, _styles(), strict=False):
@@ -88,4 +184,4 @@ def probe_figure(table: pd.DataFrame) -> Figure:
         if measure not in ("zero_gradients", "unconverged"):
             axes.set_yscale("symlog", linthresh=1e-3)
             axes.set_ylim(bottom=0)
-    return _with_legend(figure, lines)
+    return _with_legend(figure, lines, columns=5)

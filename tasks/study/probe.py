@@ -14,12 +14,10 @@ import torch
 from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
-from diffopt.arguments import whole_number
+from diffopt.arguments import suggestion, whole_number
 from diffopt.problems import Problem
 from diffopt.seeding import seeded_aside
 from diffopt.solvers import DifferentiableSolver, Perturbed
-
-from ..specs import suggestion
 
 EPSILONS = (0.001, 0.01, 0.1, 1.0, 10.0)
 SAMPLES = (4, 32, 256)
@@ -47,7 +45,14 @@ PROBLEMS: dict[str, Callable[[int, int], tuple[Problem, tuple[int, ...]]]] = {
 }
 
 
-def probe(problem: str, n: int = 8, k: int = 3, epsilons: Sequence[float] = EPSILONS) -> pd.DataFrame:
+def probe(
+    problem: str | Problem,
+    n: int = 8,
+    k: int = 3,
+    epsilons: Sequence[float] = EPSILONS,
+    *,
+    scores: Tensor | None = None,
+) -> pd.DataFrame:
     """A row for each solver and setting, on seeded normal scores or on costs between 1 and 2.
 
     `error` is `|y - exact| / |exact|`. The gradient is that of a fixed random weighting of the answer. `bias` is the
@@ -56,19 +61,19 @@ def probe(problem: str, n: int = 8, k: int = 3, epsilons: Sequence[float] = EPSI
     sampling error. A surrogate gradient is no such derivative, so there `Perturbed` at epsilon 0.3 stands in.
 
     Args:
-        problem: Its name, such as "TopK".
+        problem: Any problem, or the name of a built-in one, such as "TopK".
         n: Length of a row, or side of a grid or matrix.
         k: For top-k.
         epsilons: The values to try.
+        scores: Your own input, in place of the generated one.
     """
-    known = {name.lower(): name for name in PROBLEMS}
-    name = known.get(problem.lower().replace("-", "").replace("_", ""))
-    if name is None:
-        raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, list(PROBLEMS))}")
-    built, shape = PROBLEMS[name](whole_number("n", n, 2), k)
+    whole_number("n", n, 2)
+    built, shape = _built_in(problem, n, k) if isinstance(problem, str) else (problem, (n,) * problem.event_dims)
     with seeded_aside(torch.device("cpu")), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        scores = (1 + torch.rand(_ROWS, *shape) if built.absent == math.inf else torch.randn(_ROWS, *shape)).double()
+        if scores is None:
+            scores = 1 + torch.rand(_ROWS, *shape) if built.absent == math.inf else torch.randn(_ROWS, *shape)
+        scores = scores.detach().double()
         exact = built.solve(scores)
         upstream, references = torch.randn_like(exact), {}
         rows = []
@@ -80,16 +85,24 @@ def probe(problem: str, n: int = 8, k: int = 3, epsilons: Sequence[float] = EPSI
     return table.astype({"samples": "Int64", "steps": "Int64"})
 
 
+def _built_in(problem: str, n: int, k: int) -> tuple[Problem, tuple[int, ...]]:
+    known = {name.lower(): name for name in PROBLEMS}
+    name = known.get(problem.lower().replace("-", "").replace("_", ""))
+    if name is None:
+        raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, list(PROBLEMS))}")
+    return PROBLEMS[name](n, k)
+
+
 def _variants(
     problem: Problem, epsilons: Sequence[float]
 ) -> Iterator[tuple[dict[str, Any], DifferentiableSolver, DifferentiableSolver]]:
     """Settings to show, the solver, and the solver whose gradient it should have."""
     stand_in = Perturbed(0.3, _REFERENCE_SAMPLES)
-    for name in solvers.__all__:
-        kind = getattr(solvers, name)
-        if not isinstance(problem, getattr(kind, "problems", ())) or "inner" in inspect.signature(kind).parameters:
+    kind: Any
+    for kind in solvers.built_in_solvers():
+        name, takes = kind.__name__, inspect.signature(kind).parameters
+        if not isinstance(problem, kind.problems) or "inner" in takes:
             continue
-        takes = inspect.signature(kind).parameters
         for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
             solver, shown = kind(**base), {"solver": name, **base}
             traits = solver.traits(problem)

@@ -1,63 +1,129 @@
-"""A study as one self-contained web page."""
+"""A study as one self-contained web page, with its plots beside it as SVG."""
 
-import platform
+import json
 from collections.abc import Sequence
-from importlib import metadata, resources
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
-import yaml
+from matplotlib.figure import Figure
 
-from .plan import Run, Study
-from .plots import as_png, epsilon_sensitivity, learning_curves, score_against_time
-from .run import Outcome
-from .summary import across_datasets, verdicts
+from ..core.files import write_atomically
+from ..core.settings.storing import is_plain_data
+from . import plots
+from .models import config_as_yaml, file_name
+from .plan import Study
+from .runs import Outcome, Run
+from .statistics import friedman
+from .summary import across_datasets, ranks_by_dataset
+from .verdicts import headline, verdicts, what_would_decide
 
-Trials = Sequence[tuple[Run, Outcome]]
-
-_PACKAGES = ("diffopt-torch", "torch", "lightning", "numba", "numpy")
+Runs = Sequence[tuple[Run, Outcome]]
 
 
-def render(
-    plan: Study, results: pd.DataFrame, summary: pd.DataFrame, outcomes: Sequence[Outcome], trials: Trials
-) -> str:
-    """`outcomes` has an entry for each row of `results`."""
-    runs = results.assign(outcome=outcomes)
+def write_report(
+    out: Path, plan: Study, results: pd.DataFrame, summary: pd.DataFrame, runs: Runs, trials: Runs
+) -> None:
+    """`runs` has an entry for each row of `results`."""
+    table = pd.DataFrame(results.to_dict("list")).assign(
+        run=[run for run, _ in runs], outcome=[each for _, each in runs]
+    )
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["number"] = lambda value, form=".4f": "" if pd.isna(value) else format(value, form)
-    return environment.from_string(template).render(
+    overall, ranks = headline(summary), ranks_by_dataset(summary)
+    diagram = overall and plots.critical_differences(ranks.mean(), friedman(ranks).critical_difference)
+    page = environment.from_string(template).render(
         plan=plan,
-        verdicts=verdicts(summary),
-        overall=across_datasets(summary).to_dict("records") if summary["dataset"].nunique() > 1 else [],
+        headline=overall,
+        overall=across_datasets(summary).to_dict("records") if overall else [],
+        diagram=diagram and _published(out, "critical-differences", diagram),
         sections=[
-            _section(name, own, summary[summary["dataset"] == name], trials)
-            for name, own in runs.groupby("dataset", sort=False)
+            _section(out, plan, own, summary[summary["dataset"] == name], trials)
+            for name, own in table.groupby("dataset", sort=False)
         ],
-        failures=results[results["status"] == "failed"].to_dict("records"),
-        warnings=sorted({(run.method, text) for run in runs.itertuples() for text in run.outcome["warnings"]}),
-        versions={"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}},
+        failures=table[table["status"] == "failed"].to_dict("records"),
+        warnings=sorted({(run.method, text) for run, outcome in runs for text in outcome["warnings"]}),
+        versions=_versions([outcome for _, outcome in (*runs, *trials)]),
     )
+    write_atomically(out / "report.html", page)
 
 
-def _section(dataset: str, runs: pd.DataFrame, summary: pd.DataFrame, trials: Trials) -> dict[str, Any]:
-    metric = runs["metric"].iloc[0]
-    by_method = {method: list(own["outcome"]) for method, own in runs.groupby("method", sort=False)}
-    curves = {method: [each["curve"] for each in own if each.get("curve")] for method, own in by_method.items()}
+def _published(out: Path, name: str, figure: Figure) -> dict[str, str]:
+    write_atomically(out / "plots" / f"{name}.svg", plots.as_bytes(figure, "svg"))
+    return {"png": plots.as_png(figure), "svg": f"plots/{name}.svg"}
+
+
+def _versions(outcomes: Sequence[Outcome]) -> dict[str, list[str]]:
+    """Every version that took part. Runs of release 0.1.0 recorded only diffopt's own."""
+    found: dict[str, set[str]] = {}
+    for outcome in outcomes:
+        for name, version in outcome.get("versions", {"diffopt": outcome.get("version", "0.1.0")}).items():
+            found.setdefault(name, set()).add(version)
+    return {name: sorted(versions) for name, versions in found.items()}
+
+
+def _section(out: Path, plan: Study, runs: pd.DataFrame, summary: pd.DataFrame, trials: Runs) -> dict[str, Any]:
+    dataset, metric = runs["dataset"].iloc[0], runs["metric"].iloc[0]
+    by_method = dict(list(runs.groupby("method", sort=False)))
+    curves = {
+        method: [each["curve"] for each in own["outcome"] if each.get("curve")] for method, own in by_method.items()
+    }
     tried: dict[str, list[tuple[float, float]]] = {method: [] for method in by_method}
     for run, outcome in trials:
         if run.dataset == dataset and outcome.get("epsilon"):
             tried[run.method].append((outcome["epsilon"], outcome["metrics"][metric]))
-    looks = {method: pd.DataFrame([each.get("diagnostics", {}) for each in own]) for method, own in by_method.items()}
-    configs = {method: own[0].get("config") for method, own in by_method.items()}
+
+    figures = {}
+    if (summary["verdict"] != "failed").any():
+        figures["scores"] = plots.scores_and_differences(summary, plan.margin)
+        figures["times"] = plots.score_against_time(summary, {m: own["seconds"] for m, own in by_method.items()})
+    if any(curves.values()):
+        figures["curves"] = plots.learning_curves(metric, curves)
+    if any(len({epsilon for epsilon, _ in own}) > 1 for own in tried.values()):
+        deviations = {method: own["validation"].std() for method, own in by_method.items()}
+        figures["epsilon"] = plots.epsilon_sensitivity(metric, tried, deviations)
+
+    looks = {m: pd.DataFrame([each.get("diagnostics", {}) for each in own["outcome"]]) for m, own in by_method.items()}
+    firsts = {method: own.iloc[0] for method, own in by_method.items()}
     return {
         "name": dataset,
-        "rows": summary.to_dict("records"),
-        "curves": as_png(learning_curves(metric, curves)) if any(curves.values()) else None,
-        "times": as_png(score_against_time(summary.set_index("method", drop=False).loc[list(by_method)])),
-        "sensitivity": as_png(epsilon_sensitivity(metric, tried)) if any(tried.values()) else None,
+        "verdict": verdicts(summary)[0],
+        "sizes": {size: runs[f"{size}_size"].mean() for size in ("train", "test")},
+        "rows": [
+            row._asdict() | {"advice": what_would_decide(row) if row.verdict == "undecided" else ""}
+            for row in summary.itertuples()
+        ],
+        "tuned": {method: _tuned_values(own["tuned"]) for method, own in by_method.items() if own["tuned"].iloc[0]},
+        "plots": {kind: _published(out, f"{file_name(dataset)}-{kind}", figure) for kind, figure in figures.items()},
+        "without_curve": {method: _why_no_curve(by_method[method]) for method, own in curves.items() if not own},
         "diagnostics": {method: table.mean().to_dict() for method, table in looks.items() if not table.empty},
-        "figures": {method: own[0]["figure"] for method, own in by_method.items() if own[0].get("figure")},
-        "configs": yaml.safe_dump(configs, sort_keys=False, allow_unicode=True),
+        "pictures": {
+            method: own["outcome"]["figure"] for method, own in firsts.items() if own["outcome"].get("figure")
+        },
+        "configs": {
+            method: (config_as_yaml(own["run"]), is_plain_data(own["run"].config)) for method, own in firsts.items()
+        },
     }
+
+
+def _tuned_values(tuned: pd.Series) -> str:
+    """Each setting's value, or its values in the several folds."""
+    by_fold = [json.loads(text) for text in tuned.unique()]
+    shown = {
+        name: dict.fromkeys(
+            f"{fold[name]:.3g}" if isinstance(fold[name], float) else str(fold[name]) for fold in by_fold
+        )
+        for name in by_fold[0]
+    }
+    return "; ".join(f"{name} = {', '.join(values)}" for name, values in shown.items())
+
+
+def _why_no_curve(runs: pd.DataFrame) -> str:
+    if (runs["status"] == "failed").all():
+        return "its runs failed"
+    if runs["validation"].isna().all():
+        return "it was never validated"
+    return "it did not train, or it ended before the trainer's first validation"

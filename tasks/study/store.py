@@ -1,24 +1,26 @@
 """A study's folder: one file for each finished run, named by all that the run depends on."""
 
 import hashlib
-import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import diffopt
 
-from ..config import check_format
-from ..files import digests, write_atomically
-from ..specs import build, find_class
-from .plan import Run
-from .run import Outcome
-from .workers import Execute
+from ..core.assembly import build_data
+from ..core.files import digests, write_atomically
+from ..core.settings.classes import find_class
+from ..core.settings.files import check_format
+from ..core.settings.objects import is_spec
+from . import models, provenance
+from .fingerprints import Fingerprint
+from .given_objects import for_display
+from .runs import Outcome, Run
+from .training import Job, failure
 
 STUDY_FORMAT = 1
-# Raise this only in a release that corrects wrong scores: every stored run is then trained again.
-_SCORES_VALID_SINCE = "0.1.0"
+_FIRST_RELEASE = "0.1.0"  # Part of every run's name. A task's `corrections` are what makes stored runs stale.
 
 
 def stamp(folder: Path) -> None:
@@ -30,37 +32,89 @@ def stamp(folder: Path) -> None:
 class Store:
     """Safe to share between processes and commands, since files appear whole and equal names mean equal runs."""
 
-    def __init__(self, folder: Path, execute: Execute) -> None:
+    def __init__(self, folder: Path, execute: Callable[[Job], Outcome]) -> None:
         self.folder = folder
         self.execute = execute
+        # Each object is looked at once, before any run in this process can change it.
+        self._fingerprints: dict[int, tuple[Any, Fingerprint]] = {}
 
     def finished(self, run: Run) -> Outcome | None:
-        """A failed run is tried again: its cause may have been the machine's."""
-        outcome = _read(self._path(run))
-        is_whole = not run.keeps_network or self._path(run).with_suffix(".pt").exists()
-        return outcome if outcome and outcome.get("status") == "ok" and is_whole else None
+        """None if the run failed, as its cause may have been the machine's, or if the user's code has changed."""
+        path = self.path(run)
+        outcome = _read(path)
+        if not outcome or outcome.get("status") != "ok" or (run.keeps_network and not path.with_suffix(".pt").exists()):
+            return None
+        is_current = all(provenance.current_digest(name) == was for name, was in outcome.get("sources", {}).items())
+        return outcome if is_current else None
 
-    def outcome(self, run: Run, with_figure: bool = False) -> Outcome:
-        """The stored outcome, or else a new one, which is stored."""
-        outcome, path = self.finished(run), self._path(run)
-        if outcome is None:
-            if run.start is not None and self.finished(run.start) is None:
-                return {"status": "failed", "error": "Its pretraining failed", "seconds": 0.0, "warnings": []}
-            start = None if run.start is None else self._path(run.start).with_suffix(".pt").read_bytes()
-            outcome = {"format": STUDY_FORMAT, "version": diffopt.__version__, "config": run.config}
-            outcome |= self.execute(run, with_figure, start)
-            if "network" in outcome:
-                write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
-            write_atomically(path, json.dumps(outcome))
+    def outcome(self, run: Run, with_figure: bool = False, with_model: bool = False, again: bool = False) -> Outcome:
+        """The stored outcome, or else a new one, which is stored. `again` trains in any case."""
+        outcome = None if again else self.finished(run)
+        if outcome is not None:
+            return outcome
+        start = None if run.start is None else self.path(run.start).with_suffix(".pt")
+        if start is not None and not start.exists():
+            return failure("Its pretraining failed")
+        job = Job(run, self.modules(run), None if start is None else start.read_bytes(), with_figure, with_model)
+        outcome = {"format": STUDY_FORMAT, "version": diffopt.__version__, "config": for_display(run.config)}
+        outcome |= self.execute(job)
+        path = self.path(run)
+        if "network" in outcome:
+            write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
+        elif run.keeps_network:
+            path.with_suffix(".pt").unlink(missing_ok=True)
+        if "checkpoint" in outcome:
+            models.save(self.folder, run, path.stem, outcome.pop("checkpoint"), outcome.pop("log"))
+        write_atomically(path, json.dumps(outcome))
         return outcome
 
-    def _path(self, run: Run) -> Path:
-        files = [*build(run.config["data"]).users_files(), *_source_files(run.config)]
+    def modules(self, run: Run) -> tuple[str, ...]:
+        """The modules that a run's config refers to, and those that its pretraining's does."""
+        modules = {*provenance.named_modules(run.config), *provenance.other_named_modules(run.config)}
+        json.dumps(run.config, default=lambda value: modules.update(self._fingerprint(value).modules))
+        return tuple(sorted({*modules, *(self.modules(run.start) if run.start else ())}))
+
+    def path(self, run: Run) -> Path:
+        """Release 0.1.0 counted installed packages among the user's files. Its runs are still found."""
+        named = [
+            name for name in provenance.named_modules(run.config) if not name.startswith(("diffopt.", "lightning."))
+        ]
+        own = [name for name in named if provenance.is_users(name)]
+        if own != named and (released := self._path(run, named)).exists():
+            return released
+        return self._path(run, own)
+
+    def _path(self, run: Run, modules: list[str]) -> Path:
+        data_files = build_data(run.config).users_files() if run.data_takes_seed else []
+        files = [*data_files, *filter(None, map(provenance.file_of, modules))]
         inputs = [f"{file.parent.name}/{file.name}:{digest}" for file, digest in digests(files)]
-        start = None if run.start is None else self._path(run.start).name
-        identity = [_SCORES_VALID_SINCE, run.config, run.select, run.threads, run.split, start, inputs]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        return self.folder / "runs" / f"{digest[:24]}.json"
+        start = None if run.start is None else self.path(run.start).name
+        identity = [
+            _FIRST_RELEASE,
+            run.config,
+            run.select,
+            run.threads,
+            run.split,
+            start,
+            inputs,
+            *_also_depends_on(run),
+        ]
+        text = json.dumps(identity, sort_keys=True, default=lambda value: self._fingerprint(value).digest)
+        return self.folder / "runs" / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+
+    def _fingerprint(self, value: Any) -> Fingerprint:
+        if id(value) not in self._fingerprints:
+            self._fingerprints[id(value)] = value, Fingerprint(value)
+        return self._fingerprints[id(value)][1]
+
+
+def _also_depends_on(run: Run) -> list[Any]:
+    """Empty for every run of release 0.1.0 whose scores still hold, so that those keep their names."""
+    model = run.config["model"]
+    kind = find_class(model["class_path"]) if is_spec(model) else type(model)
+    corrections: list[str] = getattr(kind, "corrections", lambda config: [])(run.config)
+    is_usual_score = run.score[:2] == (getattr(kind, "headline", None), getattr(kind, "higher_is_better", None))
+    return [*corrections, *([] if is_usual_score else run.score[:2])]
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -69,16 +123,3 @@ def _read(path: Path) -> dict[str, Any] | None:
     except (FileNotFoundError, ValueError):
         return None
     return content if isinstance(content, dict) else None
-
-
-def _source_files(node: Any) -> Iterator[Path]:
-    """Of the user's own classes that a config names."""
-    for key, value in (
-        sorted(node.items()) if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    ):
-        if key in ("class_path", "solver", "loss") and isinstance(value, str):
-            module = inspect.getmodule(find_class(value))
-            if module and not module.__name__.startswith(("diffopt.", "lightning.")) and hasattr(module, "__file__"):
-                yield Path(str(module.__file__))
-        else:
-            yield from _source_files(value)

@@ -1,15 +1,13 @@
 """Choose a cell's settings on its validation rows."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from ..config import Config
-from ..specs import find_class
-from .plan import Cell, Run
-from .run import Outcome
+from ..core.settings.files import Config
+from .runs import Cell, Outcome, Run
 from .store import Store
 
 
@@ -20,13 +18,14 @@ class Tuning(NamedTuple):
     trials: list[tuple[Run, Outcome]]
 
 
-def first_corner(cell: Cell) -> Config:
-    """One point of the search space, to check the settings' names with."""
-    spaces = {name: _distribution(name, space) for name, space in cell.search.items() if cell.trials}
-    return {
-        name: cell.search[name][0] if isinstance(cell.search[name], list) else cell.search[name]["low"]
-        for name in spaces
-    }
+def corners(cell: Cell) -> list[Config]:
+    """Points of the search space that between them have every listed choice and both ends of every range."""
+    ends = {}
+    for name, space in cell.search.items() if cell.trials else ():
+        _distribution(name, space)
+        ends[name] = space if isinstance(space, list) else [space["low"], space["high"]]
+    count = max(map(len, ends.values()), default=1)
+    return [{name: values[min(place, len(values) - 1)] for name, values in ends.items()} for place in range(count)]
 
 
 def _distribution(name: str, space: Any) -> BaseDistribution:
@@ -39,27 +38,44 @@ def _distribution(name: str, space: Any) -> BaseDistribution:
     return (IntDistribution if whole else FloatDistribution)(**space)
 
 
-def tune(cell: Cell, store: Store) -> Tuning:
+class _Search:
     """The sampler is seeded and trials are stored, so a resumed search repeats itself."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    task: Any = find_class(cell.run.config["model"]["class_path"])
-    sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, cell.trials // 2), seed=cell.run.fold)
-    search = optuna.create_study(sampler=sampler, direction="maximize" if task.higher_is_better else "minimize")
-    spaces = {name: _distribution(name, space) for name, space in cell.search.items()}
-    run = dataclasses.replace(cell.run, split="val").with_settings(cell.trial_settings)
 
-    def settings(trial: optuna.Trial | optuna.trial.FrozenTrial) -> Config:
-        return {n: cell.search[n][v] if isinstance(cell.search[n], list) else v for n, v in trial.params.items()}
+    def __init__(self, cell: Cell) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, cell.trials // 2), seed=cell.run.fold)
+        direction: Literal["maximize", "minimize"] = "maximize" if cell.run.score.higher_is_better else "minimize"
+        self.cell, self.study = cell, optuna.create_study(sampler=sampler, direction=direction)
+        self.spaces = {name: _distribution(name, space) for name, space in cell.search.items()}
 
-    trials = []
+    def ask(self) -> tuple[optuna.Trial, Run]:
+        trial, run = self.study.ask(self.spaces), dataclasses.replace(self.cell.run, split="val")
+        return trial, run.with_settings(self.cell.trial_settings, self.settings(trial))
+
+    def settings(self, trial: optuna.Trial | optuna.trial.FrozenTrial) -> Config:
+        given = self.cell.search
+        return {
+            name: given[name][value] if isinstance(given[name], list) else value for name, value in trial.params.items()
+        }
+
+
+def first_run(cell: Cell) -> Run:
+    """The first that is trained for this cell."""
+    return _Search(cell).ask()[1] if cell.trials else cell.run
+
+
+def tune(cell: Cell, store: Store) -> Tuning:
+    search, trials = _Search(cell), []
     for _ in range(cell.trials):
-        trial = search.ask(spaces)
-        outcome = store.outcome(run.with_settings(settings(trial)))
+        trial, run = search.ask()
+        outcome = store.outcome(run)
         trials.append((run, outcome))
         if outcome["status"] == "ok":
-            search.tell(trial, outcome["metrics"][task.headline])
+            search.study.tell(trial, outcome["metrics"][run.score.name])
         else:
-            search.tell(trial, state=optuna.trial.TrialState.FAIL)
+            search.study.tell(trial, state=optuna.trial.TrialState.FAIL)
     # If every trial failed, the final run fails the same way and records why.
-    best = search.best_trial if any(each.value is not None for each in search.trials) else search.trials[0]
-    return Tuning(settings(best), trials)
+    tried = search.study.trials
+    return Tuning(
+        search.settings(search.study.best_trial if any(t.value is not None for t in tried) else tried[0]), trials
+    )

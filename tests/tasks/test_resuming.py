@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from diffopt.tasks.cli import main
 from diffopt.tasks.study import compare
+from diffopt.tasks.study.cluster import room_for_runs
 
 STUDY = {
     "task": "label-ranking",
@@ -53,6 +54,7 @@ def finished():
     return {file: file.read_bytes() for file in Path("out/runs").glob("*.json")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "workers", "status"), [(signal.SIGKILL, 2, -9), (signal.SIGINT, 1, 130)])
 def test_stopped_halfway(unbroken, stop, workers, status):
     def hear_interrupts():
@@ -86,6 +88,7 @@ def test_a_full_disk_and_a_torn_file(unbroken, monkeypatch, capsys):
     assert scores("out").equals(unbroken)
 
 
+@pytest.mark.slow
 def test_two_commands_on_one_folder_one_of_them_with_workers(unbroken):
     processes = [subprocess.Popen([*COMMAND, f"--workers={workers}"]) for workers in (1, 2)]
     assert [process.wait() for process in processes] == [0, 0]
@@ -93,6 +96,7 @@ def test_two_commands_on_one_folder_one_of_them_with_workers(unbroken):
     assert len(list(Path("out/runs").iterdir())) == RUNS
 
 
+@pytest.mark.slow
 def test_ray_with_a_worker_killed(unbroken):
     """Ray's head asks cloud metadata addresses where it is, even with reporting off, so it gets only a loopback."""
     alone = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -103,3 +107,8 @@ def test_ray_with_a_worker_killed(unbroken):
     assert run.returncode == 0, run.stderr
     assert "killed a worker" in run.stdout
     assert scores("out").equals(unbroken)
+
+
+def test_a_run_must_fit_on_one_node():
+    nodes = [{"Alive": alive, "Resources": {"CPU": 4, "GPU": 1}} for alive in (True, True, False)]
+    assert [room_for_runs(nodes, *needs) for needs in ((1, 0), (3, 0), (6, 0), (1, 0.5), (1, 2))] == [8, 2, 0, 4, 0]

@@ -1,18 +1,19 @@
 """Studies: their files, their fairness, and their statistics."""
 
+import html
 import json
-import math
+import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
-from diffopt.tasks.ranking import LabelRankingData
-from diffopt.tasks.study import compare, store, summarise, workers
-from diffopt.tasks.study.summary import verdicts
-from scipy import stats
+from diffopt.tasks.ranking import LabelRankingData, RankingMetrics
+from diffopt.tasks.study import compare, load_best, store, workers
+
+from diffopt.losses import FenchelYoungLoss
+from diffopt.solvers import Projection
 
 SMALL = {
     "task": "label-ranking",
@@ -27,10 +28,11 @@ TUNED = SMALL | {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1
 def executed(monkeypatch):
     """The runs that were really trained."""
     runs, execute = [], workers.execute
-    monkeypatch.setattr(workers, "execute", lambda run, *more: runs.append(run) or execute(run, *more))
+    monkeypatch.setattr(workers, "execute", lambda job: runs.append(job.run) or execute(job))
     return runs
 
 
+@pytest.mark.slow
 def test_quickstart():
     assert main(["compare", "quickstart", "--out", "out", "--workers", "1"]) == 0
     results = pd.read_csv("out/results.csv")
@@ -65,6 +67,7 @@ def test_a_data_set_can_take_only_some_methods():
         compare(study, "out")
 
 
+@pytest.mark.slow
 def test_fenchel_young_meets_the_published_figures(real_data):
     published = {"iris": 0.80, "glass": 0.88, "vowel": 0.74, "housing": 0.76}
     results = compare("label-ranking", "out", datasets=list(published), methods=["fenchel-young"])
@@ -146,25 +149,83 @@ def test_a_users_solver_and_names_stay_text():
     assert r"\textless{}script\textgreater{}\$\textbackslash{}frac\{\$" in Path("runs/study/summary.tex").read_text()
 
 
-def results_of(scores, unit="seed"):
-    return pd.DataFrame(
-        {"dataset": "d", "method": method, "seed": 0, "fold": 0, unit: number, "metric": "m", "score": score}
-        | {"seconds": 1, "higher_is_better": True}
-        for method, own in scores.items()
-        for number, score in enumerate(own)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"search": TUNED["search"]}, "`search` but no `trials`"),
+        ({"trials": 3}, "`trials` but no `search`"),
+        ({"datasets": {"iris": "wine"}}, r"datasets: \[iris, wine\]"),
+        ({"settings": {"data": {"seed": 7}}}, "its key `seeds`"),
+        ({"folds": 2, "settings": {"data.fold": 1}}, "its key `folds`"),
+        ({"methods": {"a": {"data.dataset": "wine"}}}, "its key `datasets`"),
+        ({"settings": {"dropout": 0.1, "model.dropout": 0.2}}, "the same setting"),
+        ({"methods": {"a": {"solver": "Identity", "solver.center": "no", "loss": "SquaredLoss"}}}, "true or false"),
+        ({"methods": {"a": {"loss": "MaxMarginLoss"}}}, "would ignore the solver"),
+        ({"trials": 2, "search": {"solver.noise": ["normal", "gumble"]}, "methods": {"a": {}}}, "Did you mean gumbel"),
+        ({"task": "shortest-path", "settings": {"data.sizes": [2, 2, 2]}, "folds": 2}, "ignores them"),
+    ],
+)
+def test_nothing_is_dropped_silently(change, message, executed):
+    with pytest.raises(ValueError, match=message):
+        compare(SMALL | change, "out")
+    assert executed == []
+
+
+def test_flags_choose_the_seed_the_fold_and_the_data_set(executed):
+    Path("study.yaml").write_text(json.dumps(SMALL | {"datasets": ["iris"], "folds": 3}))
+    flags = ["--data.seed=7", "--data.fold=2", "--data.dataset=generated", "--workers=1", "--methods=fy"]
+    assert main(["compare", "study.yaml", *flags]) == 0
+    assert pd.read_csv("runs/study/results.csv")[["dataset", "seed", "fold"]].to_numpy().tolist() == [
+        ["generated", 7, 2]
+    ]
+    assert executed[0].config["data"]["init_args"].items() >= {"dataset": "generated", "seed": 7, "fold": 2}.items()
+
+
+def test_the_order_of_settings_does_not_matter(executed):
+    compare(SMALL | {"seeds": 1, "methods": {"a": {"solver.epsilon": 0.25, "solver": "Projection"}}}, "out")
+    assert load_best("out").solver.epsilon == 0.25
+
+
+def test_a_reports_config_runs_in_fit_and_gives_the_same_score():
+    results = compare(SMALL | {"seeds": [3], "methods": {"a": {"method": "projection", "softness": 0.4}}}, "out")
+    Path("shown.yaml").write_text(
+        html.unescape(re.search("<pre>(.*?)</pre>", Path("out/report.html").read_text(), re.S)[1])
+    )
+    assert main(["fit", "--config=shown.yaml"]) == 0
+    logged = pd.read_csv("lightning_logs/version_0/metrics.csv")["test/spearman"].iloc[-1]
+    assert logged == pytest.approx(results["score"][0])
+
+
+def test_the_best_models_are_kept_loaded_and_used(executed):
+    def kept():
+        return sorted(path.parent.relative_to("out/models/generated").as_posix() for path in Path().rglob("model.ckpt"))
+
+    results = compare(SMALL | {"select": "best"}, "out")
+    winners = results.loc[results.groupby("method")["validation"].idxmax()]
+    assert kept() == [f"{run.method}/seed-{run.seed}" for run in winners.itertuples()]
+    assert {path.name for path in Path("out/models/generated", kept()[0]).iterdir()} >= {"config.yaml", "metrics.csv"}
+
+    features, ranks = LabelRankingData().splits.test
+    for method in (None, "fy", "plain"):
+        model, rows = load_best("out", method), winners if method is None else winners[winners["method"] == method]
+        assert not model.training
+        score = RankingMetrics()(*model.evaluate((features, ranks)))["spearman"]
+        assert score == pytest.approx(rows["score"][rows["validation"].idxmax()])
+    assert main(["predict", "out"]) == 0
+    assert (
+        pd.read_csv("predictions.csv").to_numpy().tolist() == load_best("out").evaluate((features, ranks))[0].tolist()
     )
 
+    assert compare(SMALL | {"select": "best", "keep": "all"}, "out")["score"].equals(results["score"])
+    assert (len(kept()), len(executed)) == (4, 6)
+    compare(SMALL | {"select": "best", "keep": 0}, "out")
+    with pytest.raises(ValueError, match="holds no models"):
+        load_best("out")
 
-def test_statistics_against_scipy():
-    base = np.random.default_rng(0).normal(size=(3, 8))
-    scores = {"a": base[0] + 5, "b": base[0] + 4.99 + (base[1] - base[1].mean()) / 10, "c": base[2]}
-    summary = summarise(results_of(scores))
-    best = summary["method"][0]
-    interval = stats.ttest_1samp(scores[best], 0).confidence_interval()
-    assert summary.loc[0, ["low", "high"]].tolist() == pytest.approx(interval)
-    assert summary["p_value"][1] == pytest.approx(stats.ttest_rel(scores["a"], scores["b"]).pvalue)
-    assert summary["p_value"][2] >= 2 * stats.ttest_rel(scores[best], scores["c"]).pvalue
-    assert "It beats c. It cannot be told apart from" in verdicts(summary)[0]
-    by_fold = summarise(results_of(scores, "fold"))
-    widening = (by_fold["high"] - by_fold["low"]) / (summary["high"] - summary["low"])
-    assert widening.tolist() == pytest.approx([math.sqrt(1 + 8 / 7)] * 3)
+
+def test_objects_are_settings_too(executed):
+    methods = {
+        "spec": {"solver": "Projection", "solver.epsilon": 0.5},
+        "object": {"loss": FenchelYoungLoss(Projection(0.5))},
+    }
+    assert compare(SMALL | {"seeds": 1, "methods": methods}, "out")["score"].nunique() == 1

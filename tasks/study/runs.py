@@ -1,0 +1,70 @@
+"""What a study is made of: runs, and the cells that group them."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ..core.settings import layers
+from ..core.settings.files import Config
+
+Outcome = dict[str, Any]
+"""What a run found, as it is stored in JSON."""
+
+
+class Score(NamedTuple):
+    """The metric that a study is about. The model logs it as `val/NAME` and `test/NAME`."""
+
+    name: str
+    higher_is_better: bool
+    bounds: tuple[float, float] | None
+
+    def merit(self, value: float | None) -> float:
+        """Larger is better, and no value is worst."""
+        if value is None or math.isnan(value):
+            return -math.inf
+        return value if self.higher_is_better else -value
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training. `dataset` and `method` only label it: runs that differ in nothing else have one outcome."""
+
+    dataset: str
+    method: str
+    config: Config
+    score: Score
+    select: Literal["last", "best"]
+    threads: int
+    seed: int = 0
+    fold: int = 0
+    split: Literal["val", "test"] = "test"
+    start: "Run | None" = None  # The run from whose network this one begins.
+    keeps_network: bool = False
+    data_takes_seed: bool = True
+
+    def with_settings(self, *settings: Mapping[str, Any]) -> "Run":
+        return dataclasses.replace(self, config=functools.reduce(layers.overridden, settings, self.config))
+
+    def with_seed(self, seed: int) -> "Run":
+        if self.data_takes_seed:
+            return dataclasses.replace(self.with_settings({"data.seed": seed}), seed=seed)
+        return dataclasses.replace(self, config=self.config | {"seed_everything": seed}, seed=seed)
+
+    @property
+    def runnable_config(self) -> Config:
+        """What `diffopt fit` needs to train the same."""
+        return self.config | {"seed_everything": self.seed}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method on one fold of one data set: tuned once, then run with every seed."""
+
+    run: Run
+    seeds: list[int]
+    trials: int
+    search: dict[str, Any]
+    trial_settings: Config
