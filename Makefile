@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow lint docs bench check-floors
 
 demo: .venv/installed
 	$(BIN)/diffopt compare quickstart
 
-test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+test: .venv/test-tools
+	$(PYTEST)
+
+test-slow: .venv/test-tools
+	$(INSTALL) --editable '.[cluster]'
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(INSTALL) --editable '.[lint]'
@@ -16,19 +21,26 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy diffopt tasks
 
-docs: .venv/installed
+docs: .venv/test-tools
 	$(INSTALL) --editable '.[docs]'
 	$(BIN)/mkdocs build --strict
 	$(BIN)/python -m pytest -m commands tests/test_docs.py
 	PATH=$(abspath $(BIN)):$$PATH jupyter execute notebooks/*.ipynb
 
-bench: .venv/installed
+bench: .venv/test-tools
 	$(INSTALL) --editable '.[bench]'
 	# torchsort compiles against the installed torch, and would try CUDA if it found nvcc.
 	PATH=/usr/bin:/bin $(INSTALL) --no-build-isolation torchsort
 	$(BIN)/python -m benchmarks $(ARGS)
 
+check-floors:
+	.ci/check-floors $(ARGS)
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/test-tools: .venv/installed
 	$(INSTALL) --editable '.[test]'
 	touch $@
