@@ -6,6 +6,7 @@ nav:
   - choosing.md
   - losses.md
   - beam-search.md
+  - adding-a-problem.md
   - adding-a-solver.md
   - adding-a-task.md
   - migrating.md
