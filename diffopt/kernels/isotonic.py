@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, GradientRule, Kernel, is_last_derivative, jit, over_rows, unsigned
+from .runtime import Array, GradientRule, Kernel, is_last_derivative, is_readable, jit, over_rows, unsigned
 
 _ENTRIES_SORTED_AT_ONCE = 2**15
 
@@ -182,10 +182,11 @@ def _torch_pull_back(upstream: Tensor, blocks: Tensor, epsilon: Tensor) -> list[
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
     (points, weights, _, epsilon, kl), (_, point_blocks, place_blocks) = arguments, outputs
+    are_constant = is_readable(weights) and not weights.requires_grad
     if not kl:
         pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
         (to_points,) = pull_back(upstream[0], point_blocks, epsilon)
-        if not weights.requires_grad:
+        if are_constant:
             return [to_points]
         sizes = _block_sums(torch.ones_like(weights), place_blocks).gather(1, place_blocks)
         return [to_points, _block_sums(upstream[0], point_blocks).gather(1, place_blocks) / sizes]
@@ -196,7 +197,7 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
 
     totals, scale = _block_sums(upstream[0], point_blocks), epsilon[:, None].to(points.dtype)
     to_points = (upstream[0] - totals.gather(1, point_blocks) * softmax_in_blocks(points, point_blocks, scale)) / scale
-    if not weights.requires_grad:
+    if are_constant:
         return [to_points]
     return [to_points, totals.gather(1, place_blocks) * softmax_in_blocks(weights, place_blocks, 1.0)]
 

@@ -148,7 +148,8 @@ class GraphPath(_Path):
         if not graph.is_directed():
             arcs += [(head, tail, entry) for tail, head, entry in arcs]
         self._arcs = Handle(make_arcs(len(numbers), *np.array(arcs, np.int64).reshape(-1, 3).T))
-        self._arcs_key, self._ends, self._acyclic = self._arcs.key, (numbers[source], numbers[target]), acyclic
+        self._arcs_key, self._acyclic = self._arcs.key, acyclic
+        self._source, self._target = numbers[source], numbers[target]
 
     @property
     def floor(self) -> float | None:
@@ -161,5 +162,8 @@ class GraphPath(_Path):
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         return graph_paths(
-            costs, mask, torch.tensor(self._ends).to(costs.device).expand(costs.shape[0], 2), self._arcs_key
+            costs,
+            mask,
+            torch.tensor([self._source, self._target]).to(costs.device).expand(costs.shape[0], 2),
+            self._arcs_key,
         )

@@ -111,7 +111,7 @@ _PROJECT = GradientRule(
     _backward,
 )
 # The Jacobian is symmetric and constant on a face, so it is its own backward pass.
-_JACOBIAN = GradientRule(
+_JACOBIAN: GradientRule = GradientRule(
     "sparse_map_jacobian",
     Kernel(
         "sparse_map_jacobian",
@@ -119,5 +119,5 @@ _JACOBIAN = GradientRule(
         portable=_jacobian_times,
         has_shared_tensors=lambda direction, *rest: _has_shared_tensors(*rest),
     ),
-    lambda arguments, outputs, upstream: _backward(arguments[1:], outputs, upstream),
+    lambda arguments, outputs, upstream: _JACOBIAN(upstream[0], arguments[1].detach(), *arguments[2:]),
 )

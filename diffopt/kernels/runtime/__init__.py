@@ -5,7 +5,7 @@ from .gradient import GradientRule, is_last_derivative, without_derivative
 from .guards import ConvergenceWarning, guard
 from .handles import Handle, lasting_key, lasting_target, target_of
 from .jit import Array, jit, jit_vectorised, over_rows, unsigned
-from .torch_internals import is_readable, map_leaves, without_autocast
+from .torch_internals import is_exporting, is_readable, map_leaves, without_autocast
 
 __all__ = [
     "Array",
@@ -15,6 +15,7 @@ __all__ = [
     "Kernel",
     "backend",
     "guard",
+    "is_exporting",
     "is_last_derivative",
     "is_readable",
     "jit",

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .handles import Named, handles_among, lasting_target
 from .opaque import opaque_to_compiler
-from .torch_internals import is_batched_by_autograd, is_readable
+from .torch_internals import is_batched_by_autograd, is_forward_mode_on, is_readable
 
 Gradients = Sequence[Tensor | None]
 
@@ -22,7 +22,8 @@ class GradientRule(Named):
         backward: Maps (arguments, outputs, output gradients) to the gradients of the leading arguments. The
             gradient of an unused output is None, and one at least is not.
         differentiable_outputs: How many leading outputs carry a gradient.
-        twice: Whether autograd may differentiate `backward` in turn. If not, trying raises.
+        twice: Whether autograd may differentiate `backward` in turn, which also gives forward mode. If not, trying
+            either raises.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ def _apply_transformed(key: str, *arguments: Any) -> tuple[Tensor, ...]:
 def is_last_derivative(*gradients: Tensor | None) -> bool:
     """Whether a backward pass may use a kernel, since autograd will not have to see through it."""
     batched_by_autograd = any(g is not None and is_batched_by_autograd(g) for g in gradients)
-    return not torch.is_grad_enabled() and not batched_by_autograd
+    return not (torch.is_grad_enabled() or batched_by_autograd or is_forward_mode_on())
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
@@ -83,9 +84,38 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
     return (None, *gradients, *[None] * (len(ctx.constants) - len(gradients)))
 
 
+def _remember_for_both_modes(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+    _remember(ctx, inputs, outputs)
+    ctx.save_for_forward(*[argument for argument in inputs if isinstance(argument, Tensor)], *outputs)
+
+
+def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+    """The backward pass is linear in the upstream gradient, so its own backward pass is the forward derivative."""
+    rule: GradientRule = ctx.rule
+    if not rule.twice:
+        raise NotImplementedError(
+            f"{rule.name} has no forward-mode derivative. Use reverse mode, or a deterministic smooth solver."
+        )
+    saved = iter(ctx.saved_tensors)
+    arguments = [next(saved) if constant is ... else constant for constant in ctx.constants]
+    outputs = list(saved)
+
+    def along_tangents(*upstream: Tensor) -> Tensor:
+        pairs = zip(rule.backward(arguments, outputs, upstream), tangents, strict=False)
+        products = [
+            (gradient * tangent).sum() for gradient, tangent in pairs if gradient is not None and tangent is not None
+        ]
+        return sum(products, 0 * upstream[0].sum())
+
+    zeros = [torch.zeros_like(output) for output in outputs[: rule.differentiable_outputs]]
+    derivatives = torch.func.grad(along_tangents, tuple(range(len(zeros))))(*zeros)
+    return (*derivatives, *[None] * (len(outputs) - len(zeros)))
+
+
 class _Transformed(torch.autograd.Function):
     generate_vmap_rule = True
-    setup_context = staticmethod(_remember)  # type: ignore[assignment]
+    setup_context = staticmethod(_remember_for_both_modes)  # type: ignore[assignment]
+    jvp = staticmethod(_jvp)
     backward = staticmethod(_backward)
 
     @staticmethod

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 MISSING: list[str] = []
@@ -50,9 +51,25 @@ map_leaves = _private("torch.utils._pytree:tree_map", _map_builtin_containers)
 """Apply a function to every leaf of nested tuples, lists, dicts and any container that is registered with torch."""
 
 
+def is_forward_mode_on() -> bool:
+    """Whether tensors may carry tangents, as they do inside `torch.autograd.forward_ad.dual_level` and `jvp`."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_exporting() -> bool:
+    """Whether a graph is being recorded that will run without Python, by `torch.export` or `torch.jit.trace`."""
+    return torch.compiler.is_exporting() or (not is_compiling() and torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+
+
 def is_readable(*arguments: Any) -> bool:
     """Whether Python may read the values of the tensors among these: nothing is tracing or transforming them."""
-    if is_compiling() or _are_transforms_active() or _count_dispatch_modes() or _tracing_state():
+    if (
+        is_compiling()
+        or _are_transforms_active()
+        or _count_dispatch_modes()
+        or _tracing_state()
+        or is_forward_mode_on()
+    ):
         return False
     for argument in arguments:
         if isinstance(argument, Tensor) and (
