@@ -28,7 +28,9 @@ class EntropicOT(TransportSolver):
 
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
-        squash: Applied to the standardised scores. "none" transports the raw scores.
+        squash: "logistic" and "arctan" are applied to scores that are standardised by mean and deviation, and warn
+            if outliers flatten the rest. "robust" standardises by the median and the median deviation of the
+            distinct scores, and keeps skewed tails apart. "none" transports the raw scores.
         power: Exponent of the cost, at least 1.
         weights: Positive mass of each of the n inputs. By default equal.
         targets: Number m of targets for `Ranks`, `Sort` and `Permutation`; by default one for each input. `Sort` then
@@ -53,7 +55,7 @@ class EntropicOT(TransportSolver):
         self,
         epsilon: float = 0.01,
         *,
-        squash: Literal["logistic", "arctan", "none"] = "logistic",
+        squash: Literal["logistic", "arctan", "robust", "none"] = "logistic",
         power: float = 2.0,
         weights: Weights | None = None,
         targets: int | None = None,
@@ -63,7 +65,7 @@ class EntropicOT(TransportSolver):
         max_iterations: int | None = None,
     ) -> None:
         super().__init__(epsilon, algorithm, tolerance, max_iterations)
-        self.squash = one_of("squash", squash, ("logistic", "arctan", "none"))
+        self.squash = one_of("squash", squash, ("logistic", "arctan", "robust", "none"))
         self.power = real_number("power", power, 1)
         self.weights = _positive("weights", weights)
         self.target_weights = _positive("target_weights", target_weights)
@@ -72,6 +74,10 @@ class EntropicOT(TransportSolver):
             if self.targets not in (None, len(self.target_weights)):
                 raise ValueError(f"targets={targets}, but {len(self.target_weights)} target_weights are given")
             self.targets = len(self.target_weights)
+
+    @property
+    def is_scale_free(self) -> bool:  # type: ignore[override]
+        return self.squash != "none"
 
     def traits(self, problem: Problem) -> Traits:
         standard = self.weights is None and not self._has_own_targets(problem)
@@ -122,7 +128,7 @@ class EntropicOT(TransportSolver):
         scores, count = scores.double(), mask.sum(1, keepdim=True)
         origin = scores.detach().masked_fill(~mask, -math.inf).amax(1, keepdim=True)
         offsets = (scores - origin) * mask
-        points = scores if self.squash == "none" else squashed(self.squash, offsets, mask)
+        points = scores if self.squash == "none" else squashed(self.squash, scores, offsets, mask)
         masses, own_demands = mask.double(), None
         if self.weights is not None:
             if len(self.weights) != scores.shape[1]:
