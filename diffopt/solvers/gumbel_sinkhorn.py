@@ -12,6 +12,7 @@ from ..arguments import ArgumentTypeError, real_number, whole_number
 from ..kernels.balancing import balance
 from ..kernels.matching import best_matching
 from ..kernels.noise import draw_seeds, sample_noise
+from ..kernels.runtime import is_readable
 from ..kernels.transport import Line
 from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
 from ..problems.order import filled_places
@@ -24,7 +25,8 @@ from .base import Optima, Solution, Traits
 class GumbelSinkhorn(TransportSolver):
     """The doubly stochastic matrix P that maximises `<X + noise G, P> + epsilon H(P)`, for Gumbel noise G.
 
-    For `Assignment`, X is the scores; if it is not square, the longer side sums to at most 1. For the order problems X
+    For `Assignment`, X is the scores; if it is not square, the longer side sums to at most 1. If a mask leaves no
+    full matching, both sides do, and P has as much mass as the largest matching has pairs. For the order problems X
     is the scores' outer product with the places 1 to n. This is the limit of Sinkhorn's iteration, reached by
     Newton's method.
 
@@ -45,7 +47,6 @@ class GumbelSinkhorn(TransportSolver):
     """
 
     problems = (Assignment, *ORDER_PROBLEMS)
-    remedy = "Raise max_iterations or epsilon, and check that the mask leaves a full matching."
 
     def __init__(
         self,
@@ -131,11 +132,17 @@ class GumbelSinkhorn(TransportSolver):
 def _entropic_matching(
     scores: Tensor, mask: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
-    """One more row and column, of score zero, take up what the longer side leaves unmatched."""
+    """One more row and column, of score zero, take up what the largest matching leaves unmatched."""
     rows, columns = mask.any(2), mask.any(1)
-    surplus = rows.sum(1, keepdim=True) - columns.sum(1, keepdim=True)
-    masses, demands = torch.cat([rows, (-surplus).clamp(min=0)], 1), torch.cat([columns, surplus.clamp(min=0)], 1)
-    scores, mask = pad(scores, (0, 1, 0, 1)), pad(mask, (0, 1, 0, 1), value=True)
+    if is_readable(mask) and mask.is_cpu and torch.equal(mask, rows[:, :, None] & columns[:, None]):
+        pairs = rows.sum(1, keepdim=True).minimum(columns.sum(1, keepdim=True))
+    else:
+        pairs = Assignment().exact(torch.zeros_like(scores), mask).sum(2).sum(1, keepdim=True).long()
+    masses = torch.cat([rows, columns.sum(1, keepdim=True) - pairs], 1)
+    demands = torch.cat([columns, rows.sum(1, keepdim=True) - pairs], 1)
+    scores = pad(scores, (0, 1, 0, 1))
+    # The two spare lines must not pair with each other, which would ask for a larger matching than there is.
+    mask = torch.cat([pad(mask, (0, 1), value=True), pad(torch.ones_like(columns), (0, 1))[:, None]], 1)
     mask = mask & (masses > 0)[:, :, None] & (demands > 0)[:, None]
 
     # Starting from the exact problem's prices, the unknowns stay of order 1 however small epsilon is.
@@ -148,7 +155,9 @@ def _entropic_matching(
 
 def _exact_prices(scores: Tensor, mask: Tensor, masses: Tensor, demands: Tensor) -> Tensor:
     """Solve the exact problem as a square one, with the last row or column repeated for each unit of its mass."""
-    units = torch.arange(max(scores.shape[1:]) - 1, device=scores.device).repeat(scores.shape[0], 1)
+    can_count = is_readable(masses) and masses.is_cpu and len(masses) > 0
+    most_units = int(masses.sum(1).max()) if can_count else sum(scores.shape[1:]) - 3
+    units = torch.arange(most_units, device=scores.device).repeat(scores.shape[0], 1)
     row, column = (
         torch.searchsorted(each.cumsum(1), units, right=True).clamp(max=each.shape[1] - 1) for each in (masses, demands)
     )
