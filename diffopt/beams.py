@@ -1,8 +1,7 @@
 """Beam search through which gradients flow."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .arguments import real_number, whole_number
-from .kernels.runtime import map_leaves
+from .beam_state import first_tensor, for_each_beam, inherited, tensors_in
 from .kernels.selection import largest
 from .problems import SortedTopK
 from .solvers import DifferentiableSolver, Hard
@@ -19,7 +18,12 @@ __all__ = ["Beams", "StepModel", "beam_search"]
 
 
 class StepModel(Protocol):
-    """A decoder. Its rows are the beams of the first input, then those of the second, and so on."""
+    """A decoder. Its rows are the beams of the first input, then those of the second, and so on.
+
+    An object in the state that holds tensors, such as a cache, must be told which rows go on. If the model has a method
+    `reorder(object, rows)`, that returns the object for the old rows of these indices. Otherwise the object's own
+    `reorder_cache(rows)`, which the caches of Transformers have, is called to do so in place.
+    """
 
     def embed(self, tokens: Tensor) -> Tensor:
         """From token indices of any shape to their vectors, in one more dimension."""
@@ -53,7 +57,7 @@ def beam_search(
     state: Any,
     *,
     beam: int,
-    start: int,
+    start: int | None = None,
     end: int,
     max_length: int,
     solver: DifferentiableSolver | None = None,
@@ -61,6 +65,7 @@ def beam_search(
     forbidden: Sequence[int] = (),
     shortlist: int | None = None,
     target: Tensor | None = None,
+    prompt: Tensor | None = None,
 ) -> Beams:
     """Search with `SortedTopK(beam)` over every (beam, token) candidate at each step.
 
@@ -70,9 +75,10 @@ def beam_search(
 
     Args:
         model: The decoder.
-        state: Its first state: tensors with one row an input, nested in any tuples, lists and dicts.
+        state: Its first state: tensors with a row for each input, nested in any tuples, lists and dicts. It may
+            also hold objects such as a cache, which follow the exact choice: see `StepModel`.
         beam: Number of beams.
-        start: The token fed at the first step.
+        start: The token fed at the first step. It may be left out if there is a prompt.
         end: The token that ends a beam.
         max_length: Most steps.
         solver: One that supports `SortedTopK`. By default `Hard`, which is ordinary beam search.
@@ -81,6 +87,7 @@ def beam_search(
         shortlist: If given, only this many best candidates, and the target's, go to the solver. That is much faster,
             and changes nothing if the others' weights are negligible.
         target: (batch, steps) tokens padded with `end`, for `Beams.target_log_weights`.
+        prompt: (batch, length) tokens that are fed after `start`, before the search. They are not scored or returned.
 
     Example:
         >>> class Counting:
@@ -96,13 +103,23 @@ def beam_search(
     problem = SortedTopK(whole_number("beam", beam, 1))
     whole_number("max_length", max_length, 1)
     real_number("length_penalty", length_penalty, 0)
-    first = _first_tensor(state)
+    if start is None and (prompt is None or prompt.numel() == 0):
+        raise ValueError("beam_search needs a start token or a prompt")
+    if prompt is not None and prompt.ndim != 2:
+        raise ValueError(f"prompt must be shaped (batch, length), got {tuple(prompt.shape)}")
+    first = first_tensor(state if prompt is None else (state, prompt))
     batch, device = len(first), first.device
     if target is not None and (target.ndim != 2 or len(target) != batch):
         raise ValueError(f"target must be shaped ({batch}, steps), got {tuple(target.shape)}")
-    state = _map_tensors(lambda leaf: leaf.repeat_interleave(beam, 0), state)
-    shared = _tensors_in(state)
-    inputs = model.embed(torch.full((batch * beam,), start, device=device))
+    state = for_each_beam(model, state, torch.arange(batch, device=device).repeat_interleave(beam))
+    shared = tensors_in(state)
+    given = torch.empty(batch, 0, dtype=torch.int64, device=device) if prompt is None else prompt
+    *earlier, latest = (
+        (given if start is None else pad(given, (1, 0), value=start)).repeat_interleave(beam, 0).unbind(1)
+    )
+    for token in earlier:
+        _, state = model.step(model.embed(token), state)
+    inputs = model.embed(latest)
     totals = torch.where(torch.arange(beam, device=device) == 0, 0, -math.inf).expand(batch, beam)
     lengths = torch.zeros(batch, beam, dtype=torch.int64, device=device)
     ended, tokens, trail = lengths > 0, lengths.new_empty(batch, beam, 0), totals.new_empty(batch, beam, 0)
@@ -129,7 +146,7 @@ def beam_search(
                 trail = _extended(trail, parents, _wanted_log_weight(pool, log_weights, wanted))
 
         inputs = inputs.flatten(0, 1)
-        state = _map_tensors(_Inheritance(parents, parent_weights, shared), state)
+        state = inherited(model, state, parents, parent_weights, shared)
         tokens = _extended(tokens, parents, chosen)
         lengths, ended = lengths.gather(1, parents), chosen == end
         if ended.all() and (target is None or step + 1 >= target.shape[1]):
@@ -139,25 +156,6 @@ def beam_search(
 
 def _extended(histories: Tensor, parents: Tensor, latest: Tensor) -> Tensor:
     return torch.cat([histories.take_along_dim(parents[:, :, None], 1), latest[:, :, None]], 2)
-
-
-def _map_tensors(function: Callable[[Tensor], Any], state: Any) -> Any:
-    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, state)
-
-
-def _tensors_in(state: Any) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    _map_tensors(lambda leaf: tensors.append(leaf) or leaf, state)  # type: ignore[func-returns-value]
-    return tensors
-
-
-def _first_tensor(state: Any) -> Tensor:
-    tensors = _tensors_in(state)
-    sizes = {leaf.shape[:1] for leaf in tensors}
-    if len(sizes) != 1 or () in sizes:
-        shapes = [tuple(leaf.shape) for leaf in tensors]
-        raise ValueError(f"The state needs tensors, all with the batch as their first dimension; got shapes {shapes}")
-    return tensors[0]
 
 
 class _Candidates(NamedTuple):
@@ -236,21 +234,3 @@ def _wanted_log_weight(pool: _Candidates, log_weights: Tensor, wanted: Tensor) -
     counted = ((pool.tokens == wanted[:, None])[:, :, None]) & (log_weights != -math.inf)
     summed = log_weights.masked_fill(~counted, torch.finfo(log_weights.dtype).min).logsumexp(1)
     return summed.masked_fill(~counted.any(1), -math.inf)
-
-
-@dataclass
-class _Inheritance:
-    """Passes one tensor of the state from the old beams to the new."""
-
-    parents: Tensor
-    weights: Tensor | None
-    shared: list[Tensor]
-
-    def __call__(self, leaf: Tensor) -> Tensor:
-        # A tensor that no step has replaced, such as an encoder's output, is the same for all beams.
-        if any(leaf is each for each in self.shared):
-            return leaf
-        by_beam = leaf.reshape(*self.parents.shape, math.prod(leaf.shape[1:]))
-        if self.weights is None or not leaf.is_floating_point():
-            return by_beam.take_along_dim(self.parents[:, :, None], 1).view(leaf.shape)
-        return (self.weights.to(leaf.dtype) @ by_beam).to(leaf.dtype).view(leaf.shape)

@@ -47,7 +47,15 @@ def users_files():
     Image.new("L", (8, 8)).save("new_images/blank.png")
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if samples(name, "python")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        # That page downloads a model.
+        pytest.param(name, marks=[pytest.mark.commands] * (name == "transformers.md"))
+        for name in PAGES
+        if samples(name, "python")
+    ],
+)
 def test_samples_run(name, saved_samples):
     """A page's samples share one namespace. It is a module, so that their classes can be pickled."""
     Path("sample.py").write_text("\n".join(samples(name, "python")))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import diffopt
 from diffopt import beam_search
 from diffopt.problems import SortedTopK
 from diffopt.solvers import EntropicOT, Hard, IteratedSoftmax, NeuralSort, SoftTopK
@@ -138,3 +139,50 @@ def test_mistakes_are_named():
         search(model, (torch.zeros(2, 3), torch.zeros(3, 2)))
     with pytest.raises(ValueError, match="end token 9"):
         search(model, model.first_state(1), end=9)
+
+
+class Cache:
+    def __init__(self, history):
+        self.history = history
+
+
+class Remembering:
+    """Each token's probability depends on all earlier ones. They are kept in a cache, or as a plain tensor."""
+
+    def __init__(self):
+        self.table = torch.randn(5, 5, generator=torch.Generator().manual_seed(0))
+
+    def embed(self, tokens):
+        return self.table[tokens]
+
+    def step(self, inputs, state):
+        history = 1.7 * getattr(state[1], "history", state[1]).roll(1, 1) + inputs
+        return history.sin().mul(3).log_softmax(1), (
+            state[0],
+            Cache(history) if isinstance(state[1], Cache) else history,
+        )
+
+
+def test_a_cache_is_reordered_or_refused(monkeypatch):
+    model, first, search = Remembering(), torch.randn(3, 5), {"beam": 3, "start": 0, "end": 4, "max_length": 6}
+    expected = diffopt.beam_search(model, (first, first), **search).tokens
+    with pytest.raises(TypeError, match="reorder"):
+        diffopt.beam_search(model, (first, Cache(first)), **search)
+
+    monkeypatch.setattr(Cache, "reorder_cache", lambda self, rows: vars(self).update(history=self.history[rows]), False)
+    assert torch.equal(diffopt.beam_search(model, (first, cache := Cache(first)), **search).tokens, expected)
+    assert cache.history is first
+    monkeypatch.undo()
+    model.reorder = lambda cache, rows: Cache(cache.history[rows])
+    assert torch.equal(diffopt.beam_search(model, (first, Cache(first)), **search).tokens, expected)
+
+
+def test_a_prompt_is_fed_before_the_search():
+    model, first, search = Remembering(), torch.randn(2, 5), {"beam": 3, "end": 4, "max_length": 4}
+    state = (first, first)
+    for tokens in ([0, 0], [1, 3]):
+        _, state = model.step(model.embed(torch.tensor(tokens)), state)
+    expected = diffopt.beam_search(model, state, start=2, **search)
+    prompt = torch.tensor([[0, 1, 2], [0, 3, 2]])
+    for given in ({"prompt": prompt}, {"start": 0, "prompt": prompt[:, 1:]}):
+        torch.testing.assert_close(diffopt.beam_search(model, (first, first), **given, **search)[:3], expected[:3])
