@@ -5,7 +5,7 @@ from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
 from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
 from .margins import MaxMarginLoss, PerceptronLoss, SPOPlusLoss
-from .ordering import PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
+from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
 
@@ -14,6 +14,7 @@ __all__ = [
     "CrossEntropyLoss",
     "FenchelYoungLoss",
     "HammingLoss",
+    "KendallLoss",
     "LeastQuantileLoss",
     "LeastTrimmedSquaresLoss",
     "Loss",

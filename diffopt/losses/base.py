@@ -1,5 +1,6 @@
 """What all losses share."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal
 
@@ -7,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import ArgumentTypeError, one_of
-from ..problems import LinearProblem, Problem, Ranks
-from ..problems.rows import Rows
+from ..kernels.runtime import guard, is_readable
+from ..problems import ORDER_PROBLEMS, LinearProblem, Permutation, Problem, Ranks
+from ..problems.rows import Rows, along, warn_of_a_column
+from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
 Reduction = Literal["mean", "sum", "none"]
@@ -29,7 +32,7 @@ class Loss(nn.Module):
 
     Args:
         reduction: "mean" or "sum" over the instances, or "none" to keep the batch shape. A fully masked instance
-            has loss 0 and does not count in the mean.
+            has loss 0 and does not count in the mean. One whose scores or target hold NaN has the loss NaN.
     """
 
     target_kinds: tuple[TargetKind, ...] | None = None
@@ -39,9 +42,10 @@ class Loss(nn.Module):
         super().__init__()
         self.reduction = one_of("reduction", reduction, ("mean", "sum", "none"))
 
-    def reduce(self, losses: Tensor, rows: Rows[Any]) -> Tensor:
-        """From one loss for each clean row to the result."""
-        counted = rows.real().flatten(1).any(1)
+    def reduce(self, losses: Tensor, rows: Rows[Any], counted: Tensor | None = None) -> Tensor:
+        """From one loss for each clean row to the result. Rows that are not `counted` are as if fully masked."""
+        has_entries = rows.real().flatten(1).any(1)
+        counted = has_entries if counted is None else has_entries & (counted | ~rows.are_sound())
         losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
         if self.reduction == "none":
             return rows.unflatten(losses)
@@ -53,7 +57,14 @@ class StructuredLoss(Loss, ABC):
 
     def forward(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         rows = self.clean_rows(problem, scores, mask)
-        return self.reduce(self.row_losses(rows, flat_target(rows, target)), rows)
+        warn_of_single_scores(self, rows, mask)
+        target = flat_target(rows, target)
+        return self.reduce(self.row_losses(rows, without_nan(target, self.target_mask(rows), rows)), rows)
+
+    def target_mask(self, rows: Rows[Any]) -> Tensor:
+        """Which entries of the target are real."""
+        real: Tensor = rows.problem.answer_mask(rows.real())
+        return real
 
     def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
         """The rows that `row_losses` gets. With a solver that is exact, they may hold infinite scores."""
@@ -72,6 +83,27 @@ def flat_target(rows: Rows[Any], target: Tensor, name: str = "target", dtype: to
             f"{name} has shape {tuple(target.shape)}; it must start with the batch shape, {rows.batch_shape}"
         )
     return rows.flatten(target).to(dtype or rows.scores.dtype)
+
+
+def without_nan(target: Tensor, real: Tensor, rows: Rows[Any]) -> Tensor:
+    """Mark the rows whose target holds NaN outside its padding, so that their loss is NaN, and give them zeros."""
+    if target.is_cpu and is_readable(target) and not math.isnan(target.detach().sum()):
+        return target
+    unknown = target.isnan() & real if real.shape == target.shape else target.isnan()
+    broken = unknown.reshape(target.shape[0], math.prod(target.shape[1:])).any(1)
+    rows.spoil(broken)
+    return target.masked_fill(along(broken, target), 0)
+
+
+def warn_of_single_scores(loss: Loss, rows: Rows[Any], mask: Tensor | None) -> None:
+    if isinstance(rows.problem, ORDER_PROBLEMS) and mask is None and getattr(loss, "solver", loss) is not None:
+        rows.scores = warn_of_a_column(type(loss).__name__, rows.scores)
+
+
+def as_relevance(target: Tensor, rows: Rows[Any]) -> Tensor:
+    relevance = masked_like(target, rows.real())
+    message = "The relevance of {instance} is negative somewhere. It starts at 0; mark padding by `mask`, not by -1."
+    return guard(relevance, (relevance >= 0).all(1), "error", message, rows.batch_shape)
 
 
 def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
@@ -107,7 +139,22 @@ class MetricLoss(Loss, ABC):
                 f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)"
             )
         rows = Rows(Ranks(), scores, mask)
-        return self.reduce(self.row_losses(rows, flat_target(rows, target, dtype=self.target_dtype)), rows)
+        warn_of_single_scores(self, rows, mask)
+        target = flat_target(rows, target, dtype=self.target_dtype)
+        target = without_nan(target, Permutation().answer_mask(rows.real()) if target.ndim == 3 else rows.real(), rows)
+        return self.reduce(self.row_losses(rows, target), rows, self.counted_rows(rows, target))
+
+    def counted_rows(self, rows: Rows[Any], target: Tensor) -> Tensor | None:
+        """(rows,): which rows have a loss at all, unless all do."""
+        return None
+
+    def shared_by_ties(self, by_item: Tensor, problem: Problem, rows: Rows[Any]) -> Tensor:
+        """If the solver's answers are exact, tied items get the mean of their values. The gradient is left alone."""
+        if not self.solver.is_exact:
+            traits = self.solver.traits(problem)
+            if traits.shares_ties or traits.true_gradient:
+                return by_item
+        return by_item + (mean_over_ties(by_item.detach(), rows.scores, rows.mask) - by_item.detach())
 
     @abstractmethod
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..problems import Problem
 from ..problems.rows import Rows, total
-from .base import StructuredLoss
+from .base import StructuredLoss, as_relevance, masked_like
 
 
 class CrossEntropyLoss(StructuredLoss):
@@ -18,7 +18,7 @@ class CrossEntropyLoss(StructuredLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         log_shares = rows.scores.masked_fill(~rows.mask, -math.inf).log_softmax(1)
-        return -(target * log_shares).masked_fill(~rows.mask, 0).sum(1)
+        return -(as_relevance(target, rows) * log_shares).masked_fill(~rows.mask, 0).sum(1)
 
 
 class _Logits(Problem):
@@ -39,4 +39,7 @@ class BinaryCrossEntropyLoss(StructuredLoss):
         return Rows(_Logits(problem.event_dims), scores, mask)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        return total(binary_cross_entropy_with_logits(rows.scores, target, reduction="none") * rows.mask)
+        return total(
+            binary_cross_entropy_with_logits(rows.scores, masked_like(target, rows.real()), reduction="none")
+            * rows.mask
+        )

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..problems import Problem, Quantiles, Ranks, Sort
+from ..problems import Problem, Ranks
 from ..problems.rows import Rows, total
 from ..solvers.base import DifferentiableSolver, checked_solver
 from .base import Reduction, StructuredLoss, TargetKind, masked_like
+
+_ROUNDING = 1e-4
 
 
 class _Distance(StructuredLoss):
@@ -20,6 +22,9 @@ class _Distance(StructuredLoss):
         self.solver = None if solver is None else checked_solver(solver)
         if solver is None:
             self.target_kinds = None
+
+    def target_mask(self, rows: Rows[Any]) -> Tensor:
+        return rows.real() if self.solver is None else self.solver.answer_mask(rows.problem, rows.real())
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         if self.solver is None:
@@ -55,8 +60,8 @@ class SquaredLoss(_Distance):
 class HammingLoss(_Distance):
     """The expected number of entries in which a 0/1 answer differs from the target: `<y, 1 - t> + <1 - y, t>`.
 
-    Being linear, it pulls on entries that are already right too, which `Blackbox` relies on. Ranks and sorted values
-    are not 0/1, and get the sum of absolute differences.
+    Being linear, it pulls on entries that are already right too, which `Blackbox` relies on. Answers that are not 0/1,
+    such as ranks, counts and fractions, get the sum of absolute differences.
 
     Args:
         solver: Any solver.
@@ -73,6 +78,8 @@ class HammingLoss(_Distance):
         super().__init__(checked_solver(solver), reduction)
 
     def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor:
-        if isinstance(problem, Ranks | Sort | Quantiles):
+        if isinstance(problem, Ranks) or problem.answers_are_scores:
             return (answer - target).abs()
-        return answer + target - 2 * answer * target
+        # Where the target is 0 or 1 and the answer lies between those, the two differ only in their slope at equality.
+        is_linear = ((target == 0) | (target == 1)) & ((answer - 0.5).abs() <= 0.5 + _ROUNDING)
+        return torch.where(is_linear, answer + target - 2 * answer * target, (answer - target).abs())

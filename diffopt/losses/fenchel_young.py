@@ -58,11 +58,10 @@ class FenchelYoungLoss(StructuredLoss):
         self.solver.report_optima(rows, add)
         gap, slope = parts[0][0], torch.where(rows.mask, parts[0][1], 0)
 
-        # Rows that stand in for empty or NaN ones are all zeros, and their targets mean nothing.
         size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
         gap = guard(
             gap,
-            ~(gap < -_ROUNDING * (size + 1)) | (size == 0),
+            ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(),
             "warning",
             "A target beats the solver's best answer, so it is not a feasible answer (ranks count from 1, and a "
             "top-k mask sums to k) or the oracle is not exact. Its loss is reported as 0.",

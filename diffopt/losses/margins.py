@@ -2,19 +2,24 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..arguments import real_number
 from ..problems import LinearProblem
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, along, total
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 
 def _lead(problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """By how much the best answer to `scores` beats the target."""
-    if problem.floor is not None:  # The value is taken at the floor; the gradient still pushes from below it.
-        scores = scores + (scores.clamp(min=problem.floor) - scores).detach()
-    lead = problem.sign * total(scores * (problem.exact(scores.detach(), mask) - target))
+    best = problem.exact(scores.detach(), mask)
+    lead = problem.sign * total(scores * (best - target))
+    if problem.floor is not None:
+        # The solver reads lower scores as the floor. Taking every such cost, and no such score, beyond the floor is
+        # exact over the supersets or subsets of answers, so the result is still a convex bound.
+        below = (scores - problem.floor) * ((scores < problem.floor) & mask)
+        lead = lead - total(below * (best if problem.sense == "max" else 1 - best))
     return lead - lead.detach().clamp(max=0)  # Rounding on ties must not make it negative.
 
 
@@ -63,7 +68,8 @@ class PerceptronLoss(MaxMarginLoss):
 class SPOPlusLoss(StructuredLoss):
     """A convex bound on regret. Its target is the true scores or costs c, not an answer.
 
-    The loss is by how much the best answer to `2 x - c` beats the best answer to c, both judged by `2 x - c`.
+    The loss is by how much the best answer to `2 x - c` beats the best answer to c, both judged by `2 x - c`. Where
+    that is negative and the problem takes no negative costs, the best answer may add any such entry.
 
     Args:
         reduction: "mean", "sum" or "none".
@@ -82,5 +88,7 @@ class SPOPlusLoss(StructuredLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        truth = problem.checked(truth, rows.mask, rows.batch_shape)
-        return _lead(problem, 2 * rows.scores - truth, problem.exact(truth, rows.mask), rows.mask)
+        is_open = rows.mask & (truth != problem.absent)  # A wall among the true costs closes that entry for both.
+        is_open = is_open | ~along(is_open.flatten(1).any(1), is_open)
+        truth = problem.checked(torch.where(truth != problem.absent, truth, 0), is_open, rows.batch_shape)
+        return _lead(problem, (2 * rows.scores - truth) * is_open, problem.exact(truth, is_open), is_open)

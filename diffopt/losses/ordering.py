@@ -1,6 +1,5 @@
 """Losses on the order of a row's scores."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,19 +7,15 @@ from torch import Tensor
 
 from ..arguments import whole_number
 from ..kernels.runtime import guard
-from ..problems import Permutation, Ranks
+from ..limits import fits, refusal
+from ..problems import Argmax, Permutation, Ranks
 from ..problems.rows import Rows
+from ..problems.ties import places_of_ties
 from ..solvers import DifferentiableSolver
 from .base import MetricLoss, Reduction, masked_like
 
 _SMALLEST_WEIGHT = 1e-20
 _KEEPS_ORDER = torch.float64  # In float32, large targets such as timestamps would tie.
-
-
-def _places_of_ties(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """For each value, the first ascending place that it and its equals take, and the place after their last."""
-    ascending, values = values.masked_fill(~mask, math.inf).sort().values.contiguous(), values.contiguous()
-    return torch.searchsorted(ascending, values), torch.searchsorted(ascending, values, right=True)
 
 
 def _unit_deviations(values: Tensor, mask: Tensor) -> Tensor:
@@ -49,10 +44,51 @@ class SpearmanLoss(MetricLoss):
     target_dtype = _KEEPS_ORDER
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        first, stop = _places_of_ties(masked_like(target.detach(), rows.real()), rows.mask)
+        first, stop = places_of_ties(masked_like(target.detach(), rows.real()), rows.mask)
         wanted = (first + stop).to(rows.scores.dtype)
-        ranks = self.soft_answer(Ranks(), rows.scores, rows)
+        ranks = self.shared_by_ties(self.soft_answer(Ranks(), rows.scores, rows), Ranks(), rows)
         return 1 - (_unit_deviations(ranks, rows.mask) * _unit_deviations(wanted, rows.mask)).sum(1)
+
+
+class KendallLoss(MetricLoss):
+    """1 - Kendall's tau-b between the scores and the target, with each pair's order taken softly by the solver.
+
+    The target is any values in the wanted order. If they all tie, the loss is 1. It takes O(n^2) time and memory.
+
+    Args:
+        solver: One that supports `Ranks` or `Argmax`, with an epsilon in the units of the scores.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> from diffopt.solvers import Hard
+        >>> KendallLoss(Hard())(torch.tensor([1.0, 3.0, 2.0]), torch.tensor([10, 20, 30]))
+        tensor(0.6667)
+    """
+
+    target_kinds = ("order",)
+    target_dtype = _KEEPS_ORDER
+
+    def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
+        super().__init__(solver, reduction)
+        if solver.is_scale_free and not solver.is_exact:
+            raise ValueError(
+                f"{type(solver).__name__} standardises each pair of scores, which leaves KendallLoss no gradient. Use "
+                "SoftTopK, Perturbed or Projection, or squash='none'."
+            )
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        n, target = rows.scores.shape[1], masked_like(target.detach(), rows.real())
+        if not fits(rows.scores.numel() * n, rows.scores.numel()):
+            raise refusal("KendallLoss", rows.scores.numel() * n, tuple(rows.scores.shape), "Use SpearmanLoss.")
+        pairs = torch.triu_indices(n, n, 1, device=target.device).T
+        scores, real = rows.scores[:, pairs], rows.mask[:, pairs].all(2)
+        problem = Ranks() if self.solver.supports(Ranks()) else Argmax()
+        signs, wanted = self.solver(problem, scores).diff()[..., 0], target[:, pairs].diff()[..., 0].sign() * real
+        is_untied = (scores.diff()[..., 0] != 0) & real
+        signs = torch.where(is_untied, signs, signs - signs.detach())
+        # Tau-b leaves out the pairs with tied scores. A soft solver has no ties, and must stay continuous at them.
+        counted = is_untied if self.solver.is_exact else real
+        return 1 - (signs * wanted).sum(1) / (counted.sum(1) * wanted.abs().sum(1)).clamp(min=1).sqrt()
 
 
 class TopKClassificationLoss(MetricLoss):
@@ -86,9 +122,13 @@ class TopKClassificationLoss(MetricLoss):
             target = (target[:, None] == torch.arange(rows.mask.shape[1], device=target.device)).to(target.dtype)
         target, real = masked_like(target, rows.real()), rows.real()
         message = "The target of {instance} is not one of its real classes; give an index from 0, or a one-hot row"
-        target = guard(target, ((target.sum(1) - 1).abs() < 1e-2) | ~real.any(1), "error", message, rows.batch_shape)
-        rank = (self.soft_answer(Ranks(), rows.scores, rows) * target).sum(1)
-        return (real.sum(1) - rank - self.k + 1).relu()
+        target = guard(
+            target, ((target.sum(1) - 1).abs() < 1e-2) | ~rows.are_sound(), "error", message, rows.batch_shape
+        )
+        misses = real.sum(1, keepdim=True) - self.soft_answer(Ranks(), rows.scores, rows) - self.k + 1
+        # Ties share the mean of their misses, which is not the miss of their mean rank.
+        for_ties = self.shared_by_ties(misses.relu(), Ranks(), rows) - misses.relu()
+        return (misses * target).sum(1).relu() + (for_ties * target).sum(1)
 
 
 class PermutationCrossEntropyLoss(MetricLoss):
@@ -113,9 +153,9 @@ class PermutationCrossEntropyLoss(MetricLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         if target.ndim == 2:
-            first, stop = (each[:, :, None] for each in _places_of_ties(masked_like(target, rows.real()), rows.mask))
+            first, stop = (each[:, :, None] for each in places_of_ties(masked_like(target, rows.real()), rows.mask))
             places = torch.arange(target.shape[1], device=target.device)
             target = ((first <= places) & (places < stop)).to(rows.scores.dtype) / (stop - first).clamp(min=1)
         target = masked_like(target.to(rows.scores.dtype), Permutation().answer_mask(rows.real()))
-        weights = self.soft_answer(Permutation(), rows.scores, rows)
+        weights = self.shared_by_ties(self.soft_answer(Permutation(), rows.scores, rows), Permutation(), rows)
         return -(target * (weights + _SMALLEST_WEIGHT).log()).sum((1, 2)) / rows.mask.sum(1)

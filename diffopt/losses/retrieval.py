@@ -9,7 +9,7 @@ from ..arguments import one_of, whole_number
 from ..problems import Ranks, SortedTopK, TopK
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver
-from .base import MetricLoss, Reduction, masked_like
+from .base import MetricLoss, Reduction, as_relevance
 
 
 class _HitsLoss(MetricLoss):
@@ -20,8 +20,9 @@ class _HitsLoss(MetricLoss):
         self.k = whole_number("k", k, 1)
 
     def _hits_and_relevant(self, rows: Rows[Any], target: Tensor) -> tuple[Tensor, Tensor]:
-        relevant = masked_like(target, rows.real()) > 0
-        chosen = self.soft_answer(TopK(min(self.k, target.shape[1])), rows.scores, rows)
+        relevant = as_relevance(target, rows) > 0
+        problem = TopK(min(self.k, target.shape[1]))
+        chosen = self.shared_by_ties(self.soft_answer(problem, rows.scores, rows), problem, rows)
         return (chosen * relevant).sum(1), relevant.sum(1)
 
 
@@ -63,16 +64,20 @@ class RecallLoss(_HitsLoss):
 
 
 class NDCGLoss(MetricLoss):
-    """1 - NDCG at k, and 1 for a row with nothing relevant.
+    """1 - NDCG at k.
 
     A solver that supports `SortedTopK` spreads each item over the places. One that gives only `Ranks` has the
-    discount taken at the soft rank, fading out between the ranks k and k + 1.
+    discount taken at the soft rank, fading out between the ranks k and k + 1. `NeuralSort`, `SoftSort` and
+    `IteratedSoftmax` can give one item more than one whole place, so with them the loss can fall below 0.
 
     Args:
         solver: One that supports `SortedTopK` or `Ranks`.
         k: Number of places that count. By default all.
         gain: "linear" is the relevance, as in scikit-learn; "exponential" is 2^relevance - 1, as in LETOR.
         reduction: "mean", "sum" or "none".
+        discount: "standard" is 1 / log2(rank + 1). "letor" is 1 / log2(rank), and 1 for the first place too.
+        no_relevant: The NDCG of a row with nothing relevant: "zero" as in LETOR and scikit-learn, "one" as in
+            LightGBM and XGBoost, or "skip" to leave the row out.
 
     Example:
         >>> from diffopt.solvers import Hard
@@ -88,20 +93,33 @@ class NDCGLoss(MetricLoss):
         k: int | None = None,
         gain: Literal["linear", "exponential"] = "linear",
         reduction: Reduction = "mean",
+        *,
+        discount: Literal["standard", "letor"] = "standard",
+        no_relevant: Literal["zero", "one", "skip"] = "zero",
     ) -> None:
         super().__init__(solver, reduction)
         self.k = None if k is None else whole_number("k", k, 1)
         self.gain = one_of("gain", gain, ("linear", "exponential"))
+        self.discount = one_of("discount", discount, ("standard", "letor"))
+        self.no_relevant = one_of("no_relevant", no_relevant, ("zero", "one", "skip"))
+
+    def counted_rows(self, rows: Rows[Any], target: Tensor) -> Tensor | None:
+        return ((target > 0) & rows.real()).any(1) if self.no_relevant == "skip" else None
+
+    def _discounts(self, ranks: Tensor) -> Tensor:
+        return 1 / (ranks + 1 if self.discount == "standard" else ranks.clamp(min=2)).log2()
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        relevance = masked_like(target, rows.real())
+        relevance = as_relevance(target, rows)
         gains = relevance.exp2() - 1 if self.gain == "exponential" else relevance
         k = min(self.k or gains.shape[1], gains.shape[1])
-        discounts = 1 / torch.arange(2, k + 2, dtype=gains.dtype, device=gains.device).log2()
-        if self.solver.supports(SortedTopK(k)):
-            credit = (self.soft_answer(SortedTopK(k), rows.scores, rows) * discounts).sum(2)
+        discounts = self._discounts(torch.arange(1, k + 1, dtype=gains.dtype, device=gains.device))
+        problem = SortedTopK(k) if self.solver.supports(SortedTopK(k)) else Ranks()
+        if isinstance(problem, SortedTopK):
+            credit = (self.soft_answer(problem, rows.scores, rows) * discounts).sum(2)
         else:
-            ranks = self.soft_answer(Ranks(), -rows.scores, rows).clamp(min=1)
-            credit = (k + 1 - ranks).clamp(0, 1) / (ranks + 1).log2()
+            ranks = self.soft_answer(problem, -rows.scores, rows).clamp(min=1)
+            credit = (k + 1 - ranks).clamp(0, 1) * self._discounts(ranks)
         ideal = (gains.topk(k).values * discounts).sum(1)
-        return 1 - (gains * credit).sum(1) / torch.where(ideal > 0, ideal, 1)
+        ndcg = (gains * self.shared_by_ties(credit, problem, rows)).sum(1) / torch.where(ideal > 0, ideal, 1)
+        return 1 - ndcg.masked_fill(ideal == 0, self.no_relevant == "one")

@@ -11,12 +11,28 @@ from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver
 from .base import MetricLoss, Reduction, masked_like
 
+_GROSS = 50
+
+
+def _residuals(rows: Rows[Any], target: Tensor, last_used: Tensor, solver: DifferentiableSolver) -> Tensor:
+    """Absolute residuals, with gross outliers brought down to just above the largest of the others.
+
+    A soft order gives an outlier a tiny weight, but a large enough outlier swamps the loss all the same. The exact
+    loss reads no place beyond `last_used`, which counts from 0, so this leaves it as it is.
+    """
+    residuals = (rows.scores - masked_like(target, rows.real())).abs()
+    if solver.is_exact:
+        return residuals
+    sizes, middle = residuals.detach(), rows.mask.sum(1, keepdim=True) // 2
+    is_gross = sizes > _GROSS * Sort().exact(sizes, rows.mask).gather(1, middle.maximum(last_used))
+    return torch.where(is_gross, 1.01 * sizes.masked_fill(is_gross, 0).amax(1, keepdim=True), residuals)
+
 
 class LeastQuantileLoss(MetricLoss):
     """A quantile of the absolute residuals along the last dimension.
 
     Args:
-        solver: One that supports `Quantiles`.
+        solver: One that supports `Quantiles`. With outliers, take `EntropicOT(squash="robust")`.
         level: From 0 to 1; 0.5 gives the median.
         reduction: "mean", "sum" or "none".
 
@@ -33,15 +49,16 @@ class LeastQuantileLoss(MetricLoss):
         self.level = real_number("level", level, 0, 1)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        residuals = (rows.scores - masked_like(target, rows.real())).abs()
-        return self.soft_answer(Quantiles(self.level), residuals, rows)[:, 0]
+        problem = Quantiles(self.level)
+        residuals = _residuals(rows, target, problem.positions(rows.mask).ceil().long(), self.solver)
+        return self.soft_answer(problem, residuals, rows)[:, 0]
 
 
 class LeastTrimmedSquaresLoss(MetricLoss):
     """The mean of the squared residuals along the last dimension, without the largest.
 
     Args:
-        solver: One that supports `Sort`, or else `TopK`.
+        solver: One that supports `Sort`, or else `TopK`. With outliers, take `SoftTopK()`.
         trim: The share that is left out, rounded down to whole residuals. One at least is kept.
         reduction: "mean", "sum" or "none".
 
@@ -58,8 +75,9 @@ class LeastTrimmedSquaresLoss(MetricLoss):
         self.trim = real_number("trim", trim, 0, 1)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        squares, count = (rows.scores - masked_like(target, rows.real())).square(), rows.mask.sum(1)
+        count = rows.mask.sum(1)
         kept = (count - (count.double() * self.trim + 1e-9).long()).clamp(min=1)
+        squares = _residuals(rows, target, kept[:, None] - 1, self.solver).square()
         if not self.solver.supports(Sort()):
             return (self.soft_answer(TopK(kept), -squares, rows) * squares).sum(1) / kept
         is_kept = torch.arange(squares.shape[1], device=squares.device) < kept[:, None]

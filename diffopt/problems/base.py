@@ -33,7 +33,7 @@ class Problem(Layout, ABC):
 
         Args:
             scores: Floating point, with any leading batch shape.
-            mask: True for real entries, in the shape of `scores`. The others get 0.
+            mask: True for real entries, in a shape that broadcasts to theirs. The others get 0.
         """
         rows = Rows(self, scores, mask, allow_infinite=True)
         return rows.restore(rows.problem.exact(rows.scores, rows.mask))

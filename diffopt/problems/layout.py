@@ -74,6 +74,10 @@ class Layout:
         """About how many entries the answer to one instance of this shape has."""
         return math.prod(shape)
 
+    def answer_dtype(self, scores: Tensor) -> torch.dtype:
+        """The precision in which a user gets the answer to this input."""
+        return scores.dtype
+
     def row_tensors(self, rows: int) -> list[str]:
         """The names of the tensors that have an entry for each row, once the problem is bound to this many."""
         tensors = {name: value for name, value in self.__dict__.items() if isinstance(value, Tensor)}

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from ..arguments import real_number
+from ..kernels.selection import stable_argsort
 from .base import LinearProblem, Problem
 
 
 def ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
     """Indices that sort each row, with the padding last."""
     finite = scores.detach().clamp(max=torch.finfo(scores.dtype).max)
-    return finite.masked_fill(~mask, math.inf).argsort(dim=1, stable=True)
+    return stable_argsort(finite.masked_fill(~mask, math.inf))
 
 
 def places_of(order: Tensor) -> Tensor:
@@ -36,6 +37,12 @@ class Ranks(LinearProblem):
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return ((places_of(ascending_order(scores, mask)) + 1) * mask).to(scores.dtype)
+
+    def answer_dtype(self, scores: Tensor) -> torch.dtype:
+        """Half precision holds whole numbers only up to 256 or 2,048, so longer rows get float32."""
+        if scores.dtype in (torch.float32, torch.float64) or scores.shape[-1] <= 2 / torch.finfo(scores.dtype).eps:
+            return scores.dtype
+        return torch.float32
 
 
 class Sort(Problem):
@@ -109,5 +116,5 @@ class Quantiles(Problem):
 def interpolate(values: Tensor, positions: Tensor) -> Tensor:
     """Read rows at fractional positions."""
     below, above = values.gather(1, positions.floor().long()), values.gather(1, positions.ceil().long())
-    fraction = positions.frac().to(values.dtype)
+    fraction = (positions - positions.floor()).to(values.dtype)
     return torch.where(fraction == 0, below, torch.lerp(below, above, fraction))

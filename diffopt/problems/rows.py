@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..kernels.runtime import is_readable
+from ..kernels.runtime import guard, is_exporting, is_readable
 from ..limits import fits, refusal
 from .layout import Layout
 
@@ -22,20 +22,36 @@ def check_problem_type(problem: object) -> None:
         raise ArgumentTypeError(f"The first argument must be a problem, such as TopK(5) or Ranks(); got {found}")
 
 
-def check_input(scores: Tensor, mask: Tensor | None) -> None:
+def check_input(scores: Tensor, mask: Tensor | None) -> Tensor | None:
+    """Returns the mask in the shape of the scores."""
     if not isinstance(scores, Tensor):
         raise ArgumentTypeError(f"scores must be a torch.Tensor, got {type(scores).__name__}; use torch.as_tensor")
     if not scores.is_floating_point():
         raise ArgumentTypeError(f"scores must be floating point, got {scores.dtype}; use scores.float()")
     if mask is None:
-        return
+        return None
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
         found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
         raise ArgumentTypeError(f"mask must be a torch.bool tensor that is True for real entries, got {found}")
-    if mask.shape != scores.shape:
-        raise ValueError(f"mask has shape {tuple(mask.shape)}; it must have the scores' shape, {tuple(scores.shape)}")
     if mask.device != scores.device:
         raise ValueError(f"mask is on {mask.device}; it must be on the scores' device, {scores.device}")
+    if mask.shape == scores.shape:
+        return mask
+    sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
+    if mask.ndim > scores.ndim or any(size != 1 and size != wanted for size, wanted in sizes):
+        raise ValueError(f"mask has shape {tuple(mask.shape)}; it must broadcast to the scores', {tuple(scores.shape)}")
+    return mask.expand(scores.shape)
+
+
+def warn_of_a_column(caller: str, scores: Tensor) -> Tensor:
+    """A network's (N, 1) output is N rows of one score, each of which has nothing to be compared with."""
+    if scores.ndim != 2 or scores.shape[1] != 1 or is_exporting() or scores.shape[0] < 2:
+        return scores
+    message = (
+        f"{caller} works along the last dimension, but its input is shaped (N, 1), so each score stands alone. To "
+        "compare the N scores, give them the shape (N,), as by squeeze(-1)."
+    )
+    return guard(scores, scores.new_zeros(1, dtype=torch.bool), "warning", message)
 
 
 def along(flags: Tensor, like: Tensor) -> Tensor:
@@ -68,7 +84,7 @@ class Rows(Generic[Bound]):
 
     def __init__(self, problem: Bound, scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False) -> None:
         check_problem_type(problem)
-        check_input(scores, mask)
+        mask = check_input(scores, mask)
         split = scores.ndim - problem.event_dims
         if split < 0 or 0 in scores.shape[split:]:
             raise ValueError(
@@ -81,7 +97,7 @@ class Rows(Generic[Bound]):
         if not fits(entries, scores.numel()):
             remedy = "Ask for Ranks, Sort or TopK instead, which Projection solves in linear memory."
             raise refusal(type(problem).__name__, entries, tuple(scores.shape), remedy)
-        self.dtype = scores.dtype
+        self.dtype = problem.answer_dtype(scores)
         self._real: Tensor | None = None
         self._poison: Tensor | None = None
 
@@ -101,6 +117,17 @@ class Rows(Generic[Bound]):
             self.mask = real | broken | ~along(real.flatten(1).any(1), scores)
             scores = torch.where(real & ~broken, scores, 0)
         self.scores = self.problem.checked(scores, self.mask, self.batch_shape)
+
+    def spoil(self, broken: Tensor) -> None:
+        """Treat more rows as if they held NaN. They keep their scores until `poisoned` is applied."""
+        poison = total(self.scores * along(torch.where(broken, math.nan, 0), self.scores).to(self.scores.dtype))
+        self._real = self.real()
+        self._poison = poison if self._poison is None else self._poison + poison
+
+    def are_sound(self) -> Tensor:
+        """(rows,): False for a row that is fully masked or held NaN, whose stand-in means nothing."""
+        has_entries = self.real().flatten(1).any(1)
+        return has_entries if self._poison is None else has_entries & ~self._poison.isnan()
 
     def flatten(self, tensor: Tensor) -> Tensor:
         if len(self.batch_shape) == 1:

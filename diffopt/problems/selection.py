@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, whole_number
-from ..kernels.runtime import guard
+from ..kernels.runtime import guard, is_exporting
 from ..kernels.selection import largest
 from .base import LinearProblem, Problem
 from .order import filled_places
@@ -49,6 +49,8 @@ class TopK(LinearProblem):
             return self
         bound = super().bind(scores, mask)
         k = bound.row_k(scores).long()
+        if is_exporting():  # An exported graph cannot call our check. It clamps k instead.
+            return bound.replace(k=k)
         message = "k for {instance} is out of range; use k from 0 to the number of scores in a row"
         return bound.replace(k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
 
