@@ -1,6 +1,6 @@
 """Learning tasks in Lightning. Each subpackage holds one task's module, data and networks."""
 
-from .core.callbacks import AnnealEpsilon, CalibrateEpsilon, SolverDiagnostics, VanishedGradientWarning
+from .core.callbacks import AnnealEpsilon, CalibrateEpsilon, SolverDiagnostics, TrackLossScale, VanishedGradientWarning
 from .core.data import Splits, TaskData
 from .core.images import ImageData
 from .core.metrics import InstanceMeans
@@ -17,5 +17,6 @@ __all__ = [
     "Splits",
     "Task",
     "TaskData",
+    "TrackLossScale",
     "VanishedGradientWarning",
 ]

@@ -19,6 +19,7 @@ _STRIDE, _FIRST_MIX, _SECOND_MIX = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF
 _BITS = 23  # Of each uniform number: with half a step added, it is exact in float32 and never 0 or 1.
 _LOW_BITS = 2**_BITS - 1
 _STEP = 2.0**-_BITS
+_GAMMA_TERMS = 10  # Where the infinite sum is cut off, as in PyEPO.
 
 
 def draw_seeds(scores: Tensor) -> Tensor:
@@ -107,3 +108,24 @@ def _uniform(bits: np.int32) -> np.float32:
 
 
 _NOISE = Kernel("noise", allocate=_allocate, portable=_torch_noise, cpu=_numba_noise)
+
+
+def sum_of_gamma(scores: Tensor, seeds: Tensor, count: int, kappa: float) -> Tensor:
+    """(rows, count, ...) samples of `(sum over i of Gamma(1 / kappa, scale kappa / i) - log terms) / kappa`."""
+    return _SUM_OF_GAMMA(scores, seeds, count, kappa)[0].to(scores.dtype)
+
+
+def _draw_sums_of_gammas(scores: Tensor, seeds: Tensor, count: int, kappa: float) -> list[Tensor]:
+    """Gamma noise is drawn by rejection, so each row has a generator on the host rather than a counter."""
+    noise, scales = np.empty((len(seeds), count, *scores.shape[1:]), np.float32), 1 / np.arange(1, _GAMMA_TERMS + 1)
+    for row, seed in zip(noise, seeds.tolist(), strict=True):
+        gammas = np.random.default_rng(seed).standard_gamma(1 / kappa, (*row.shape, _GAMMA_TERMS))
+        row[...] = gammas @ scales - math.log(_GAMMA_TERMS) / kappa
+    return [torch.from_numpy(noise).to(scores.device)]
+
+
+_SUM_OF_GAMMA = Kernel(
+    "sum_of_gamma",
+    allocate=lambda scores, seeds, count, kappa: _allocate(scores, seeds, 0, count, False),
+    portable=_draw_sums_of_gammas,
+)

@@ -20,7 +20,7 @@ class Blackbox(DifferentiableSolver):
 
     That is for scores; for costs both signs flip. The gradient is not linear in G, and is zero until `epsilon G`
     is large enough to change the answer. A loss that averages over a batch shrinks G, so epsilon grows with the
-    batch size.
+    batch size. Under a `GradScaler`, set `loss_scale` to `scaler.get_scale()` before each forward pass.
 
     Args:
         epsilon: Length of the step, the paper's lambda.
@@ -38,6 +38,9 @@ class Blackbox(DifferentiableSolver):
 
     problems = (LinearProblem,)
 
+    loss_scale = 1.0
+    """The factor by which training multiplies the loss. The step is divided by it."""
+
     def __init__(self, epsilon: float = 10.0) -> None:
         super().__init__(real_number("epsilon", epsilon, 0))
 
@@ -45,7 +48,7 @@ class Blackbox(DifferentiableSolver):
         return Traits(true_gradient=False, shares_ties=False)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        return Solution(interpolated(problem, scores, mask, self.epsilon_tensor()))
+        return Solution(interpolated(problem, scores, mask, self.epsilon_tensor() / self.loss_scale))
 
 
 def interpolated(problem: Problem, scores: Tensor, mask: Tensor, step: Tensor | None) -> Tensor:

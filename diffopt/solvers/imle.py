@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import boolean, one_of, real_number, whole_number
-from ..kernels.noise import draw_seeds, sample_noise
+from ..kernels.noise import draw_seeds, sample_noise, sum_of_gamma
 from ..problems import LinearProblem, Problem
 from .base import DifferentiableSolver, Solution, Traits
 from .blackbox import interpolated
@@ -18,10 +18,12 @@ class IMLE(DifferentiableSolver):
     Args:
         epsilon: Scale of the noise, in the units of the scores.
         samples: Noisy copies of each row. With 1 the value is an exact answer to noisy scores.
-        noise: "gumbel" (centred) or "normal".
+        noise: "gumbel" (centred), "normal", or the paper's "sum-of-gamma", of which `kappa` draws add up to a Gumbel.
         step: Length of the backward step, which is `Blackbox`'s epsilon.
         adaptive: Choose the step for each row instead: the shortest that changes its answer, of five from 1/64 to
-            4 times |scores| / |upstream|. This needs no tuning and keeps no state, at five solves a backward pass.
+            4 times |scores| / |upstream|. This needs no tuning and keeps no state, at five solves for each backward
+            pass, and it ignores the loss's scale. A fixed step needs `loss_scale`, as `Blackbox` does.
+        kappa: For Sum-of-Gamma noise. The paper takes the number of ones in an answer.
 
     Example:
         >>> from diffopt.problems import TopK
@@ -34,18 +36,24 @@ class IMLE(DifferentiableSolver):
 
     problems = (LinearProblem,)
 
+    loss_scale = 1.0
+    """The factor by which training multiplies the loss. The step is divided by it."""
+
     def __init__(
         self,
         epsilon: float = 1.0,
         samples: int = 1,
-        noise: Literal["gumbel", "normal"] = "gumbel",
+        noise: Literal["gumbel", "normal", "sum-of-gamma"] = "gumbel",
         *,
         step: float = 10.0,
         adaptive: bool = False,
+        kappa: float = 5.0,
     ) -> None:
         super().__init__(real_number("epsilon", epsilon, 0))
         self.samples = whole_number("samples", samples, 1)
-        self.noise = one_of("noise", noise, ("gumbel", "normal"))
+        self.noise = one_of("noise", noise, ("gumbel", "normal", "sum-of-gamma"))
+        self.kappa = real_number("kappa", kappa, 1e-3)
+        self._has_gradient = True
         self.step = real_number("step", step, 1e-12)
         self.adaptive = boolean("adaptive", adaptive)
 
@@ -56,10 +64,17 @@ class IMLE(DifferentiableSolver):
         return scores.numel() * self.samples
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
+        if self.noise == "sum-of-gamma":
+            noise = sum_of_gamma(scores, draw_seeds(scores), self.samples, self.kappa)
+        else:
+            noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
         inputs = scores[:, None] + self.epsilon_tensor() * noise
         # The mean hands each sample a share of the upstream gradient, which a longer step makes up for.
-        step = None if self.adaptive else torch.tensor(self.step * self.samples, dtype=torch.float64)
+        step = (
+            None
+            if self.adaptive
+            else torch.ones((), dtype=torch.float64) * (self.step * self.samples / self.loss_scale)
+        )
         masks = mask.repeat_interleave(self.samples, 0)
         answers = interpolated(problem.repeated(scores.shape[0], self.samples), inputs.flatten(0, 1), masks, step)
         return Solution(answers.reshape(inputs.shape).mean(1))
@@ -67,4 +82,8 @@ class IMLE(DifferentiableSolver):
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         """Without noise the step still gives a gradient."""
         assert isinstance(problem, LinearProblem)
-        return self.relax(problem, scores, mask).value
+        return self.relax(problem, scores, mask).value if self._has_gradient else problem.exact(scores, mask)
+
+    def make_exact(self) -> None:
+        super().make_exact()
+        self._has_gradient = False

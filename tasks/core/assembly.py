@@ -10,7 +10,7 @@ from lightning import LightningDataModule, LightningModule, Trainer
 
 from diffopt.arguments import ArgumentTypeError
 
-from .callbacks import CalibrateEpsilon, SolverDiagnostics
+from .callbacks import CalibrateEpsilon, SolverDiagnostics, TrackLossScale
 from .data import TaskData
 from .lightning_packages import callback_for, package_of
 from .settings.classes import Setting
@@ -52,6 +52,8 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
     ]
     if not any(isinstance(callback, SolverDiagnostics) for callback in listed):
         listed.append(SolverDiagnostics())
+    if not isinstance(model, Task):
+        listed.append(TrackLossScale())
     if config.get("softness") is not None:
         listed.append(CalibrateEpsilon(checked(config["softness"], Setting(float, 0), "softness")))
     arguments = arguments_for(package.Trainer, options, "trainer", {})

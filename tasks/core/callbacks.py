@@ -181,3 +181,34 @@ class CalibrateEpsilon(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._done = state_dict["done"]
+
+
+class TrackLossScale(Callback):
+    """Tells solvers by how much the trainer scales the loss, so that the step of `Blackbox` and `IMLE` stays as set.
+
+    That is the `GradScaler`'s factor under 16-bit precision, over the number of accumulated batches. Each task and each
+    study adds this callback.
+
+    Args:
+        splits_batches: Whether processes share each batch, so that each takes its mean over fewer examples.
+    """
+
+    def __init__(self, splits_batches: bool = False) -> None:
+        self.splits_batches = splits_batches
+        self._solvers: list[Any] = []
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        # Reading the scale waits for the device, so it is read only for the solvers that need it.
+        self._solvers = [
+            part for part in task.modules() if isinstance(part, DifferentiableSolver) and hasattr(part, "loss_scale")
+        ]
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        for solver in self._solvers:
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            scale = (1.0 if scaler is None else scaler.get_scale()) / trainer.accumulate_grad_batches
+            solver.loss_scale = scale * (trainer.world_size if self.splits_batches else 1)
+
+    def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
+        for solver in self._solvers:
+            solver.loss_scale = 1.0

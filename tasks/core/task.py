@@ -20,7 +20,7 @@ from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
 from . import optimizers
-from .callbacks import SolverDiagnostics
+from .callbacks import SolverDiagnostics, TrackLossScale
 from .checkpoints import CHECKPOINT_FORMAT, checkpoint_stamp, refuse_unless_restoring, require_lost_arguments, restoring
 from .data import Batch, Schema, TaskData
 from .optimizers import OptimizerSpec, SchedulerSpec
@@ -236,7 +236,8 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     def configure_callbacks(self) -> list[Callback]:
         given = self.trainer.callbacks  # type: ignore[attr-defined]
-        return [] if any(isinstance(callback, SolverDiagnostics) for callback in given) else [SolverDiagnostics()]
+        has_diagnostics = any(isinstance(callback, SolverDiagnostics) for callback in given)
+        return [TrackLossScale(splits_batches=True), *([] if has_diagnostics else [SolverDiagnostics()])]
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # A baseline without weights still passes through the trainer.

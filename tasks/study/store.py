@@ -113,6 +113,10 @@ def _also_depends_on(run: Run) -> list[Any]:
     model = run.config["model"]
     kind = find_class(model["class_path"]) if is_spec(model) else type(model)
     corrections: list[str] = getattr(kind, "corrections", lambda config: [])(run.config)
+    trainer = run.config.get("trainer") or {}
+    is_scaled = str(trainer.get("precision")).startswith("16") or trainer.get("accumulate_grad_batches", 1) != 1
+    if is_scaled and any(name in str(for_display(model)) for name in ("Blackbox", "IMLE")):
+        corrections = [*corrections, "the step ignores the loss's scale"]
     is_usual_score = run.score[:2] == (getattr(kind, "headline", None), getattr(kind, "higher_is_better", None))
     return [*corrections, *([] if is_usual_score else run.score[:2])]
 
