@@ -52,3 +52,11 @@ class InstanceMeans(Metric):
 
     def resamples(self) -> list[float]:
         return bootstrap(lambda scores: float(scores.mean()), dim_zero_cat(self.firsts))
+
+
+def chance_of_right_order(scores: Tensor, truth: Tensor) -> Tensor:
+    """For each row, the share of the orders of its tied scores in which no pair is reversed. Equal truths may swap."""
+    by_score, by_truth = ((each[:, :, None] - each[:, None]).sign() for each in (scores.double(), truth.double()))
+    tied_with_earlier = (by_score == 0).tril()
+    chances = (tied_with_earlier & (by_truth == 0)).sum(2).double() / tied_with_earlier.sum(2)
+    return (by_score * by_truth >= 0).flatten(1).all(1) * chances.prod(1)

@@ -1,15 +1,17 @@
 """The digit-sorting task."""
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.arguments import whole_number
 from diffopt.problems import Ranks
+from diffopt.problems.ties import places_of_ties
 from diffopt.solvers import DifferentiableSolver
 
 from ..core.data import Batch, Schema
-from ..core.metrics import InstanceMeans
+from ..core.metrics import InstanceMeans, chance_of_right_order
 from ..core.networks import on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
@@ -23,8 +25,11 @@ class SortingAccuracy(InstanceMeans):
 
     def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         scores, numbers = tensors
-        in_place = numbers.gather(1, scores.argsort(stable=True)) == numbers.sort().values
-        return in_place.all(1), in_place.double().mean(1)
+        first, stop = (each[:, :, None] for each in places_of_ties(scores.double(), torch.ones_like(numbers) > 0))
+        places = torch.arange(scores.shape[1], device=scores.device)
+        # A number takes each of the places of its tied scores with equal chance.
+        fits = (first <= places) & (places < stop) & (numbers[:, :, None] == numbers.sort().values[:, None])
+        return chance_of_right_order(scores, numbers), (fits.double() / (stop - first)).sum(2).mean(1)
 
 
 class DigitSorting(Task):

@@ -1,25 +1,71 @@
 """The quality of ranked lists."""
 
+from typing import Literal
+
+import torch
 from torch import Tensor
 
+from diffopt.arguments import one_of
 from diffopt.losses import NDCGLoss
 from diffopt.problems import Ranks
+from diffopt.problems.ties import mean_over_ties, places_of_ties
 from diffopt.solvers import Hard
 
 from ..core.metrics import InstanceMeans
 
+Convention = Literal["standard", "letor", "sklearn"]
+NoRelevant = Literal["zero", "one", "skip"]
+
 
 class RetrievalMetrics(InstanceMeans):
-    """MAP, and NDCG with exponential gain. Updated with scores, relevance and a mask.
+    """MAP and NDCG, as their means over all orders of tied scores. Updated with scores, relevance and a mask.
 
-    As in LETOR, a query with no relevant document scores 0. Unlike LETOR's, NDCG at 10 is not 0 for shorter lists.
+    Args:
+        ndcg: "standard" has the gain 2^relevance - 1 and the discount 1 / log2(rank + 1). "sklearn" takes the relevance
+            itself as the gain. "letor" discounts by 1 / log2(rank) from the second place on, and scores 0 for a list
+            with fewer than k documents.
+        no_relevant: The score of a query with no relevant document: "zero" as in LETOR and scikit-learn, "one" as in
+            LightGBM and XGBoost, or "skip" to leave it out.
     """
 
     names = ("map", "ndcg_at_5", "ndcg_at_10")
 
+    def __init__(self, ndcg: Convention = "standard", no_relevant: NoRelevant = "zero") -> None:
+        super().__init__()
+        self.ndcg = one_of("ndcg", ndcg, ("standard", "letor", "sklearn"))
+        self.no_relevant = one_of("no_relevant", no_relevant, ("zero", "one", "skip"))
+
     def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         scores, relevance, mask = tensors
         scores, relevant = scores.double(), (relevance > 0) & mask
-        precisions = Ranks().solve(-scores, relevant) / Ranks().solve(-scores, mask).clamp(min=1)
-        ndcg = (1 - NDCGLoss(Hard(), k, "exponential", "none")(scores, relevance, mask) for k in (5, 10))
-        return precisions.sum(1) / relevant.sum(1).clamp(min=1), *ndcg
+        values = [
+            _average_precision(scores, relevant, mask),
+            *(self._ndcg(k, scores, relevance, mask) for k in (5, 10)),
+        ]
+        if self.no_relevant == "skip":
+            return tuple(each[relevant.any(1)] for each in values)
+        return tuple(each.masked_fill(~relevant.any(1), self.no_relevant == "one") for each in values)
+
+    def _ndcg(self, k: int, scores: Tensor, relevance: Tensor, mask: Tensor) -> Tensor:
+        is_letor = self.ndcg == "letor"
+        loss = NDCGLoss(
+            Hard(),
+            k,
+            "linear" if self.ndcg == "sklearn" else "exponential",
+            "none",
+            discount="letor" if is_letor else "standard",
+        )
+        ndcg: Tensor = 1 - loss(scores, relevance, mask)
+        return ndcg * (mask.sum(1) >= k) if is_letor else ndcg
+
+
+def _average_precision(scores: Tensor, relevant: Tensor, mask: Tensor) -> Tensor:
+    """Each place within a tie is relevant with the tie's share, and then so is each other one with the share left."""
+    first, stop = places_of_ties(-scores, mask)
+    size, places = stop - first, Ranks().solve(-scores, mask).clamp(min=1)
+    share = mean_over_ties(relevant.double(), scores, mask)
+    ahead = torch.searchsorted(
+        (-scores).masked_fill(~relevant, torch.inf).sort().values.contiguous(), (-scores).contiguous()
+    )
+    within = (places - first - 1) * (share * size - 1) / (size - 1).clamp(min=1)
+    return (share * (ahead + 1 + within) / places * mask).sum(1) / relevant.sum(1).clamp(min=1)

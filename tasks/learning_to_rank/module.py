@@ -1,6 +1,7 @@
 """The learning-to-rank task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from ..core.data import Batch, Schema
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
-from .metrics import RetrievalMetrics
+from .metrics import Convention, NoRelevant, RetrievalMetrics
 
 
 class LearningToRank(Task):
@@ -29,6 +30,8 @@ class LearningToRank(Task):
         graded: Whether the loss sees degrees of relevance, or only 0 and 1, which is an answer to that `TopK`.
         network: Your own, from standardised features (..., features) to scores (..., 1).
         scheduler: Any torch scheduler.
+        ndcg: Whose NDCG is reported: "standard", "letor" or "sklearn". See `RetrievalMetrics`.
+        no_relevant: A query with no relevant document scores "zero" or "one", or with "skip" is left out.
     """
 
     headline = "map"
@@ -46,18 +49,25 @@ class LearningToRank(Task):
         *,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
+        ndcg: Convention = "standard",
+        no_relevant: NoRelevant = "zero",
     ) -> None:
+        self.ndcg, self.no_relevant = ndcg, no_relevant
         self.target_kinds = ("relevance", "order", "costs", "values", *(() if graded else ("answer", "indicator")))
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.hidden = hidden
         self.dropout = dropout
         self.graded = graded
 
+    @classmethod
+    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
+        return ["tied scores share their places"]
+
     def build_network(self, schema: Schema) -> nn.Module:
         return nn.Sequential(table_network(self, schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
 
     def make_metrics(self) -> Metric:
-        return RetrievalMetrics()
+        return RetrievalMetrics(self.ndcg, self.no_relevant)
 
     def batch_loss(self, batch: Batch) -> Tensor:
         features, relevance, mask, _ = batch

@@ -2,7 +2,9 @@
 
 from torch import Tensor
 
-from ..core.metrics import InstanceMeans
+from diffopt.problems.ties import average_ranks
+
+from ..core.metrics import InstanceMeans, chance_of_right_order
 
 
 def _cosine(first: Tensor, second: Tensor) -> Tensor:
@@ -10,12 +12,15 @@ def _cosine(first: Tensor, second: Tensor) -> Tensor:
 
 
 class RankingMetrics(InstanceMeans):
-    """Spearman's rho, Kendall's tau-b, and the share of rankings with no pair reversed. Given two sets of ranks."""
+    """Spearman's rho, Kendall's tau-b, and the share of rankings with no pair reversed. Ties get their average rank.
+
+    It is updated with the predicted and the true ranks, or with any values in those orders.
+    """
 
     names = ("spearman", "kendall", "exact_match")
 
     def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ranks = [each.double() for each in tensors]
+        ranks = [average_ranks(each.double()) for each in tensors]
         first, second = ((each[:, :, None] - each[:, None]).sign().flatten(1) for each in ranks)
         spearman = _cosine(*(each - each.mean(1, keepdim=True) for each in ranks))
-        return spearman, _cosine(first, second), (first * second >= 0).all(1)
+        return spearman, _cosine(first, second), chance_of_right_order(*ranks)

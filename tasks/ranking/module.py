@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.problems import Ranks
+from diffopt.problems.ties import average_ranks
 from diffopt.solvers import DifferentiableSolver
 
 from ..core.data import Batch, Schema
@@ -63,7 +64,7 @@ class LabelRanking(Task):
         return self.apply_loss(Ranks(), self(batch[0]), batch[1])
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
-        return Ranks().solve(self(batch[0])), batch[1]
+        return average_ranks(self(batch[0])), batch[1]
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         return pd.DataFrame(Ranks().solve(self(batch[0])).long().tolist(), columns=self.labels)

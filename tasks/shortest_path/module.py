@@ -1,6 +1,7 @@
 """The shortest-path task."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 import torch
@@ -40,7 +41,7 @@ class ShortestPath(Task):
         encoder: "small", or the papers' "resnet18".
         target: "paths" learns from the true paths alone. "costs" gives the loss the true costs, for regression and
             SPO+. "cells" is the baseline with no solver: the network says which cells are on the path.
-        neighbors: 4 or 8.
+        neighbors: 4 or 8. With 4, true paths that step diagonally are found anew from the true costs.
         network: Your own, from standardised maps to (maps, h, w) numbers, which a softplus turns into costs.
         scheduler: Any torch scheduler.
     """
@@ -83,8 +84,20 @@ class ShortestPath(Task):
     def make_metrics(self) -> Metric:
         return PathMetrics(self.neighbors)
 
-    def batch_loss(self, batch: Batch) -> Tensor:
+    @classmethod
+    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
+        return ["targets have no diagonal steps"] if config["model"].get("init_args", {}).get("neighbors") == 4 else []
+
+    def _with_allowed_paths(self, batch: Batch) -> Batch:
+        """With four neighbours, a given path that steps diagonally is replaced by the cheapest one that does not."""
+        if self.neighbors == 8:
+            return batch
         images, paths, costs = batch
+        is_allowed = (self.problem.solve(1 - paths) <= paths).all((1, 2), keepdim=True)
+        return images, torch.where(is_allowed, paths, self.problem.solve(costs)), costs
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        images, paths, costs = self._with_allowed_paths(batch)
         return self.apply_loss(self.problem, self(images), costs if self.target == "costs" else paths)
 
     def paths(self, outputs: Tensor) -> Tensor:
@@ -92,7 +105,7 @@ class ShortestPath(Task):
         return (outputs > 0).float() if self.target == "cells" else self.problem.solve(outputs.float())
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self.paths(self(batch[0])), *batch[1:]
+        return self.paths(self(batch[0])), *self._with_allowed_paths(batch)[1:]
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         cells = [path.nonzero().tolist() for path in self.paths(self(batch[0]))]
@@ -101,7 +114,7 @@ class ShortestPath(Task):
     def figure(self, batch: Batch) -> "Figure":
         from .figure import path_figure
 
-        images, paths, costs = (tensor[:_PICTURED_MAPS] for tensor in batch)
+        images, paths, costs = (tensor[:_PICTURED_MAPS] for tensor in self._with_allowed_paths(batch))
         outputs = self(images.to(self.device)).float().cpu()
         panels = {
             "true costs": costs,

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.arguments import whole_number
-from diffopt.problems import Argmax, TopK
-from diffopt.solvers import DifferentiableSolver
+from diffopt.losses import RecallLoss
+from diffopt.problems import Argmax
+from diffopt.solvers import DifferentiableSolver, Hard
 
 from ..core.data import Batch, Schema
 from ..core.metrics import InstanceMeans
@@ -26,7 +27,8 @@ class TopKAccuracy(InstanceMeans):
 
     def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         scores, labels = tensors
-        return tuple(TopK(min(k, scores.shape[1])).solve(scores).gather(1, labels[:, None])[:, 0] for k in (1, self.k))
+        truth = nn.functional.one_hot(labels, scores.shape[1])
+        return tuple(1 - RecallLoss(Hard(), k, "none")(scores.double(), truth) for k in (1, self.k))
 
 
 class TopKClassification(Task):

@@ -14,14 +14,18 @@ from diffopt.tasks.core.sources import cache_folder
 from diffopt.tasks.digit_sorting import NumberData, SortingAccuracy
 from diffopt.tasks.learning_to_rank import QueryData, RetrievalMetrics
 from diffopt.tasks.quantile_regression import RegressionData, ResidualMetrics
+from diffopt.tasks.ranking import LabelRanking, LabelRankingData, RankingMetrics
 from diffopt.tasks.readers import read_maps, read_svmlight
-from diffopt.tasks.shortest_path import MapData, PathMetrics, generate_maps
+from diffopt.tasks.shortest_path import MapData, PathMetrics, ShortestPath, generate_maps
 from diffopt.tasks.study import compare
 from diffopt.tasks.topk_classification import TopKAccuracy
+from lightning import Trainer
+from lightning.pytorch.plugins import MixedPrecision
 from PIL import Image
 from sklearn import metrics
 
 from diffopt.problems import GridPath
+from diffopt.solvers import Blackbox
 
 
 def computed(metric, *tensors):
@@ -168,3 +172,63 @@ def test_regression_sets_leak_nothing(real_data, name, rows, columns, target):
     *splits, schema = RegressionData(dataset=name).splits
     assert (sum(len(split[0]) for split in splits), len(schema["columns"])) == (rows, columns)
     assert schema["target"]["name"].startswith(target)
+
+
+@pytest.mark.parametrize(
+    ("metric", "truth"),
+    [
+        (RetrievalMetrics(), (torch.tensor([[2, 0, 1, 0, 1]]), torch.ones(1, 5, dtype=torch.bool))),
+        (SortingAccuracy(), (torch.tensor([[3, 3, 4, 9, 1]]),)),
+        (TopKAccuracy(2), (torch.tensor([1]),)),
+    ],
+    ids=["retrieval", "sorting", "top-k"],
+)
+def test_a_metric_of_tied_scores_is_its_mean_over_their_orders(metric, truth):
+    for scores in (torch.zeros(1, 5), torch.tensor([[1.0, 1, 1, 2, 0]])):
+        nudged = scores + torch.tensor(list(itertools.permutations(range(5)))) / 10
+        expected = computed(metric.clone(), nudged, *(each.repeat_interleave(120, 0) for each in truth))
+        assert computed(metric.clone(), scores, *truth) == pytest.approx(expected)
+
+
+def test_constant_scores_rank_no_labels():
+    scores = computed(RankingMetrics(), torch.zeros(1, 3), torch.tensor([[1.0, 2, 3]]))
+    assert scores == pytest.approx({"spearman": 0, "kendall": 0, "exact_match": 1 / 6})
+
+
+def test_retrieval_conventions():
+    scores, mask = -torch.arange(6.0).expand(2, 6), torch.ones(2, 6, dtype=torch.bool)
+    relevance = torch.tensor([[0, 2, 0, 1, 0, 0], [0] * 6])
+    letor = computed(RetrievalMetrics("letor", "skip"), scores, relevance, mask)
+    assert letor == pytest.approx({"map": 0.5, "ndcg_at_5": 3.5 / 4, "ndcg_at_10": 0})
+    linear = computed(RetrievalMetrics("sklearn", "one"), scores, relevance, mask)["ndcg_at_5"]
+    assert linear == pytest.approx((metrics.ndcg_score(relevance[:1], scores[:1], k=5) + 1) / 2)
+
+
+def test_with_four_neighbours_the_true_costs_are_a_perfect_prediction():
+    task = ShortestPath(None, "PerceptronLoss", neighbors=4)
+    task.network, (_, paths, costs) = torch.nn.Identity(), MapData(sizes=(20, 2, 2), side=6).splits.train
+    assert task.batch_loss((costs, paths, costs)) < 1e-4
+    assert computed(task.make_metrics(), *task.evaluate((costs, paths, costs)))["identical"] == 1
+
+
+def test_blackbox_gets_one_gradient_however_the_trainer_scales_the_loss():
+    def first_gradient(**options):
+        task, seen = LabelRanking(Blackbox(100.0), "SquaredLoss"), []
+        torch.manual_seed(0)
+        task.adopt((data := LabelRankingData()).splits.schema)
+        task.network.register_full_backward_pre_hook(lambda module, gradients: seen.append(gradients[0].float()))
+        Trainer(
+            max_epochs=1,
+            limit_train_batches=4,
+            limit_val_batches=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            **options,
+        ).fit(task, data)
+        return seen[0] / seen[0].norm()
+
+    scaled = MixedPrecision("bf16-mixed", "cpu")
+    scaled.scaler = torch.amp.GradScaler("cpu")
+    torch.testing.assert_close(first_gradient(accumulate_grad_batches=4), first_gradient())
+    torch.testing.assert_close(first_gradient(plugins=scaled), first_gradient(precision="bf16-mixed"))

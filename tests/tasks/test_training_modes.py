@@ -83,6 +83,7 @@ def test_every_study_inspects_and_trains_on_a_users_file(study, file, expected, 
 
     content = config.read(config.locate(study, "studies"))
     short = {"trainer.max_steps": 1, "trainer.limit_val_batches": 0, "trainer.limit_test_batches": 1}
+    short["trainer.val_check_interval"] = 1
     content |= {"trials": 0, "seeds": 1, "folds": None, "select": "last"}
     results = compare(content, "out", data=file, methods=list(content["methods"])[:1], settings=short)
     assert set(results["error"]) == {""}
