@@ -12,7 +12,7 @@ test: .venv/test-tools
 	$(PYTEST)
 
 test-slow: .venv/test-tools
-	$(INSTALL) --editable '.[cluster]'
+	$(INSTALL) --editable '.[cluster,onnx]'
 	$(PYTEST) -m slow
 
 lint: .venv/installed
@@ -31,6 +31,7 @@ bench: .venv/test-tools
 	$(INSTALL) --editable '.[bench]'
 	# torchsort compiles against the installed torch, and would try CUDA if it found nvcc.
 	PATH=/usr/bin:/bin $(INSTALL) --no-build-isolation torchsort
+	$(BIN)/python -m pytest --quiet benchmarks/test_migrating.py
 	$(BIN)/python -m benchmarks $(ARGS)
 
 check-floors:

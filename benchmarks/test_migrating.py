@@ -1,0 +1,166 @@
+"""Every row of docs/migrating.md, against the peer itself. `make bench` installs the peers and runs this."""
+
+import jax
+import networkx
+import numpy as np
+import pytest
+import torch
+import torchsort
+from diffsort import DiffSortNet
+from ott.tools import soft_sort
+from pyepo import func
+from pyepo.model.ort import shortestPathModel
+from torch.testing import assert_close
+
+import diffopt
+from diffopt import losses, solvers
+from diffopt.problems import GraphPath, Oracle, Permutation, Sort, SortedTopK
+
+N, EPSILON = 12, 0.05
+X = torch.randn(3, N, generator=torch.Generator().manual_seed(0))
+ROW, VALUES = X[0], X[1:].T.contiguous()
+ENTROPIC = solvers.EntropicOT(EPSILON)
+WEIGHTS = [0.5, 0.3, 0.2]
+
+
+@pytest.mark.parametrize("kind", ["l2", "kl"])
+def test_torchsort(kind):
+    solver, options = solvers.Projection(0.5, kind), {"regularization": kind, "regularization_strength": 0.5}
+    assert_close(diffopt.rank(X, solver=solver), torchsort.soft_rank(X, **options), atol=1e-4, rtol=1e-4)
+    assert_close(diffopt.sort(X, solver=solver), torchsort.soft_sort(X, **options), atol=1e-4, rtol=1e-4)
+
+
+def ott(function, *tensors, epsilon=EPSILON, **options):
+    arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in tensors]
+    return torch.tensor(
+        np.asarray(function(*arrays, epsilon=epsilon, threshold=1e-6, max_iterations=20_000, **options))
+    )
+
+
+def spread_ranks(solver):
+    return diffopt.permutation(X, solver=solver) @ torch.linspace(0, N - 1, solver.targets)
+
+
+OTT_ROWS = {
+    "ranks": lambda: (diffopt.rank(X, solver=ENTROPIC) - 1, ott(soft_sort.ranks, X)),
+    "sort": lambda: (diffopt.sort(X, solver=ENTROPIC), ott(soft_sort.sort, X)),
+    "sort to fewer": lambda: (
+        diffopt.sort(X, solver=solvers.EntropicOT(EPSILON, targets=4)),
+        ott(soft_sort.sort, X, num_targets=4),
+    ),
+    "ranks of fewer": lambda: (
+        spread_ranks(solvers.EntropicOT(EPSILON, targets=4)),
+        ott(soft_sort.ranks, X, num_targets=4),
+    ),
+    "weighted ranks": lambda: (
+        spread_ranks(solvers.EntropicOT(EPSILON, target_weights=WEIGHTS)),
+        ott(soft_sort.ranks, X, target_weights=jax.numpy.array(WEIGHTS)),
+    ),
+    "top-k mask": lambda: (diffopt.topk_mask(X, 3, solver=ENTROPIC), ott(soft_sort.topk_mask, X, k=3)),
+    "sort with": lambda: (diffopt.sort_by(VALUES, ROW, dim=0, solver=ENTROPIC), ott(soft_sort.sort_with, VALUES, ROW)),
+    "sort with top-k": lambda: (
+        ENTROPIC(SortedTopK(3), ROW).flip(1).T @ VALUES,
+        ott(soft_sort.sort_with, VALUES, ROW, topk=3),
+    ),
+}
+
+
+@pytest.mark.parametrize("row", OTT_ROWS)
+def test_ott(row):
+    assert_close(*OTT_ROWS[row](), atol=2e-3, rtol=1e-3)
+
+
+def test_ott_in_the_limit():
+    scores, sharp = torch.rand(2, 101, generator=torch.Generator().manual_seed(0)), solvers.EntropicOT(1e-3)
+    theirs = ott(soft_sort.quantile, scores, torch.tensor([0.2, 0.5, 0.8]), epsilon=1e-3, axis=1)
+    assert_close(diffopt.quantile(scores, [0.2, 0.5, 0.8], 1, solver=sharp).movedim(0, 1), theirs, atol=0.02, rtol=0)
+    targets = torch.linspace(0, 1, 101) ** 2
+    theirs = ott(soft_sort.quantile_normalization, scores, targets, epsilon=1e-3)
+    assert_close(diffopt.quantile_normalize(scores, targets, solver=sharp), theirs, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("network", "sigmoid", "steepness"),
+    [("odd-even", "cauchy", 4), ("odd-even", "logistic", 4), ("bitonic", "logistic", 1e5)],
+)
+def test_diffsort(network, sigmoid, steepness):
+    """The bitonic wirings differ, so those agree only when nearly exact."""
+    values, matrix = DiffSortNet(network.replace("-", "_"), N, steepness=steepness, distribution=sigmoid)(X)
+    solver = solvers.SortingNetwork(1 / steepness, network, sigmoid)
+    assert_close((solver(Sort(), X), solver(Permutation(), X)), (values, matrix), atol=1e-4, rtol=1e-4)
+
+
+MODEL = shortestPathModel((2, 3))
+COSTS = 3 + torch.rand(1, len(MODEL.arcs), generator=torch.Generator().manual_seed(0))
+UPSTREAM = torch.randn(COSTS.shape, generator=torch.Generator().manual_seed(1))
+
+
+def with_or_tools(costs):
+    MODEL.setObj(costs)
+    return MODEL.solve()[0]
+
+
+def on_their_graph():
+    """The built-in problem, with the edges in PyEPO's order."""
+    graph = networkx.DiGraph(MODEL.arcs)
+    order, problem = torch.tensor([MODEL.arcs.index(edge) for edge in graph.edges]), GraphPath(graph, 0, 5)
+    return Oracle(lambda costs: problem.solve(costs[:, order])[:, order.argsort()], "min")
+
+
+def value_and_gradient(function):
+    torch.manual_seed(0)
+    value = function(costs := COSTS.clone().requires_grad_())
+    return value.detach(), torch.autograd.grad(value, costs, UPSTREAM if value.ndim else None)[0]
+
+
+def test_pyepos_models():
+    costs = torch.rand(9, len(MODEL.arcs), generator=torch.Generator().manual_seed(0))
+    assert_close(
+        Oracle(with_or_tools, "min", batched=False, arrays="numpy").solve(costs), on_their_graph().solve(costs)
+    )
+    assert_close(Oracle(np.signbit, "min", arrays="numpy", workers=2).solve(costs - 0.5), (costs < 0.5).float())
+
+
+SAMPLES = 4000
+PYEPO_ROWS = {
+    "perturbed": (solvers.Perturbed(0.5, 10 * SAMPLES), func.perturbedOpt(MODEL, SAMPLES, 0.5), 0.08),
+    "multiplicative": (
+        solvers.Perturbed(0.2, 10 * SAMPLES, "multiplicative"),
+        func.perturbedOptMul(MODEL, SAMPLES, 0.2),
+        0.08,
+    ),
+    "blackbox": (solvers.Blackbox(5.0), func.blackboxOpt(MODEL, lambd=5.0), 1e-5),
+    "identity": (solvers.Identity(), func.negativeIdentity(MODEL), 1e-5),
+    "imle": (
+        solvers.IMLE(1.0, 10 * SAMPLES, "sum-of-gamma", step=0.5),
+        func.implicitMLE(MODEL, SAMPLES, 1.0, 0.5),
+        0.05,
+    ),
+}
+
+
+@pytest.mark.parametrize("row", PYEPO_ROWS)
+def test_pyepos_solvers(row):
+    solver, theirs, sampling_error = PYEPO_ROWS[row]
+    ours = value_and_gradient(lambda costs: solver(on_their_graph(), costs))
+    assert_close(ours, value_and_gradient(theirs), atol=sampling_error, rtol=0)
+
+
+def test_pyepos_adaptive_imle():
+    ours = solvers.IMLE(1.0, 10 * SAMPLES, "sum-of-gamma", adaptive=True)(on_their_graph(), COSTS)
+    assert_close(ours, func.adaptiveImplicitMLE(MODEL, SAMPLES, 1.0)(COSTS), atol=0.04, rtol=0)
+
+
+def test_pyepos_losses():
+    problem, true = on_their_graph(), COSTS.flip(1)
+    best = problem.solve(true)
+    ours = value_and_gradient(lambda costs: losses.SPOPlusLoss()(problem, costs, true))
+    theirs = value_and_gradient(
+        lambda costs: func.SPOPlus(MODEL)(costs, true, best, (true * best).sum(1, keepdim=True))
+    )
+    assert_close(ours, theirs, atol=1e-4, rtol=0)
+    ours = value_and_gradient(
+        lambda costs: losses.FenchelYoungLoss(solvers.Perturbed(0.5, 10 * SAMPLES))(problem, costs, best)
+    )
+    theirs = value_and_gradient(lambda costs: func.perturbedFenchelYoung(MODEL, SAMPLES, 0.5)(costs, best))
+    assert_close(ours[1], theirs[1], atol=0.04, rtol=0)
