@@ -6,6 +6,8 @@ nav:
   - choosing.md
   - losses.md
   - beam-search.md
+  - transformers.md
+  - deployment.md
   - adding-a-problem.md
   - adding-a-solver.md
   - adding-a-task.md

@@ -4,8 +4,10 @@ from . import losses, problems, solvers
 from .attention import TopKAttention
 from .beams import Beams, StepModel, beam_search
 from .calibration import calibrate
+from .deployment import exact
 from .functional import (
     argmax,
+    argsort,
     median,
     permutation,
     quantile,
@@ -28,9 +30,11 @@ __all__ = [
     "StepModel",
     "TopKAttention",
     "argmax",
+    "argsort",
     "backend",
     "beam_search",
     "calibrate",
+    "exact",
     "losses",
     "median",
     "permutation",

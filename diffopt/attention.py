@@ -103,6 +103,15 @@ class TopKAttention(nn.MultiheadAttention):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """As in torch, a mask is True where attention is forbidden, or holds numbers to add to the scores."""
+        if query.is_nested:  # A TransformerEncoder that was built with other layers packs padded input so in eval mode.
+            lengths = torch.tensor([len(each) for each in key.unbind()], device=key.device)
+            padded = [each.to_padded_tensor(0.0) for each in (query, key, value)]
+            is_padding = torch.arange(padded[1].shape[1], device=key.device) >= lengths[:, None]
+            output, weights = self.forward(
+                padded[0], padded[1], padded[2], is_padding, need_weights, attn_mask, average_attn_weights, is_causal
+            )
+            rows = [row[: len(each)] for row, each in zip(output, query.unbind(), strict=True)]
+            return torch.nested.as_nested_tensor(rows), weights
         matrices = (
             [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
             if self.in_proj_weight is None
@@ -131,4 +140,7 @@ class TopKAttention(nn.MultiheadAttention):
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    return scores.masked_fill(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    if mask.dtype == torch.bool:
+        return scores.masked_fill(mask, -math.inf)
+    # Transformers writes "forbidden" as the lowest finite number. Such keys must not count towards a share k.
+    return (scores + mask).masked_fill(mask == torch.finfo(mask.dtype).min, -math.inf)

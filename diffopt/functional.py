@@ -1,33 +1,49 @@
 """Differentiable counterparts of torch's sorting functions.
 
-Each sorting function takes `dim`, a `mask` in the input's shape that is True for real entries, and a `solver`.
+Each sorting function takes `dim`, a `mask` that broadcasts to the input and is True for real entries, and a `solver`.
 Without a solver, `argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the others `EntropicOT()`.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
 
+from .deployment import EXACT_CALLS
+from .kernels.selection import stable_argsort
 from .problems import Argmax, GridPath, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
 from .problems.order import interpolate
 from .problems.paths import Cell
-from .problems.rows import check_input
-from .solvers import DifferentiableSolver, EntropicOT, Perturbed, SoftTopK
+from .problems.rows import check_input, warn_of_a_column
+from .solvers import DifferentiableSolver, EntropicOT, Hard, Perturbed, SoftTopK
 from .solvers.base import checked_solver
 
 Solver = DifferentiableSolver | None
+_EXACT = Hard()
 
 _FOR_ORDER, _FOR_TOP, _FOR_PATHS = EntropicOT(), SoftTopK(), Perturbed(0.3, noise="multiplicative")
 
 
+class Ordered(NamedTuple):
+    """Soft values, and the exact indices of the entries that they stand for."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _chosen_solver(solver: Solver, default: DifferentiableSolver) -> DifferentiableSolver:
+    solver = default if solver is None else checked_solver(solver)
+    return _EXACT if EXACT_CALLS.depth and not solver.is_exact else solver
+
+
 def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False) -> Tensor:
     """Solve along `dim`, leaving the answer's own dimensions last."""
-    check_input(x, mask)
-    if solver is None:
-        solver = _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER
-    checked_solver(solver)
+    mask = check_input(x, mask)
+    solver = _chosen_solver(solver, _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER)
+    if dim == -1 and mask is None:
+        x = warn_of_a_column("diffopt's sorting function", x)
     if reverse:  # Negated, +inf would count as masked.
         stand_in = torch.finfo(x.dtype).max if solver.is_exact else math.nan
         x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, stand_in))
@@ -53,20 +69,62 @@ def rank(
     return _solve(Ranks(), x, dim, mask, solver, descending).movedim(-1, dim)
 
 
+def argsort(x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None) -> Tensor:
+    """The exact indices that sort `x`, with masked entries last. Of equal entries the earlier comes first.
+
+    Example:
+        >>> argsort(torch.tensor([3.0, -1.0, 2.0]), mask=torch.tensor([True, False, True]))
+        tensor([2, 0, 1])
+    """
+    mask, keys = check_input(x, mask), x.detach()
+    is_padding = keys == -math.inf if mask is None else (keys == -math.inf) | ~mask
+    keys = (-keys if descending else keys).clamp(max=torch.finfo(x.dtype).max)
+    return stable_argsort(keys.masked_fill(is_padding, math.inf).movedim(dim, -1)).movedim(-1, dim)
+
+
+@overload
 def sort(
-    x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None, solver: Solver = None
-) -> Tensor:
-    """The sorted values, real ones first. There are no indices; see `permutation`.
+    x: Tensor,
+    dim: int = ...,
+    descending: bool = ...,
+    mask: Tensor | None = ...,
+    solver: Solver = ...,
+    *,
+    return_indices: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def sort(
+    x: Tensor,
+    dim: int = ...,
+    descending: bool = ...,
+    mask: Tensor | None = ...,
+    solver: Solver = ...,
+    *,
+    return_indices: Literal[True],
+) -> Ordered: ...
+def sort(
+    x: Tensor,
+    dim: int = -1,
+    descending: bool = False,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+    *,
+    return_indices: bool = False,
+) -> Tensor | Ordered:
+    """The sorted values, real ones first.
+
+    Unlike `torch.sort` it returns one tensor, so `values, indices = sort(x)` would unpack its rows. Pass
+    `return_indices=True` to get the exact indices too.
 
     Example:
         >>> sort(torch.tensor([3.0, -1.0, 2.0, 7.0])).round()
         tensor([-1.,  2.,  3.,  7.])
     """
     values = _solve(Sort(), x, dim, mask, solver, descending).movedim(-1, dim)
-    if not descending:
-        return values
-    stood_in = (values == -torch.finfo(x.dtype).max) & (x == math.inf).any(dim, keepdim=True)
-    return (0 - values).masked_fill(stood_in, math.inf)
+    if descending:
+        stood_in = (values == -torch.finfo(x.dtype).max) & (x == math.inf).any(dim, keepdim=True)
+        values = (0 - values).masked_fill(stood_in, math.inf)
+    return Ordered(values, argsort(x, dim, descending, mask)) if return_indices else values
 
 
 def permutation(
@@ -132,41 +190,88 @@ def topk_mask(
     return _solve(TopK(k), x, dim, mask, solver, not largest).movedim(-1, dim)
 
 
+@overload
 def topk(
-    x: Tensor, k: int, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
-) -> Tensor:
+    x: Tensor,
+    k: int,
+    dim: int = ...,
+    largest: bool = ...,
+    mask: Tensor | None = ...,
+    solver: Solver = ...,
+    *,
+    return_indices: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def topk(
+    x: Tensor,
+    k: int,
+    dim: int = ...,
+    largest: bool = ...,
+    mask: Tensor | None = ...,
+    solver: Solver = ...,
+    *,
+    return_indices: Literal[True],
+) -> Ordered: ...
+def topk(
+    x: Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+    *,
+    return_indices: bool = False,
+) -> Tensor | Ordered:
     """The k largest values, or the k smallest, best first.
 
+    Unlike `torch.topk` it returns one tensor, so `values, indices = topk(x, k)` would unpack its rows. Pass
+    `return_indices=True` to get the exact indices too.
+
     Example:
-        >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2)
-        tensor([7., 3.])
+        >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2, return_indices=True)
+        Ordered(values=tensor([7., 3.]), indices=tensor([2, 0]))
     """
     weights = _solve(SortedTopK(k), x, dim, mask, solver, not largest)
-    return _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
+    values = _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
+    return Ordered(values, argsort(x, dim, largest, mask).narrow(dim, 0, k)) if return_indices else values
 
 
 def quantile(
     x: Tensor,
     q: float | Sequence[float] | Tensor,
-    dim: int = -1,
+    dim: int | Sequence[int] | None = -1,
     keepdim: bool = False,
     mask: Tensor | None = None,
     solver: Solver = None,
 ) -> Tensor:
     """Quantiles at the levels `q`. As in `torch.quantile`, several levels make a new first dimension.
 
+    `dim` may be several dimensions, or None for all.
+
     Example:
         >>> quantile(torch.tensor([[4.0, 0.0, 2.0], [1.0, 5.0, 3.0]]), [0.25, 1.0]).round()
         tensor([[1., 2.],
                 [4., 5.]])
     """
-    values = _solve(Quantiles(q), x, dim, mask, solver).movedim(-1, 0)
-    values = values.unsqueeze(dim % x.ndim + 1) if keepdim else values
+    dims = [dim] if isinstance(dim, int) else list(range(x.ndim) if dim is None else dim)
+    if isinstance(dim, int):
+        values = _solve(Quantiles(q), x, dim, mask, solver)
+    else:
+        last, mask = list(range(-len(dims), 0)), check_input(x, mask)
+        flat_mask = None if mask is None else mask.movedim(dims, last).flatten(-len(dims))
+        values = _solve(Quantiles(q), x.movedim(dims, last).flatten(-len(dims)), -1, flat_mask, solver)
+    values = values.movedim(-1, 0)
+    for kept in sorted([each % x.ndim for each in dims]) if keepdim else ():
+        values = values.unsqueeze(kept + 1)
     return values if isinstance(q, Sequence) or getattr(q, "ndim", 0) > 0 else values[0]
 
 
 def median(
-    x: Tensor, dim: int = -1, keepdim: bool = False, mask: Tensor | None = None, solver: Solver = None
+    x: Tensor,
+    dim: int | Sequence[int] | None = -1,
+    keepdim: bool = False,
+    mask: Tensor | None = None,
+    solver: Solver = None,
 ) -> Tensor:
     """The quantile at 0.5: of an even count, the mean of the middle two.
 
@@ -217,6 +322,6 @@ def shortest_path(
         tensor([[1., 0.],
                 [1., 1.]])
     """
-    solver = _FOR_PATHS if solver is None else checked_solver(solver)
+    solver = _chosen_solver(solver, _FOR_PATHS)
     path: Tensor = solver(GridPath(neighbors, start, goal), costs, mask)
     return path

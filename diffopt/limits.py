@@ -3,6 +3,7 @@
 import os
 
 from .arguments import whole_number
+from .kernels.runtime import is_exporting
 
 _max_entries = int(float(os.environ.get("DIFFOPT_MAX_ENTRIES", 2**30)))
 
@@ -24,6 +25,8 @@ def set_max_entries(entries: int) -> int:
 
 
 def fits(entries: int, given: int) -> bool:
+    if is_exporting():  # The comparison would become a bound on the exported graph's batch size.
+        return True
     return entries <= _max_entries or entries <= given
 
 

@@ -25,6 +25,7 @@ LAYERS = [
     "(?!solvers|problems|kernels|arguments|limits|seeding)",
     "solvers",
     "problems",
+    "limits",
     r"kernels(?!\.runtime)",
     r"kernels\.runtime",
     "",

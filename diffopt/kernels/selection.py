@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .runtime import Array, Kernel, jit, over_rows, unsigned
+from .runtime import Array, Kernel, is_exporting, jit, over_rows, unsigned
 
 # Up to this length, inserting into a sorted list beats sorting or partitioning the row.
 LONGEST_SHORTLIST = 48
@@ -14,7 +14,17 @@ _BLOCK = 32
 
 def largest(scores: Tensor, k: int) -> Tensor:
     """(rows, k) indices."""
-    return _LARGEST(scores, k)[0]
+    return (_torch_largest if is_exporting() else _LARGEST)(scores, k)[0]
+
+
+def stable_argsort(keys: Tensor, descending: bool = False) -> Tensor:
+    """Along the last dimension, with equal keys in the order of their indices."""
+    if not is_exporting():
+        return keys.argsort(dim=-1, descending=descending, stable=True)
+    # ONNX has no stable sort. So any sort is followed by one of distinct keys: the run of equal values, then the index.
+    ordered, order = keys.sort(dim=-1, descending=descending)
+    runs = torch.nn.functional.pad((ordered[..., 1:] != ordered[..., :-1]).long(), (1, 0)).cumsum(-1)
+    return order.gather(-1, (runs * keys.shape[-1] + order).argsort(dim=-1))
 
 
 def _allocate(scores: Tensor, k: int) -> list[Tensor]:
@@ -22,7 +32,7 @@ def _allocate(scores: Tensor, k: int) -> list[Tensor]:
 
 
 def _torch_largest(scores: Tensor, k: int) -> list[Tensor]:
-    return [scores.argsort(dim=1, descending=True, stable=True)[:, :k]]
+    return [stable_argsort(scores, descending=True)[:, :k]]
 
 
 def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:

@@ -19,6 +19,7 @@ from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, check_problem_type
 
 STATE_FORMAT = 1
+_LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
 _CONVERGED, _NO_RESIDUAL, _NO_ITERATIONS = torch.tensor(True), torch.tensor(0.0), torch.tensor(0)
 
@@ -110,6 +111,9 @@ class DifferentiableSolver(nn.Module, ABC):
     remedy = "Raise max_iterations, or raise epsilon."
     """What the convergence warning advises."""
 
+    is_scale_free = False
+    """Whether the solver standardises each row, so that its answer ignores the scale of the scores."""
+
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
         self._epsilon: float | None = None
@@ -135,6 +139,12 @@ class DifferentiableSolver(nn.Module, ABC):
     def is_exact(self) -> bool:
         """Whether answers are exact and come from `solve_at_zero`, as they do at epsilon 0."""
         return self._is_exact
+
+    def make_exact(self) -> None:
+        """Give exact answers without noise from now on. `diffopt.exact` calls this on its copies."""
+        if self._epsilon is not None:
+            self.epsilon = 0.0
+        self._is_exact = True
 
     def register_input_hook(self, hook: InputHook) -> RemovableHandle:
         """Call `hook(problem, scores, mask)` on every input, whether it comes by a call, `solve` or a loss."""
@@ -229,6 +239,8 @@ class DifferentiableSolver(nn.Module, ABC):
                 f"{self.supported_names()}; Perturbed supports every problem."
             )
         rows = Rows(problem, scores, mask, allow_infinite=self.is_exact)
+        if rows.scores.dtype == torch.float64 and not self.is_exact:
+            rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
         entries = 0 if self.is_exact else self.largest_array(problem, rows.scores)
         if not fits(entries, scores.numel()):
             remedy = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."

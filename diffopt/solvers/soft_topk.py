@@ -28,7 +28,8 @@ class SoftTopK(TransportSolver):
     Args:
         epsilon: Smoothing strength, in the units of the scores.
         normalize: Multiply epsilon by each row's largest cost, held constant in the backward pass. The authors'
-            epsilons assume this.
+            epsilons assume this, but they take the largest cost of the whole batch, so that their rows are not
+            independent; the two agree on a batch of one.
         algorithm: "sinkhorn" is the authors' iteration, in the log domain. It is far slower.
         tolerance: Relative error allowed in the marginals. By default 2e-6, and 1e-11 in float64.
         max_iterations: By default 100, and 2,000 for Sinkhorn.

@@ -39,6 +39,13 @@ class StraightThrough(DifferentiableSolver):
     def is_exact(self) -> bool:
         return self.inner.is_exact
 
+    @property
+    def is_scale_free(self) -> bool:  # type: ignore[override]
+        return self.inner.is_scale_free
+
+    def make_exact(self) -> None:
+        self.inner.make_exact()
+
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         return self.inner.solve_at_zero(problem, scores, mask)
 

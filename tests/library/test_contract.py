@@ -43,6 +43,8 @@ VARIANTS = [
     solvers.SortingNetwork(network="bitonic", sigmoid="logistic"),
     solvers.EntropicOT(0.1, squash="arctan", power=3),
     solvers.EntropicOT(0.5, squash="none"),
+    solvers.EntropicOT(0.1, squash="robust"),
+    solvers.IMLE(noise="sum-of-gamma"),
     solvers.EntropicOT(0.2, algorithm="sinkhorn", max_iterations=200),
     solvers.Perturbed(0.5, 16, noise="gumbel"),
     solvers.Perturbed(0.5, 32, estimator="plain"),

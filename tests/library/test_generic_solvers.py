@@ -81,7 +81,9 @@ enumerated = pytest.mark.parametrize(
 def test_sparsemap_against_least_squares_over_all_vertices(problem, vertices):
     scores = torch.rand_like(vertices[0])
     system = torch.cat([vertices.flatten(1).T, torch.full((1, len(vertices)), 1e5)])
-    weights, _ = optimize.nnls(system, torch.cat([problem.sign * scores.flatten() / 2, torch.tensor([1e5])]))
+    weights, _ = optimize.nnls(
+        system, torch.cat([problem.sign * scores.flatten() / 2, torch.tensor([1e5])]), maxiter=10_000
+    )
     assert_close(
         SparseMAP(2)(problem, scores).flatten(), torch.from_numpy(weights) @ vertices.flatten(1), atol=1e-5, rtol=0
     )

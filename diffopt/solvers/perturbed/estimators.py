@@ -32,8 +32,15 @@ def _forward(*arguments: Any) -> list[Tensor]:
     sampler, _ = _sampler_and_estimator(arguments)
     if sampler.samples <= sampler.chunk_length():
         (only,) = sampler.chunks()
-        return [only.answers.mean(1), *only]
-    return [torch.as_tensor(sum(chunk.answers.sum(1) for chunk in sampler.chunks())) / sampler.samples]
+        return [_share_of_mean(sampler, only), *only]
+    return [torch.as_tensor(sum(_share_of_mean(sampler, chunk) for chunk in sampler.chunks()))]
+
+
+def _share_of_mean(sampler: Sampler, chunk: Chunk) -> Tensor:
+    if sampler.problem.answers_are_scores:  # Scores near the largest number would overflow in a sum.
+        limit = torch.finfo(chunk.answers.dtype).max
+        return (chunk.answers / sampler.samples).sum(1).clamp(-limit, limit)
+    return chunk.answers.sum(1) / sampler.samples
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
