@@ -1,10 +1,16 @@
 """Refuse a request that cannot fit in memory, before anything is allocated."""
 
+import math
 import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
 
 from .arguments import whole_number
-from .kernels.runtime import is_exporting
+from .kernels.runtime import is_exporting, is_readable
 
+_BYTES_WORTH_A_LOOK = 2**28
 _max_entries = int(float(os.environ.get("DIFFOPT_MAX_ENTRIES", 2**30)))
 
 
@@ -12,7 +18,7 @@ def set_max_entries(entries: int) -> int:
     """Set how many entries a call's largest array may have, and return the old limit.
 
     The default is 2^30, or the environment variable `DIFFOPT_MAX_ENTRIES`. An array as large as the input is always
-    allowed.
+    allowed. Whatever this limit is, a call that needs more memory than is free is refused too.
 
     Example:
         >>> old = set_max_entries(2**33)
@@ -34,4 +40,35 @@ def refusal(what: str, entries: int, shape: tuple[int, ...], remedy: str) -> Val
     return ValueError(
         f"{what} of scores shaped {shape} needs an array of {entries:,} entries ({entries * 4 / 1e9:,.0f} GB or more), "
         f"and the limit is {_max_entries:,}. {remedy} Or raise the limit with diffopt.set_max_entries."
+    )
+
+
+def require_memory(what: str, needed: float, scores: Tensor, remedy: str) -> None:
+    """Refuse a call whose forward and backward pass need more bytes than the scores' device has free."""
+    if torch.compiler.is_compiling() or not is_readable(scores) or needed < _BYTES_WORTH_A_LOOK:
+        return
+    free = float(os.environ.get("DIFFOPT_MAX_BYTES") or _free_bytes(scores.device))
+    if needed > free:
+        raise ValueError(
+            f"{what} of scores shaped {tuple(scores.shape)} needs about {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB are free. {remedy} Or, to try all the same, set DIFFOPT_MAX_BYTES higher."
+        )
+
+
+def _free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    import psutil
+
+    memory, process = psutil.virtual_memory().available + psutil.swap_memory().free, psutil.Process()
+    cap = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
+    container = Path("/sys/fs/cgroup/memory.max")
+    share = container.read_text().strip() if container.exists() else "max"
+    usage = process.memory_info()
+    return float(
+        min(memory, cap - usage.vms if cap > 0 else math.inf, math.inf if share == "max" else int(share) - usage.rss)
     )

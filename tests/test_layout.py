@@ -55,14 +55,14 @@ def test_imports_run_one_way_without_circles():
 
 
 def test_no_module_reads_another_objects_private_members():
-    of_named_tuples = {"_replace", "_make", "_asdict", "_getframe"}
+    documented = {"_replace", "_make", "_asdict", "_getframe", "_exit"}
     found = [
         f"{name}:{node.lineno}"
         for name, tree in TREES.items()
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute)
         and re.match("_[a-zA-Z]", node.attr)
-        and node.attr not in of_named_tuples
+        and node.attr not in documented
         and ast.unparse(node.value) not in ("self", "cls", "super()")
     ]
     assert found == []

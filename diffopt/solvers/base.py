@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..arguments import ArgumentTypeError, real_number
-from ..kernels.runtime import guard, without_autocast
-from ..limits import fits, refusal
+from ..kernels.runtime import guard, is_exporting, without_autocast
+from ..limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, check_problem_type
 
 STATE_FORMAT = 1
+LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
 _LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
 _CONVERGED, _NO_RESIDUAL, _NO_ITERATIONS = torch.tensor(True), torch.tensor(0.0), torch.tensor(0)
@@ -241,10 +242,7 @@ class DifferentiableSolver(nn.Module, ABC):
         rows = Rows(problem, scores, mask, allow_infinite=self.is_exact)
         if rows.scores.dtype == torch.float64 and not self.is_exact:
             rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
-        entries = 0 if self.is_exact else self.largest_array(problem, rows.scores)
-        if not fits(entries, scores.numel()):
-            remedy = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
-            raise refusal(f"{type(self).__name__}'s {type(problem).__name__}", entries, tuple(scores.shape), remedy)
+        self._check_size(problem, rows.scores)
         for hook in list(self._input_hooks.values()):  # A hook may remove itself.
             hook(problem, scores, mask)
         return rows
@@ -252,6 +250,22 @@ class DifferentiableSolver(nn.Module, ABC):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         """Entries of the largest array that solving these rows needs, apart from the answer, for the size limit."""
         return 0
+
+    def bytes_per_entry(self, problem: Problem) -> float:
+        """The peak memory of a forward and backward pass in float32, for each entry of the largest array or answer."""
+        return 56
+
+    def _check_size(self, problem: Problem, scores: Tensor) -> None:
+        entries = 0 if self.is_exact else self.largest_array(problem, scores)
+        most = max(entries, scores.shape[0] * problem.answer_size(scores.shape[1:]))
+        if is_exporting() or most <= scores.numel():
+            return
+        what = f"{type(self).__name__}'s {type(problem).__name__}"
+        if not fits(entries, scores.numel()):
+            raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
+        size = 10 if self.is_exact else self.bytes_per_entry(problem)
+        factor = 1.5 if scores.dtype == torch.float64 else 1
+        require_memory(what, most * size * factor, scores, LINEAR_MEMORY)
 
     def supported_names(self) -> str:
         """The supported problems in words, for error messages."""

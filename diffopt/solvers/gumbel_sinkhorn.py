@@ -70,6 +70,9 @@ class GumbelSinkhorn(TransportSolver):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 192
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         plan, *reports = self._plan(problem, scores, mask)
         answer = plan if isinstance(problem, Assignment) else read_answer(problem, scores, mask, columns_of(plan))

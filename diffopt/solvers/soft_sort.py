@@ -39,6 +39,9 @@ class SoftSort(DifferentiableSolver):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 28
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         ascending = Sort().exact(scores, mask)
 

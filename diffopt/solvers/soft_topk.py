@@ -11,6 +11,7 @@ from ..kernels.selection import largest
 from ..kernels.soft_topk import soft_topk
 from ..kernels.soft_topk_shortcut import try_soft_topk
 from ..kernels.transport import Line
+from ..limits import require_memory
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import total
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
@@ -85,6 +86,9 @@ class SoftTopK(TransportSolver):
             and uses_numba(scores)
         )
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 8  # For the answer. The rest depends on how many scores contend, and is checked once that is known.
+
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):
             return self._sorted(problem.k, scores, mask)
@@ -146,6 +150,7 @@ class SoftTopK(TransportSolver):
     def _to_anchors(
         self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False
     ) -> Solution:
+        require_memory("SoftTopK", 64 * scores.numel() * demands.shape[1], scores, "Use a smaller epsilon or k.")
         anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
         line = Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)
         solved = self._transport(line, line.masses, scores)

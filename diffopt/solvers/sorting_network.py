@@ -53,6 +53,9 @@ class SortingNetwork(DifferentiableSolver):
         layers = n if self.network == "odd-even" else math.ceil(math.log2(n) + 1) ** 2 // 2
         return layers * (scores.numel() if isinstance(problem, Ranks | Sort) else place_weight_entries(problem, scores))
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 64 if isinstance(problem, Ranks | Sort) else 12
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # Real entries move to the front, where the network for their number alone acts on them.
         n, count = scores.shape[1], mask.sum(1)

@@ -93,6 +93,9 @@ class EntropicOT(TransportSolver):
         rows = 1 if scores.is_cpu and self.algorithm == "newton" else scores.shape[0]
         return rows * scores.shape[1] * (self.targets or scores.shape[1])
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 20 if self.algorithm == "newton" and isinstance(problem, Ranks | Sort) else 88
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         reports = []
 

@@ -62,6 +62,9 @@ class Perturbed(DifferentiableSolver):
         is_pairwise = isinstance(problem, Ranks) and self._has_closed_form(problem, scores.shape[1])
         return scores.numel() * scores.shape[1] if is_pairwise else 0
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 40
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self._has_closed_form(problem, scores.shape[1]):
             return Solution(closed_forms.expected_answer(problem, self.noise, scores, mask, self.epsilon_tensor()))
