@@ -1,19 +1,20 @@
-"""Texts with one sentence a line."""
+"""Texts with one sentence on each line."""
 
+import re
 from pathlib import Path
 
 from .text import read_text
 
 
-def read_lines(path: str | Path) -> list[str]:
+def read_lines(path: str | Path, encoding: str | None = None) -> list[str]:
     """Every line, the empty ones too."""
-    text = read_text(Path(path))
+    text = read_text(Path(path), encoding)
     return [line.strip() for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-def read_aligned(source: str | Path, target: str | Path) -> list[tuple[str, str]]:
+def read_aligned(source: str | Path, target: str | Path, encoding: str | None = None) -> list[tuple[str, str]]:
     """Pairs of a sentence and its translation. Lines that are empty in both files are no pair."""
-    sources, targets = read_lines(source), read_lines(target)
+    sources, targets = read_lines(source, encoding), read_lines(target, encoding)
     for lines in (sources, targets):
         while lines and not lines[-1]:
             lines.pop()
@@ -25,3 +26,27 @@ def read_aligned(source: str | Path, target: str | Path) -> list[tuple[str, str]
     if not sources:
         raise ValueError(f"{source} holds no sentences")
     return [pair for pair in zip(sources, targets, strict=True) if any(pair)]
+
+
+def read_pairs(path: Path, languages: tuple[str, str], encoding: str | None = None) -> list[tuple[str, str]]:
+    """Lines of a sentence, a tab and its translation. A first line that names the languages may put them either way."""
+    lines = {number: line for number, line in enumerate(read_text(path, encoding).split("\n"), 1) if line.strip()}
+    pairs = []
+    for number, line in lines.items():
+        cells = [_unquoted(cell.strip()) for cell in line.rstrip().split("\t")]
+        if len(cells) != 2 or not all(cells):
+            raise ValueError(f"{path}, line {number}: expected a sentence, a tab and its translation")
+        pairs.append((cells[0], cells[1]))
+    first = tuple(name.lower() for name in pairs[0]) if pairs else ()
+    if first in (languages[::-1], ("target", "source")):
+        pairs = [(source, target) for target, source in pairs[1:]]
+    elif first in (languages, ("source", "target")):
+        pairs = pairs[1:]
+    if not pairs:
+        raise ValueError(f"{path} holds no sentences")
+    return pairs
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet wraps a cell that has quotes in quotes, and doubles those inside."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]*"")+[^"]*"', cell) else cell

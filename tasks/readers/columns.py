@@ -1,5 +1,8 @@
 """From a table's columns to features, by an encoding that is fitted on training rows and stored in the schema."""
 
+import re
+import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,10 +12,16 @@ from torch import Tensor
 
 from diffopt.arguments import suggestion
 
-# For each column: {"name": ..., "fill": the mean} if it is numeric, or {"name": ..., "categories": [...]}.
+from .values import is_numeric, matching, numbers, with_one_spelling
+
 Encoding = list[dict[str, Any]]
+"""For each column its `name`, and either its `categories` or the `fill` for missing numbers.
+
+A numeric column may also have the `form` in which it was written, and an `offset` that is taken off it.
+"""
 
 _MOST_CATEGORIES = 100
+_LARGEST_OFFSET = 1e4  # In deviations. Beyond it float32 would keep fewer than three digits of what varies.
 
 
 def column_named(table: pd.DataFrame, name: str, origin: object) -> str:
@@ -24,30 +33,40 @@ def column_named(table: pd.DataFrame, name: str, origin: object) -> str:
     return found
 
 
-def is_numeric(column: pd.Series) -> bool:
-    """Whether most of its values are numbers. `numbers` then refuses the rest, rather than one typo making it text."""
-    if column.dtype == float:
-        return True
-    given = column[column != ""]
-    return bool(2 * pd.to_numeric(given, errors="coerce").notna().sum() >= len(given))
+def with_numbers(table: pd.DataFrame, origin: object, categories: Collection[str] = ()) -> pd.DataFrame:
+    """The table with its numeric columns parsed, once for all folds. Its `attrs["forms"]` say how they were written."""
+    types, columns, forms = table.attrs.get("types", {}), {}, {}
+    for name, column in table.items():
+        if name in categories or types.get(name) == "text" or not is_numeric(column):
+            columns[name] = with_one_spelling(column.astype(str))
+        else:
+            columns[name], forms[name] = numbers(column, origin)
+    parsed = pd.DataFrame(columns, table.index, copy=False)
+    parsed.attrs = {"forms": {name: form for name, form in forms.items() if form != "plain"}}
+    return parsed
 
 
-def numbers(column: pd.Series, origin: object, missing_allowed: bool = True) -> np.ndarray[Any, Any]:
-    """The column in float64, with NaN where it is empty."""
-    if column.dtype == float and missing_allowed:
-        return np.array(column)
-    values = pd.to_numeric(column, errors="coerce").astype(float)
-    wrong = ~(values.abs() < np.finfo(np.float32).max) & ((column != "") | (not missing_allowed))
-    for line, cell in column[wrong].items():
-        raise ValueError(
-            f"{origin}, line {line}: {column.name} must be a finite number, but is {repr(cell) if cell else 'missing'}"
-        )
-    return np.array(values)
+def remarks_on(parsed: pd.DataFrame) -> list[str]:
+    """What a user should know about how the columns from `with_numbers` will be used."""
+    remarks = [
+        f"{name} holds {form}, which count as numbers (data.categories)" for name, form in parsed.attrs["forms"].items()
+    ]
+    for name, column in parsed.items():
+        looks_like_a_key = column.dtype != float or re.search(r"(?i)(\b|_)id$", name)
+        if looks_like_a_key and len(column) > 10 and column.is_unique:
+            remarks.append(f"{name} is a feature, though it never repeats and may be an identifier (data.ignore)")
+        elif column.dtype != float and column.nunique() > _MOST_CATEGORIES:
+            remarks.append(f"only the {_MOST_CATEGORIES} commonest values of {name} are told apart (data.ignore)")
+    return remarks
 
 
-def with_numbers(table: pd.DataFrame, origin: object) -> pd.DataFrame:
-    """The table with its numeric columns parsed, once for all folds."""
-    return pd.DataFrame({name: numbers(c, origin) if is_numeric(c) else c for name, c in table.items()}, table.index)
+def offset_of(values: np.ndarray) -> float:
+    """What to take off numbers such as timestamps while they are still in float64, or 0."""
+    known = values[~np.isnan(values)]
+    if len(known) == 0:
+        return 0.0
+    centre = float(known.mean())
+    return centre if abs(centre) > _LARGEST_OFFSET * known.std() > 0 else 0.0
 
 
 def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> Encoding:
@@ -55,23 +74,38 @@ def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> 
     if table.shape[1] == 0:
         raise ValueError(f"{origin} has no columns left for features")
     encoding: Encoding = []
-    for name, column in table.iloc[training_rows.numpy()].items():
+    for name, whole in table.items():
+        column = whole.iloc[training_rows.numpy()]
         if column.dtype == float:
-            values = numbers(column, origin)
-            encoding.append({"name": name, "fill": 0.0 if np.isnan(values).all() else float(np.nanmean(values))})
+            values = column.to_numpy()
+            entry = {"name": name, "fill": 0.0 if np.isnan(values).all() else float(np.nanmean(values))}
+            extras = {"offset": offset_of(values), "form": table.attrs.get("forms", {}).get(name)}
+            encoding.append(entry | {key: value for key, value in extras.items() if value})
         else:
-            commonest = column[column != ""].sort_values().value_counts(sort=False).nlargest(_MOST_CATEGORIES)
-            encoding.append({"name": name, "categories": sorted(commonest.index)})
+            counts = column[column != ""].sort_values().value_counts(sort=False)
+            entry = {"name": name, "categories": sorted(counts.nlargest(_MOST_CATEGORIES).index.tolist())}
+            encoding.append(entry | ({"has_others": True} if len(counts) > _MOST_CATEGORIES else {}))
     return encoding
 
 
-def encode(table: pd.DataFrame, encoding: Encoding, origin: object) -> Tensor:
+def encode(table: pd.DataFrame, encoding: Encoding, origin: object, warn: bool = True) -> Tensor:
     """Columns are found by name. A missing number becomes the mean, and an unknown category all zeros."""
-    blocks = []
-    for each in encoding:
+    widths = [len(each["categories"]) if "categories" in each else 1 for each in encoding]
+    features = np.zeros((len(table), sum(widths)), np.float32)
+    for each, first in zip(encoding, np.cumsum([0, *widths]), strict=False):
         column = table[column_named(table, each["name"], origin)]
-        if "categories" in each:
-            blocks.append(column.to_numpy(object)[:, None] == np.array(each["categories"], object))
-        else:
-            blocks.append(np.nan_to_num(numbers(column, origin), nan=each["fill"])[:, None])
-    return torch.from_numpy(np.concatenate(blocks, 1, dtype=np.float32))
+        if "categories" not in each:
+            values = numbers(column, origin, form=each.get("form", "plain")).values
+            features[:, first] = np.nan_to_num(values, nan=each["fill"]) - each.get("offset", 0)
+            continue
+        codes, names = pd.factorize(column, use_na_sentinel=False)
+        places = np.array(matching([str(name) for name in names], [str(name) for name in each["categories"]]), int)
+        rows = np.flatnonzero(places[codes] >= 0)
+        features[rows, first + places[codes[rows]]] = 1
+        unseen = [str(name) for name, place in zip(names, places, strict=True) if place < 0 and name != ""]
+        if warn and unseen and not each.get("has_others"):
+            listed = ", ".join(unseen[:5]) + " and more" * (len(unseen) > 5)
+            warnings.warn(
+                f"{origin}: {column.name} has {listed}, which training never saw. It counts as missing.", stacklevel=1
+            )
+    return torch.from_numpy(features)

@@ -5,12 +5,13 @@ import math
 import pickle
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from .archives import members
@@ -18,6 +19,8 @@ from .text import read_bytes
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _SIZE_FOR_MIXED_IMAGES = (32, 32)
+_GREY_MODES = ("1", "L", "LA")
+_DETAIL = 8
 
 
 class ImageSet(NamedTuple):
@@ -51,34 +54,79 @@ def read_image_folder(
         channels: 1 or 3. By default 1 if every image is grey.
         labelled: Whether every image must lie in a class's folder.
     """
-    path = Path(path)
-    pictures = dict(sorted((name, _decode(path, name, content)) for name, content in _image_files(path)))
-    if not pictures:
-        raise ValueError(f"{path} holds no images; expected files such as CLASS/IMAGE.png")
-    sizes = {(picture.height, picture.width) for picture in pictures.values()}
-    height, width = size or (sizes.pop() if len(sizes) == 1 else _SIZE_FOR_MIXED_IMAGES)
-    grey = channels == 1 if channels else all(picture.mode == "L" for picture in pictures.values())
-    arrays = [
-        np.atleast_3d(np.array(picture.convert("L" if grey else "RGB").resize((width, height))))
-        for picture in pictures.values()
-    ]
-    images = torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous()
+    folder = ImageFolder(Path(path), size, channels, labelled=labelled)
+    return ImageSet(
+        folder.load(torch.arange(len(folder.names))), folder.labels, folder.classes, folder.is_test, folder.names
+    )
 
-    for name in pictures:
-        if labelled and len(name.parts) < 2:
-            raise ValueError(f"{path}: {name} is not in a class's folder; expected CLASS/IMAGE")
-    classes = sorted({name.parent.name for name in pictures})
-    labels = torch.tensor([classes.index(name.parent.name) for name in pictures])
-    is_test = torch.tensor([name.parent.parent.name.lower() == "test" for name in pictures])
-    has_split = is_test.any() and not is_test.all()
-    return ImageSet(images, labels, classes, is_test if has_split else None, [str(name) for name in pictures])
+
+class ImageFolder:
+    """What `read_image_folder` reads, before any image is decoded. An archive's files are held as they are stored."""
+
+    def __init__(
+        self, path: Path, size: tuple[int, int] | None, channels: int | None, *, labelled: bool = True
+    ) -> None:
+        self.path, self._files = path, sorted(_image_files(path), key=lambda file: file[0])
+        names = [name for name, _ in self._files]
+        if not names:
+            raise ValueError(f"{path} holds no images; expected files such as CLASS/IMAGE.png")
+        loose = [name for name in names if len(name.parts) < 2]
+        if labelled and loose:
+            raise ValueError(f"{path}: {loose[0]} is not in a class's folder; expected CLASS/IMAGE")
+
+        sizes, are_grey = zip(*(self._size_and_greyness(number) for number in range(len(names))), strict=True)
+        self.shape = (
+            channels or (1 if all(are_grey) else 3),
+            *(size or (sizes[0] if len(set(sizes)) == 1 else _SIZE_FOR_MIXED_IMAGES)),
+        )
+        self.names, self.classes = [str(name) for name in names], sorted({name.parent.name for name in names})
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        self.labels = torch.tensor([numbers[name.parent.name] for name in names])
+        is_test = torch.tensor([name.parent.parent.name.lower() == "test" for name in names])
+        self.is_test = is_test if is_test.any() and not is_test.all() else None
+
+    def load(self, numbers: Tensor) -> Tensor:
+        """These images as bytes, each shrunk as soon as it is decoded."""
+        channels, height, width = self.shape
+        images = np.empty((len(numbers), channels, height, width), np.uint8)
+        for image, number in zip(images, numbers.tolist(), strict=True):
+            with self._opened(number) as picture:
+                picture.draft(None, (_DETAIL * max(height, width),) * 2)  # JPEG can skip detail that would be lost.
+                upright = ImageOps.exif_transpose(picture)
+                if upright.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
+                    upright = Image.fromarray((np.asarray(upright) // 257).astype(np.uint8))
+                upright = upright.convert("L" if upright.mode in _GREY_MODES else "RGB")
+                resized = upright.convert("L" if channels == 1 else "RGB").resize((width, height))
+            image[...] = np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1)
+        return torch.from_numpy(images)
+
+    def content(self, number: int) -> bytes:
+        source = self._files[number][1]
+        return source if isinstance(source, bytes) else source.read_bytes()
+
+    def _size_and_greyness(self, number: int) -> tuple[tuple[int, int], bool]:
+        with self._opened(number) as picture:
+            # PNG would decode the whole image to look for an orientation at its end.
+            has_orientation = picture.format != "PNG" or "exif" in picture.info
+            is_turned = has_orientation and picture.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            size = picture.size if is_turned else (picture.height, picture.width)
+            return size, picture.mode in _GREY_MODES or picture.mode.startswith("I")
+
+    @contextmanager
+    def _opened(self, number: int) -> Iterator[Image.Image]:
+        name, source = self._files[number]
+        try:
+            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
+                yield picture
+        except (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
+            raise ValueError(f"{self.path}: {name} is not a readable image; remove or replace it") from error
 
 
 def holds_images(path: Path) -> bool:
     return path.is_dir() or path.suffix == ".tgz" or ".tar" in path.suffixes
 
 
-def _image_files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _image_files(path: Path) -> Iterator[tuple[PurePosixPath, Path | bytes]]:
     def wanted(name: PurePosixPath) -> bool:
         return name.suffix.lower() in _SUFFIXES and not any(part.startswith((".", "__MACOSX")) for part in name.parts)
 
@@ -86,19 +134,9 @@ def _image_files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
         for file in path.rglob("*"):
             name = PurePosixPath(file.relative_to(path).as_posix())
             if file.is_file() and wanted(name):
-                yield name, file.read_bytes()
+                yield name, file
     else:
         yield from members(path, wanted)
-
-
-def _decode(path: Path, name: PurePosixPath, content: bytes) -> Image.Image:
-    try:
-        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-        if picture.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
-            return Image.fromarray((np.asarray(picture) // 257).astype(np.uint8))
-        return picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path}: {name} is not a readable image; remove or replace it") from error
 
 
 def read_idx(path: Path) -> Tensor:

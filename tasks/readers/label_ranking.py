@@ -13,10 +13,11 @@ from torch import Tensor
 
 from diffopt.arguments import one_of
 
-from .columns import column_named, encode, fit_encoding, numbers, with_numbers
+from .cells import read_cells
+from .columns import column_named, encode, fit_encoding, with_numbers
 from .orderings import ranks_of_orderings
-from .tables import Row, as_table, read_rows, split_text
-from .text import read_text
+from .tables import as_table, filled_counts
+from .values import numbers
 
 Integers = Literal["ranks", "orderings"]
 Labels = int | Sequence[str] | None
@@ -58,19 +59,31 @@ def read_label_ranking(path: str | Path, integers: Integers = "ranks", labels: L
         integers: "ranks" if column j is the rank of label j; "orderings" if it is the label in place j.
         labels: The label columns' names, or how many of the last columns they are, where the file does not say.
     """
-    path = Path(path)
-    one_of("integers", integers, ("ranks", "orderings"))
-    table, counted, declared = read_ranking_table(path)
-    assumed, labels = list(table.attrs["assumed"]), counted if labels is None else labels
+    table, counted, declared = read_ranking_table(Path(path))
+    found = rankings_in(table, integers, counted if labels is None else labels, declared, Path(path))
+    return found._replace(table=with_numbers(found.table, path))
+
+
+def ranking_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]:
+    """One column of orderings, or a column for each label."""
+    if isinstance(labels, list | tuple) and len(labels) == 1:
+        return [column_named(table, labels[0], path)]
     orderings = [
         name for name, column in table.head(50).items() if column.str.contains(r"[^\s<>=-]\s*>\s*[^=]").mean() > 0.5
     ]
-    if labels is None and len(orderings) == 1:
-        columns = orderings
+    return orderings if labels is None and len(orderings) == 1 else _label_columns(table, labels, path)
+
+
+def rankings_in(
+    table: pd.DataFrame, integers: Integers, labels: Labels, declared: list[str] | None, path: Path
+) -> LabelRankings:
+    """The features are left as text."""
+    one_of("integers", integers, ("ranks", "orderings"))
+    assumed, columns = list(table.attrs["assumed"]), ranking_columns(table, labels, path)
+    if len(columns) == 1:
         ranks, names = ranks_of_orderings(table[columns[0]], declared, path)
         assumed.append(f"{columns[0]} holds orderings, best first")
     else:
-        columns = _label_columns(table, labels, path)
         ranks = _ranks_of_integers(table[columns], integers, path)
         matches = [_RANK_COLUMN.fullmatch(name) for name in columns]
         names = [match[match.lastindex or 0] if match else name for match, name in zip(matches, columns, strict=True)]
@@ -80,54 +93,32 @@ def read_label_ranking(path: str | Path, integers: Integers = "ranks", labels: L
         assumed.append(f"{', '.join(columns)} hold {meaning} (data.integers={integers})")
     if len(columns) == table.shape[1]:
         raise ValueError(f"{path} has rankings but no features")
-    return LabelRankings(
-        torch.tensor(ranks, dtype=torch.float32), names, with_numbers(table.drop(columns=columns), path), assumed
-    )
+    return LabelRankings(torch.tensor(ranks, dtype=torch.float32), names, table.drop(columns=columns), assumed)
 
 
-def read_ranking_table(path: Path) -> tuple[pd.DataFrame, int | None, list[str] | None]:
+def read_ranking_table(
+    path: Path, header: bool | None = None, encoding: str | None = None, separator: str | None = None, **options: Any
+) -> tuple[pd.DataFrame, int | None, list[str] | None]:
     """The whole table, with the number of labels if a first line counts them, and their names if XARFF lists them."""
-    rows, separator = read_rows(path)
-    rows = [(number, cells) for number, cells in rows if any(cells)]
-    if any(cells[0].lower().startswith("@attribute") for _, cells in rows[:100]):
-        return _read_xarff(path)
-    for position, (number, cells) in enumerate(rows[:10]):
-        filled, following = [cell for cell in cells if cell], rows[position + 1 :]
+    cells = read_cells(path, encoding, separator)
+    counts = filled_counts(cells.grid)
+    lines = counts.index[counts > 0]
+    for position, line in enumerate(lines[:10] if cells.types is None else ()):
+        filled, following = [cell for cell in cells.grid.loc[line].dropna() if cell], lines[position + 1 :]
         if set(filled) <= _KEBI_TYPES and position > 0:
-            return as_table(path, rows[:position] + following, separator, True), None, None
-        if (
-            len(filled) == 3
-            and all(map(str.isdecimal, filled))
-            and all(sum(map(bool, c)) < 3 for _, c in rows[:position])
-        ):
+            return as_table(path, cells._replace(grid=cells.grid.drop(line)), True, **options), None, None
+        if len(filled) == 3 and all(map(str.isdecimal, filled)) and (counts[lines[:position]] < 3).all():
             count, features, labels = map(int, filled)
-            width = sum(map(bool, following[0][1])) if following else 0
+            width = counts[following[0]] if len(following) else 0
             if width > 3 or (width == features + labels and count == len(following)):
-                table = as_table(path, following, separator, False)
+                table = as_table(path, cells._replace(grid=cells.grid.loc[following]), False, **options)
                 if table.shape != (count, features + labels):
                     found = f"{len(table)} rows of {table.shape[1]} follow"
                     raise ValueError(
-                        f"{path}, line {number}: it promises {count} rows of {features + labels} values, but {found}"
+                        f"{path}, line {line}: it promises {count} rows of {features + labels} values, but {found}"
                     )
                 return table, labels, None
-    return as_table(path, rows, separator, None), None, None
-
-
-def _read_xarff(path: Path) -> tuple[pd.DataFrame, None, list[str] | None]:
-    text = re.sub(r"(?m)^\s*?%.*$", "", read_text(path))
-    attributes = re.findall(r"""(?im)^\s*@attribute\s+('[^']*'|"[^"]*"|\S+)\s+(\w*)\s*(?:\{(.*)\})?""", text)
-    start = re.search(r"(?im)^\s*@data\s*?$", text)
-    if start is None:
-        raise ValueError(f"{path} lists attributes but has no @data line")
-    skipped = text.count("\n", 0, start.end())
-    rows: list[Row] = split_text(path, "\n" * skipped + text[start.end() :].replace("'", '"').replace("\t", " "))[0]
-    listed = [values for _, kind, values in attributes if kind.upper() == "RANKING"]
-    header = (skipped + 1, [name.strip("'\"") for name, *_ in attributes])
-    return (
-        as_table(path, [header, *rows], ",", True),
-        None,
-        [each.strip() for each in listed[0].split(",")] if listed else None,
-    )
+    return as_table(path, cells, header, **options), None, cells.labels
 
 
 def _label_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]:
@@ -148,17 +139,18 @@ def _label_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]
 
 
 def _ranks_of_integers(table: pd.DataFrame, integers: Integers, path: Path) -> np.ndarray[Any, Any]:
-    values, count = np.stack([numbers(column, path) for _, column in table.items()], 1), table.shape[1]
-    for line in table.index[np.isnan(values).any(1)]:
-        raise ValueError(f"{path}, line {line}: a rank is missing, and partly ranked rows are not supported")
+    values, count = np.stack([numbers(column, path).values for _, column in table.items()], 1), table.shape[1]
+
+    def refuse(is_faulty: np.ndarray[Any, Any], fault: str) -> None:
+        if is_faulty.any():
+            raise ValueError(f"{path}, line {table.index[is_faulty.any(1)][0]}: {fault}")
+
+    refuse(np.isnan(values), "a rank is missing, and partly ranked rows are not supported")
     least = 0 if values.min() == 0 and values.max() < count else 1
-    for line in table.index[((values < least) | (values >= least + count) | (2 * values % 1 != 0)).any(1)]:
-        raise ValueError(
-            f"{path}, line {line}: the {integers} of {count} labels must be whole numbers from 1 to {count}"
-        )
+    is_outside = (values < least) | (values >= least + count) | (2 * values % 1 != 0)
+    refuse(is_outside, f"the {integers} of {count} labels must be whole numbers from 1 to {count}")
     if integers == "ranks":
         ranks: np.ndarray[Any, Any] = rankdata(values, axis=1)
         return ranks
-    for line in table.index[(np.sort(values) != least + np.arange(count)).any(1)]:
-        raise ValueError(f"{path}, line {line}: an ordering must name each label once, but one is repeated")
+    refuse(np.sort(values) != least + np.arange(count), "an ordering must name each label once, but one is repeated")
     return values.argsort(1) + 1

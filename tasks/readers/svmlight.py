@@ -1,17 +1,22 @@
 """Queries and their documents in SVMlight's format."""
 
-import io
+import itertools
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
-from sklearn.datasets import load_svmlight_file
+from pyarrow import compute
 from torch import Tensor
 
-from .text import numbered_lines
+from .columns import offset_of
+from .text import read_text, streamed_text
 
 _MOST_DENSE_ENTRIES = 2**31
+_LINES_AT_ONCE = 5000
 
 
 class Documents(NamedTuple):
@@ -28,36 +33,117 @@ class Documents(NamedTuple):
     queries: Tensor
 
 
+def holds_svmlight(path: Path, encoding: str | None = None) -> bool:
+    """Whether the file starts like SVMlight's format rather than like a table."""
+    if re.search(r"\.(xlsx?|ods|parquet)\b", path.name.lower()):
+        return False
+    with streamed_text(path, encoding) as stream:
+        lines = (line for line in stream if line.strip() and not line.lstrip().startswith("#"))
+        return any(re.match(r"\s*[-+.0-9]+\s+(qid|\d+):", line) for line in itertools.islice(lines, 3))
+
+
+def group_file(path: Path) -> Path | None:
+    """The file beside it in which LightGBM or XGBoost lists each query's number of documents."""
+    stem = str(path).removesuffix(".gz")
+    return next((file for end in ("query", "group") if (file := Path(f"{stem}.{end}")).exists()), None)
+
+
 def read_svmlight(path: str | Path) -> Documents:
-    """Read lines of `RELEVANCE qid:ID INDEX:VALUE ... # comment`. A query's lines need not be together."""
-    path = Path(path)
-    lines = [(number, line) for number, line in numbered_lines(path) if not line.startswith("#")]
-    if not lines:
+    """Read lines of `RELEVANCE qid:ID INDEX:VALUE ... # comment`. A query's lines need not be together.
+
+    Without query ids, `FILE.query` must lie beside it with the size of each query in turn, as for LightGBM.
+    """
+    return read_documents(Path(path), offsets={})[0]
+
+
+def read_documents(
+    path: Path, encoding: str | None = None, offsets: dict[int, float] | None = None
+) -> tuple[Documents, dict[int, float]]:
+    """Also the offsets that were taken off some features before they became float32. By default they are chosen."""
+    groups, parts = group_file(path), []
+    for lines in _chunks(path, encoding):
+        features, relevance, queries = _parsed_or_refused(path, lines, needs_ids=groups is None)
+        if offsets is None:
+            offsets = {place: offset for place, column in enumerate(features.T) if (offset := offset_of(column))}
+        features = np.pad(features, [(0, 0), (0, max(0, max(offsets, default=-1) + 1 - features.shape[1]))])
+        features[:, list(offsets)] -= list(offsets.values())
+        parts.append((features.astype(np.float32), relevance, queries))
+    if not parts:
         raise ValueError(f"{path} holds no documents")
+
+    relevance, queries = (np.concatenate([part[place] for part in parts]) for place in (1, 2))
+    width = max(part[0].shape[1] for part in parts)
+    _check_size(path, len(relevance), width)
+    features, stop = np.zeros((len(relevance), width), np.float32), len(relevance)
+    while parts:  # Each part is freed as it is copied.
+        part = parts.pop()[0]
+        features[stop - len(part) : stop, : part.shape[1]], stop = part, stop - len(part)
+    if groups is not None and len(queries) < len(relevance):
+        queries = _query_ids(groups, len(relevance))
+    return Documents(
+        torch.from_numpy(features), torch.from_numpy(relevance).float(), torch.from_numpy(queries)
+    ), offsets or {}
+
+
+def _chunks(path: Path, encoding: str | None) -> Iterator[dict[int, str]]:
+    with streamed_text(path, encoding) as stream:
+        lines = ((number, text) for number, line in enumerate(stream, 1) if (text := line.partition("#")[0].strip()))
+        while chunk := dict(itertools.islice(lines, _LINES_AT_ONCE)):
+            yield chunk
+
+
+def _parsed_or_refused(path: Path, lines: dict[int, str], needs_ids: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     try:
-        return _parse([line for _, line in lines])
+        return _parsed(list(lines.values()), needs_ids)
     except ValueError as whole_error:
-        for number, line in lines:
+        for number, line in lines.items():
             try:
-                _parse([line])
+                _parsed([line], needs_ids)
             except ValueError as error:
                 raise ValueError(f"{path}, line {number}: {error}") from error
         raise ValueError(f"{path}: {whole_error}") from whole_error
 
 
-def _parse(lines: list[str]) -> Documents:
-    try:
-        sparse, relevance, queries = load_svmlight_file(
-            io.BytesIO("\n".join(lines).encode()), dtype=np.float32, zero_based=True, query_id=True
-        )
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"expected RELEVANCE qid:ID INDEX:VALUE ..., with ascending indices ({error})") from error
-    if len(queries) != len(relevance):
-        raise ValueError("the query id is missing; write qid:ID after the relevance")
-    if not (np.isfinite(sparse.data).all() and np.isfinite(relevance).all() and (relevance >= 0).all()):
-        raise ValueError("values must be finite, and the relevance must not be negative")
-    if sparse.shape[0] * sparse.shape[1] > _MOST_DENSE_ENTRIES:
+def _parsed(lines: list[str], needs_ids: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By Arrow's string functions. scikit-learn's reader takes quadratic time over query ids."""
+    words = compute.ascii_split_whitespace(pa.array(lines))
+    flat, starts = words.flatten(), words.offsets.to_numpy()
+    is_feature, is_id = np.ones(len(flat), bool), compute.starts_with(flat, "qid:").to_numpy(zero_copy_only=False)
+    is_feature[starts[:-1]] = is_feature[is_id] = False
+    rows = np.repeat(np.arange(len(lines)), np.diff(starts))
+    if (needs_ids or is_id.any()) and not np.array_equal(rows[is_id], np.arange(len(lines))):
         raise ValueError(
-            f"{sparse.shape[0]:,} documents of {sparse.shape[1]:,} features are too many to hold as a dense table"
+            "the query id is missing; write qid:ID after the relevance, or put the queries' sizes in FILE.query"
         )
-    return Documents(torch.from_numpy(sparse.toarray()), torch.from_numpy(relevance).float(), torch.from_numpy(queries))
+    expected = "expected RELEVANCE qid:ID INDEX:VALUE ..., with ascending indices"
+    try:
+        pairs = compute.split_pattern(flat.filter(is_feature), ":")
+        relevance, parts = (np.array(each.cast(pa.float64())) for each in (flat.take(starts[:-1]), pairs.flatten()))
+        queries = np.array(compute.utf8_slice_codeunits(flat.filter(is_id), 4).cast(pa.int64()))
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"{expected} ({error})") from error
+    if (np.diff(pairs.offsets.to_numpy()) != 2).any():
+        raise ValueError(expected)
+    rows, indices, values = rows[is_feature], parts[::2], parts[1::2]
+    if not ((indices >= 0) & (indices % 1 == 0)).all() or ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
+        raise ValueError(expected)
+    if not ((np.abs(values) < np.finfo(np.float32).max).all() and (np.isfinite(relevance) & (relevance >= 0)).all()):
+        raise ValueError("values must be finite, and the relevance must not be negative")
+    _check_size("the file", len(lines), width := int(indices.max(initial=0)) + 1)
+    features = np.zeros((len(lines), width))
+    features[rows, indices.astype(int)] = values
+    return features, relevance, queries
+
+
+def _check_size(origin: object, documents: int, features: int) -> None:
+    if documents * features > _MOST_DENSE_ENTRIES:
+        raise ValueError(
+            f"{origin} has {documents:,} documents of {features:,} features, too many to hold as a dense table"
+        )
+
+
+def _query_ids(groups: Path, documents: int) -> np.ndarray:
+    sizes = read_text(groups).split()
+    if not all(size.isdecimal() and size.isascii() for size in sizes) or sum(map(int, sizes)) != documents:
+        raise ValueError(f"{groups} must list whole numbers that add up to the {documents} documents")
+    return np.repeat(np.arange(len(sizes)), [int(size) for size in sizes])

@@ -1,43 +1,75 @@
-"""From a file's bytes to its lines."""
+"""From a file's bytes to its text."""
 
-import codecs
 import gzip
+import io
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+import chardet
+
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_UTF_8_AS_WINDOWS_1252 = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|[\xe2-\xe9][\x80-\xbf]{2}")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, unzipped if it is gzipped."""
+    with path.open("rb") as stream:
+        try:
+            yield gzip.open(stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream  # type: ignore[misc]  # noqa: SIM115
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{path} is a damaged gzip file: {error}") from error
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unzipped if it is gzipped."""
-    content = path.read_bytes()
+    with opened(path) as stream:
+        return stream.read()
+
+
+def encoding_of(path: Path, content: bytes) -> str:
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    if encoding is None:
+        raise ValueError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; if it has another encoding, set data.encoding"
+        )
+    return encoding.lower()
+
+
+def as_utf_8(path: Path, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    """The content with every line ending in a line feed. An encoding that could be guessed wrong is noted."""
+    is_guessed, encoding = encoding is None, encoding or encoding_of(path, content)
+    if is_guessed and encoding == "windows-1252":
+        notes.append("the text is in Windows-1252 (data.encoding)")
+        if _UTF_8_AS_WINDOWS_1252.search(content):
+            encoding = "utf-8"  # It is UTF-8 with a bad byte, whose line the error below names.
     try:
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is a damaged gzip file: {error}") from error
+        if not (content.isascii() and encoding in ("ascii", "utf-8")):
+            content = unicodedata.normalize("NFC", content.decode(encoding).removeprefix("\ufeff")).encode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}, line {line}: a byte there is not {encoding}. Mend it, or set data.encoding."
+        ) from error
+    except LookupError as error:
+        raise ValueError(f"{path} cannot be read: there is no encoding {encoding}") from error
+    if b"\0" in content:
+        raise ValueError(f"{path} is not text")
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def read_text(path: Path) -> str:
-    return decode(path, read_bytes(path))
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return as_utf_8(path, read_bytes(path), encoding, []).decode()
 
 
-def decode(path: Path, content: bytes) -> str:
-    """Decode UTF-8, UTF-16 or Windows-1252, and make every line end in a line feed."""
-    encodings = ["utf-8-sig", "cp1252"]
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return unicodedata.normalize("NFC", re.sub("\r\n?", "\n", text))
-    raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
-
-
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers from 1."""
-    return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+@contextmanager
+def streamed_text(path: Path, encoding: str | None = None) -> Iterator[IO[str]]:
+    """For a file too large to hold, whose only letters outside ASCII are in comments."""
+    with opened(path) as stream:
+        encoding = encoding or encoding_of(path, stream.read(2**16))
+        stream.seek(0)
+        yield io.TextIOWrapper(stream, encoding, errors="replace")

@@ -130,7 +130,7 @@ def test_words_for_missing_stay_in_a_text_column():
 
 
 def test_a_missing_target_is_refused():
-    with pytest.raises(ValueError, match="line 3: y must be a finite number, but is missing"):
+    with pytest.raises(ValueError, match="line 3: the target, in y, is missing"):
         RegressionData(file=str(written("x,y\n1,2\n3,\n4,5"))).load()
 
 

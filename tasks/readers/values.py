@@ -1,0 +1,119 @@
+"""What a column of text holds: numbers, amounts with a unit, dates, or the names of categories."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .cells import TEXT
+from .numerals import are_numerals, plain_numbers, with_plain_numerals, without_units
+
+_ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}.*)?"
+_OTHER_DATE = r"[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{4}(?: [0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?)?"
+_SAMPLED = 2000
+_AS_CATEGORY = "If it holds categories, list it in data.categories; to leave it out, in data.ignore."
+
+
+class Numbers(NamedTuple):
+    """A column in float64, with NaN where it is empty.
+
+    `form` is "plain", "amounts" (money, or percent as shares), or for dates, which become seconds since 1970, "dates",
+    "day-first dates" or "month-first dates".
+    """
+
+    values: np.ndarray
+    form: str
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether most of its values are numbers. `numbers` then refuses the rest, rather than one typo making it text."""
+    if pd.api.types.is_numeric_dtype(column):
+        return True
+    given = column[column != ""].astype(TEXT)
+    given = given.iloc[:: max(1, len(given) // _SAMPLED)]
+    readable = are_numerals(given, with_units=True) | given.str.fullmatch(f"(?:{_ISO_DATE}|{_OTHER_DATE})").astype(bool)
+    return bool(2 * readable.sum() >= len(given))
+
+
+def numbers(column: pd.Series, origin: object, missing_allowed: bool = True, form: str = "plain") -> Numbers:
+    """`form` is what the training file had, which decides dates that could be read both ways."""
+    if pd.api.types.is_numeric_dtype(column):
+        found, is_empty = Numbers(column.to_numpy(float), "plain"), column.isna().to_numpy()
+    else:
+        found, is_empty = _parsed(column.astype(TEXT), column.attrs, origin, form), (column == "").to_numpy(bool)
+    wrong = np.flatnonzero(~(np.abs(found.values) < np.finfo(np.float32).max) & ~(is_empty & missing_allowed))
+    if len(wrong):
+        cell = "missing" if is_empty[wrong[0]] else f"{column.iloc[wrong[0]]!r}. {_AS_CATEGORY * missing_allowed}"
+        raise ValueError(
+            f"{origin}, line {column.index[wrong[0]]}: {column.name} must be a finite number, but is {cell}"
+        )
+    return found
+
+
+def _parsed(cells: pd.Series, about: dict[str, str | None], origin: object, form: str) -> Numbers:
+    values = plain_numbers(cells)
+    if values is not None:
+        return Numbers(values, "plain")
+    given = cells[cells != ""]
+    if 2 * given.str.fullmatch(_ISO_DATE).sum() > len(given):
+        return Numbers(_seconds(cells, "ISO8601"), "dates")
+    if 2 * given.str.fullmatch(_OTHER_DATE).sum() > len(given):
+        return _local_dates(cells, origin, form)
+    bare = without_units(cells)
+    bare = with_plain_numerals(origin, bare.to_frame(), about.get("separator"), about.get("decimal"), []).iloc[:, 0]
+    values = pd.to_numeric(bare.astype(object), errors="coerce").to_numpy(float)
+    return Numbers(
+        values / np.where(cells.str.endswith("%").to_numpy(bool), 100, 1), "plain" if bare.equals(cells) else "amounts"
+    )
+
+
+def _seconds(cells: pd.Series, pattern: str) -> np.ndarray:
+    times = pd.to_datetime(cells.astype(object), format=pattern, errors="coerce", utc=True)
+    return np.asarray((times - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
+
+
+def _local_dates(cells: pd.Series, origin: object, form: str) -> Numbers:
+    readings = [
+        Numbers(
+            _seconds(cells.str.replace(r"^([0-9]+)[./-]([0-9]+)[./-]([0-9]{4})", order, regex=True), "ISO8601"), name
+        )
+        for name, order in (("day-first dates", r"\3-\2-\1"), ("month-first dates", r"\3-\1-\2"))
+    ]
+    fewest = min(np.isnan(each.values).sum() for each in readings)
+    readings = [each for each in readings if np.isnan(each.values).sum() == fewest]
+    if cells.str.contains(".", regex=False).any():  # Dates with points have the day first wherever they are written.
+        return readings[0]
+    readings = [each for each in readings if each.form == form] or readings
+    if len(readings) > 1 and not np.array_equal(readings[0].values, readings[1].values, equal_nan=True):
+        line = cells.index[(readings[0].values != readings[1].values) & ~np.isnan(readings[0].values)][0]
+        raise ValueError(
+            f"{origin}, line {line}: the date {cells[line]} may have its day or its month first. Write {cells.name} as "
+            f"2024-12-31. {_AS_CATEGORY}"
+        )
+    return readings[0]
+
+
+def meaning_of(name: str) -> str:
+    """Spellings of one category share this: 1, 1.0 and 01 do, and so do True and TRUE."""
+    if name.lower() in ("true", "false"):
+        return name.lower()
+    try:
+        return repr(float(name)) if len(name) < 16 and "e" not in name.lower() and "_" not in name else name
+    except ValueError:
+        return name
+
+
+def with_one_spelling(column: pd.Series) -> pd.Series:
+    """Each category in its commonest spelling."""
+    usual: dict[str, str] = {}
+    counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    changes = {name: first for name in counts.index if (first := usual.setdefault(meaning_of(name), name)) != name}
+    return column.replace(changes) if changes else column
+
+
+def matching(names: Collection[str], known: list[str]) -> list[int]:
+    """Each name's position among the known ones, or -1. Failing its own spelling, one of the same meaning will do."""
+    exact = {name: place for place, name in enumerate(known)}
+    loose = {meaning_of(name).casefold(): place for place, name in enumerate(known)}
+    return [exact.get(name, loose.get(meaning_of(name).casefold(), -1)) for name in names]
