@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import pooch
 
+_RETRIES = 2
+
 
 class Source(NamedTuple):
     """A public file.
@@ -42,7 +44,10 @@ def fetch(source: Source) -> Path:
     if source.checksum is None:
         raise FileNotFoundError(f"{target.name} cannot be downloaded automatically. {advice}")
     try:
-        return Path(pooch.retrieve(source.url, source.checksum, target.name, target.parent))
+        registry, urls = {target.name: source.checksum}, {target.name: source.url}
+        return Path(
+            pooch.create(target.parent, "", registry=registry, urls=urls, retry_if_failed=_RETRIES).fetch(target.name)
+        )
     except OSError as error:
         raise FileNotFoundError(f"{target.name} could not be downloaded ({type(error).__name__}). {advice}") from error
     except ValueError as error:

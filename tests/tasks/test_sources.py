@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import tarfile
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ CHECKSUM = f"md5:{hashlib.md5(b'content').hexdigest()}"
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda seconds: None))
     (tmp_path / "served.bin").write_bytes(b"content")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -67,3 +69,9 @@ def test_a_downloaded_archive_writes_only_into_its_folder(site, tmp_path, monkey
         cache_folder(),
         cache_folder() / "warcraft_shortest_path_oneskin/12x12",
     }
+
+
+def test_a_download_is_tried_again(site, monkeypatch):
+    Path("served.bin").rename("later.bin")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: Path("later.bin").rename("served.bin"))
+    assert fetch(Source("file.bin", f"{site}/served.bin", CHECKSUM)).read_bytes() == b"content"
