@@ -11,6 +11,7 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from diffopt.arguments import ArgumentTypeError
 
 from .callbacks import CalibrateEpsilon, SolverDiagnostics, TrackLossScale
+from .checkpoints import ExactResume
 from .data import TaskData
 from .lightning_packages import callback_for, package_of
 from .settings.classes import Setting
@@ -53,7 +54,7 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
     if not any(isinstance(callback, SolverDiagnostics) for callback in listed):
         listed.append(SolverDiagnostics())
     if not isinstance(model, Task):
-        listed.append(TrackLossScale())
+        listed += [TrackLossScale(), ExactResume()]
     if config.get("softness") is not None:
         listed.append(CalibrateEpsilon(checked(config["softness"], Setting(float, 0), "softness")))
     arguments = arguments_for(package.Trainer, options, "trainer", {})

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,9 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins import TorchCheckpointIO
 
+from .files import replacing
 from .settings.files import Config, check_format
 from .settings.objects import Spec, as_spec, is_spec
 from .settings.storing import is_plain_data
@@ -35,12 +38,74 @@ def refuse_unless_restoring(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
+def check_whole(path: str | Path) -> None:
+    """Torch does not verify the checksums in its files, so it would load damaged weights."""
+    with Path(path).open("rb") as stream:
+        try:
+            is_whole = zipfile.ZipFile(stream).testzip() is None
+        except Exception:  # Damage to the index can raise nearly anything.
+            is_whole = False
+    if not is_whole:
+        raise ValueError(f"{path} is not a checkpoint, or is damaged")
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    check_whole(path)
     try:
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
-        raise ValueError(f"{path} is not a checkpoint, or is damaged") from error
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        raise ValueError(f"{path} is not a checkpoint of plain data") from error
     return checkpoint
+
+
+class _WholeCheckpoints(TorchCheckpointIO):
+    """Lightning writes to the system's temporary folder and then copies, which a full disk can break off halfway."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "://" in str(path):
+            super().save_checkpoint(checkpoint, path, storage_options)
+            return
+        try:
+            with replacing(Path(path)) as stream:
+                torch.save(checkpoint, stream)
+        except (OSError, RuntimeError) as error:  # Torch turns a failed write into a RuntimeError.
+            cause = next((each for each in (error, error.__context__) if isinstance(each, OSError)), error)
+            raise OSError(f"{path} could not be written, and is left as it was: {cause}") from error
+
+
+class ExactResume(Callback):
+    """Has checkpoints written whole or not at all, with the random state that noise and dropout go on from."""
+
+    def __init__(self) -> None:
+        self._stored: dict[str, Any] = {}
+        self._device = torch.device("cpu")
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._device = trainer.strategy.root_device
+        if type(trainer.strategy.checkpoint_io).__name__ == "TorchCheckpointIO":
+            trainer.strategy.checkpoint_io = _WholeCheckpoints()
+
+    def state_dict(self) -> dict[str, Any]:
+        states = {"cpu": torch.get_rng_state()}
+        if self._device.type != "cpu":
+            states[self._device.type] = torch.get_device_module(self._device).get_rng_state(self._device)
+        return self._stored or states
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._stored = state_dict
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        epochs, batches = trainer.fit_loop.epoch_progress.total, trainer.fit_loop.epoch_loop.batch_progress
+        # After a fit that ended with an epoch, Lightning would go on counting its batches, and cut the next one short.
+        if epochs.completed == epochs.ready and batches.current.completed >= trainer.num_training_batches:
+            batches.reset_on_run()
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        if self._stored:
+            torch.set_rng_state(self._stored["cpu"].cpu())
+            if self._device.type != "cpu" and self._device.type in self._stored:
+                torch.get_device_module(self._device).set_rng_state(self._stored[self._device.type].cpu(), self._device)
+            self._stored = {}
 
 
 def checkpoint_stamp(checkpoint: Any) -> dict[str, Any]:

@@ -1,14 +1,16 @@
-"""Data that stays in memory as tensors and is batched by slicing."""
+"""A task's data: its splits, its schema and its loaders."""
 
 import hashlib
 import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning import LightningDataModule
@@ -17,10 +19,12 @@ from torch import Tensor
 from diffopt.arguments import real_number, suggestion, whole_number
 
 from ..readers.columns import encode, fit_encoding
+from ..readers.values import matching
+from .batches import Batch, Batches, TrainingBatches, loaded, take
 from .files import digests
 from .settings.storing import RemembersArguments
 
-Batch = tuple[Tensor, ...]
+_ENTRIES_AT_ONCE = 2**22
 Schema = dict[str, Any]
 
 
@@ -34,24 +38,6 @@ class Splits(NamedTuple):
     validation: Batch
     test: Batch
     schema: Schema
-
-
-def take(tensors: Batch, rows: Tensor | slice) -> Batch:
-    return tuple(tensor[rows] for tensor in tensors)
-
-
-class Batches:
-    """A data loader without workers or collation: a length and a way to start an epoch."""
-
-    def __init__(self, length: int, epoch: Callable[[], Iterator[Batch]]) -> None:
-        self.length = length
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self.epoch()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -92,6 +78,8 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
         self.stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
         self.tests_every_row = False
+        self.example_keys: dict[str, Tensor] | None = None  # See `recognised`.
+        self.carried: pd.DataFrame | None = None  # Columns of the input that `predict` writes beside its own.
         # For `diffopt inspect`: how a user's file was read, and its first rows.
         self.assumed: list[str] = []
         self.preview: pd.DataFrame | None = None
@@ -138,22 +126,64 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
     def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
         """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
         rows, origin = self.split_rows(len(table)), self.file or self.dataset
-        columns = (self.stored_schema or {}).get("columns") or fit_encoding(table, rows[0], origin)
-        tensors = encode(table, columns, origin), targets
+        stored = (self.stored_schema or {}).get("columns")
+        columns = stored or fit_encoding(table, rows[0], origin)
+        tensors = encode(table, columns, origin, warn=bool(stored) and self.tests_every_row), targets
+        rows = self.recognised(
+            rows,
+            lambda: (
+                each.tobytes() for each in torch.cat([tensors[0], targets.reshape(len(targets), -1).float()], 1).numpy()
+            ),
+        )
         train, validation, test = (take(tensors, each) for each in rows)
         return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
+
+    def recognised(
+        self, rows: tuple[Tensor, Tensor, Tensor], contents: Callable[[], Iterable[bytes]]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows from `split_rows`, once a user's examples have been compared with those that the model has seen.
+
+        In training, this notes a checksum of each example for the checkpoint. In `test`, a file with the very same
+        examples is scored on the test rows alone, and any other overlap is reported.
+
+        Args:
+            rows: Training, validation and test rows.
+            contents: Gives each example's content in a form that does not depend on how the file was saved.
+        """
+        if self.file is None:
+            return rows
+        keys = np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents()), np.int64)
+        if not self.tests_every_row:
+            self.example_keys = {"seen": torch.tensor(keys)[torch.cat(rows[:2])], "test": torch.tensor(keys)[rows[2]]}
+        elif self.example_keys is not None:
+            seen, test = self.example_keys["seen"].numpy(), self.example_keys["test"].numpy()
+            if np.array_equal(np.sort(keys), np.sort(np.concatenate([seen, test]))):
+                order = keys.argsort()
+                self.assumed.append(
+                    f"these are the {self.examples} of the training file, so only its test part is scored"
+                )
+                return rows[0], rows[1], torch.from_numpy(order[keys[order].searchsorted(test)])
+            if overlap := np.isin(keys[rows[2].numpy()], seen).sum():
+                share = f"{overlap} of the {len(rows[2])} {self.examples}"
+                message = f"{share} in {self.file} were used in training, so its score is too good"
+                warnings.warn(message, stacklevel=1)
+        return rows
 
     def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
         """The model's classes or labels, and the position among them of each one found in the data."""
         known: list[str] = found if self.stored_schema is None else self.stored_schema[kind]
-        unknown = sorted(set(found) - set(known))
-        if unknown:
+        positions = matching(found, known)
+        if -1 in positions:
+            unknown = found[positions.index(-1)]
             raise ValueError(
-                f"{self.file or self.dataset} has {unknown[0]}, which is not among the model's {kind}. "
-                f"{suggestion(unknown[0], known)}"
+                f"{self.file or self.dataset} has {unknown}, which is not among the model's {kind}. "
+                f"{suggestion(unknown, known)}"
             )
-        positions = {name: position for position, name in enumerate(known)}
-        return known, torch.tensor([positions[name] for name in found])
+        return known, torch.tensor(positions)
+
+    def corrections(self) -> list[str]:
+        """Names for the corrections that have changed how this very data is read. Studies then train again."""
+        return []
 
     def hold_out(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Cut rows into training and validation."""
@@ -165,17 +195,19 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         """One epoch's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
         return list(torch.randperm(len(self.splits.train[0]), generator=generator).tensor_split(steps))
 
-    def train_dataloader(self) -> Batches:
+    def train_dataloader(self) -> TrainingBatches:
         tensors = self.splits.train
         steps = math.ceil(len(tensors[0]) / self.batch_size)
 
-        def epoch() -> Iterator[Batch]:
-            number = self.trainer.current_epoch if self.trainer else 0
+        def epoch(number: int) -> Iterator[Batch]:
             generator = torch.Generator().manual_seed(self.seed * 1_000_003 + number)
             for chosen in self.batch_rows(steps, generator):
-                yield take(self.prepare_batch(take(tensors, chosen), generator), self._own_share())
+                yield take(self._prepared(tensors, chosen, generator), self._own_share())
 
-        return Batches(steps, epoch)
+        return TrainingBatches(steps, epoch, self.trainer)
+
+    def _prepared(self, tensors: Batch, rows: Tensor | slice, generator: torch.Generator | None) -> Batch:
+        return self.prepare_batch(tuple(map(loaded, take(tensors, rows))), generator)
 
     def val_dataloader(self) -> Batches | list[Batches]:
         return self.in_order(self.splits.validation, self._own_share()) or []
@@ -193,7 +225,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         starts = range(0, len(tensors[0]), size)
         return Batches(
             len(starts),
-            lambda: (take(self.prepare_batch(take(tensors, slice(s, s + size)), None), share) for s in starts),
+            lambda: (take(self._prepared(tensors, slice(s, s + size), None), share) for s in starts),
         )
 
     def _own_share(self) -> slice:
@@ -210,6 +242,20 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
 
 def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:
-    """The mean and deviation of training features, for a schema."""
-    deviation, mean = torch.std_mean(features.double(), dims, correction=0)
+    """The mean and deviation of training features, for a schema. They are found in float64, a part at a time."""
+    parts = features.split(max(1, _ENTRIES_AT_ONCE // max(1, math.prod(features.shape[1:]))))
+    if len(parts) == 1:
+        deviation, mean = torch.std_mean(features.double(), dims, correction=0)
+    else:
+        moments = torch.stack([torch.stack(torch.var_mean(part.double(), dims, correction=0)) for part in parts], -1)
+        shares = torch.tensor([len(part) for part in parts]).double() / len(features)
+        mean = moments[1] @ shares
+        deviation = ((moments[0] + (moments[1] - mean[..., None]).square()) @ shares).sqrt()
     return {"mean": mean.tolist(), "deviation": torch.where(deviation > 1e-9 * mean.abs(), deviation, 1).tolist()}
+
+
+def print_guesses(data: object) -> None:
+    """Say what was assumed about a user's file that has been read."""
+    if isinstance(data, TaskData) and data.file:
+        for note in data.assumed:
+            print(f"Assumed of {Path(data.file).name}: {note}.")

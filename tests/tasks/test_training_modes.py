@@ -17,7 +17,7 @@ from diffopt.tasks.core.settings import files as config
 from diffopt.tasks.core.settings import layers
 from diffopt.tasks.shortest_path import generate_maps
 from diffopt.tasks.study import compare
-from lightning import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 
 DIGITS = {"data.dataset": "digits", "data.batch_size": 256}
@@ -125,23 +125,22 @@ def test_the_users_network_optimizer_and_scheduler(name):
     assert (type(optimizer), optimizer.param_groups[0]["lr"]) == (torch.optim.SGD, 0.0025)
 
 
-class SeedEachEpoch(Callback):
-    """Lightning stores no random state, so without this only the noise and dropout would differ."""
-
-    def on_train_epoch_start(self, trainer, task):
-        torch.manual_seed(trainer.current_epoch)
-
-
 @pytest.mark.parametrize("name", TASKS)
 def test_resuming_gives_the_weights_of_an_unbroken_run(name):
-    weights = []
-    for epochs, checkpoint in ((1, None), (2, "one.ckpt"), (2, None)):
-        task, data, trainer = parts(name, SeedEachEpoch(), max_epochs=epochs, limit_val_batches=0)
+    """Epochs have three steps. Checkpoints are from within one, from its end, and from a stop by `max_steps`."""
+
+    def weights(steps, checkpoint=None, callbacks=()):
+        limits = {"max_epochs": -1, "max_steps": steps, "limit_train_batches": 3, "limit_val_batches": 0}
+        task, data, trainer = parts(name, *callbacks, **limits, enable_checkpointing=bool(callbacks))
         trainer.fit(task, data, ckpt_path=checkpoint, weights_only=True)
-        trainer.save_checkpoint("one.ckpt")
-        weights.append(torch.nn.utils.parameters_to_vector(task.parameters()))
-    assert not torch.equal(weights[0], weights[1])
-    torch.testing.assert_close(weights[1], weights[2])
+        trainer.save_checkpoint(f"stopped-{steps}.ckpt")
+        return torch.nn.utils.parameters_to_vector(task.parameters())
+
+    unbroken = weights(5, callbacks=[ModelCheckpoint(".", "{step}", every_n_train_steps=1, save_top_k=-1)])
+    assert not torch.equal(weights(2), unbroken)
+    weights(3)
+    for checkpoint in ("step=1.ckpt", "step=3.ckpt", "stopped-2.ckpt", "stopped-3.ckpt"):
+        torch.testing.assert_close(weights(5, checkpoint), unbroken, msg=checkpoint)
 
 
 def train_every_task_in_two_processes():
