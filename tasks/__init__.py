@@ -5,6 +5,7 @@ from .core.data import Splits, TaskData
 from .core.images import ImageData
 from .core.metrics import InstanceMeans
 from .core.optimizers import Optimizer
+from .core.table_data import TableData
 from .core.task import Task
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Optimizer",
     "SolverDiagnostics",
     "Splits",
+    "TableData",
     "Task",
     "TaskData",
     "TrackLossScale",

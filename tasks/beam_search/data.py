@@ -10,9 +10,10 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, whole_number
 
-from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.batches import Batch
+from ..core.data import Schema, Splits, TaskData
 from ..core.sources import Source, fetch
-from ..readers.aligned import read_aligned, read_lines
+from ..readers.aligned import read_aligned, read_lines, read_pairs
 from .tokenizer import PADDING, Tokenizer, padded, train_tokenizer
 
 Pairs = list[tuple[str, str]]
@@ -49,11 +50,12 @@ class TextData(TaskData):
 
     Args:
         dataset: "multi30k", whose test set is that of 2016, or "generated".
-        file: Sentences, one a line. To predict, the text to translate.
+        file: Sentences, one on each line, or a .tsv file of pairs. To predict, the text to translate.
         target_file: Their translations. By default `file` with the target language as its suffix.
         source: The source language's suffix.
         target: The target language's suffix.
         vocabulary: Most pieces in each language's tokenizer, which is trained on the training sentences.
+        encoding: Of the user's files, if it is not UTF-8, UTF-16 or Windows-1252.
     """
 
     dataset: str = "multi30k"
@@ -64,6 +66,7 @@ class TextData(TaskData):
     source: str = "de"
     target: str = "en"
     vocabulary: int = 3000
+    encoding: str | None = None
 
     evaluation_batch_size = 50
     examples = "sentence pairs"
@@ -82,20 +85,27 @@ class TextData(TaskData):
 
     def _pairs(self) -> list[Pairs]:
         if self.file is not None:
-            translations = self.users_files()[1]
-            pairs = read_aligned(self.file, translations)
-            self.assumed = [f"the translations are in {translations} (data.target_file)"]
+            source, *translations = self.users_files()
+            if translations:
+                pairs = read_aligned(source, translations[0], self.encoding)
+                self.assumed = [f"the translations are in {translations[0]} (data.target_file)"]
+            else:
+                pairs = read_pairs(source, (self.source, self.target), self.encoding)
+                self.assumed = ["each line has a sentence, a tab and its translation"]
             self.preview = pd.DataFrame(pairs[:5], columns=["source", "target"])
         elif one_of("dataset", self.dataset, ("multi30k", "generated")) == "generated":
             pairs = reversed_numbers()
         else:
             splits = ("train", "val", "test_2016_flickr")
             return [read_aligned(_multi30k(split, self.source), _multi30k(split, self.target)) for split in splits]
-        return [[pairs[row] for row in rows.tolist()] for rows in self.split_rows(len(pairs))]
+        parts = self.recognised(self.split_rows(len(pairs)), lambda: ("\n".join(pair).encode() for pair in pairs))
+        return [[pairs[row] for row in rows.tolist()] for rows in parts]
 
     def users_files(self) -> list[Path]:
         if self.file is None:
             return []
+        if _holds_pairs(Path(self.file)) and self.target_file is None:
+            return [Path(self.file)]
         return [Path(self.file), Path(self.target_file or self._beside(Path(self.file)))]
 
     def _beside(self, file: Path) -> Path:
@@ -106,7 +116,10 @@ class TextData(TaskData):
         return found
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return _by_length(Tokenizer(schema["source"]).encode(read_lines(path)))
+        lines = read_lines(path, self.encoding)
+        if _holds_pairs(path) and any("\t" in line for line in lines):
+            lines = [source for source, _ in read_pairs(path, (self.source, self.target), self.encoding)]
+        return _by_length(Tokenizer(schema["source"]).encode(lines))
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
         source, _, target, _ = self.splits.train
@@ -116,6 +129,10 @@ class TextData(TaskData):
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         return tuple(each if each.ndim == 1 else each[:, : int((each != PADDING).sum(1).max())] for each in batch)
+
+
+def _holds_pairs(path: Path) -> bool:
+    return ".tsv" in path.name.lower()
 
 
 def _by_length(tokens: Tensor) -> Batch:

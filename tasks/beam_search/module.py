@@ -15,7 +15,8 @@ from diffopt.arguments import one_of, real_number, whole_number
 from diffopt.attention import topk_softmax
 from diffopt.solvers import DifferentiableSolver, Hard
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.files import write_atomically
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task

@@ -1,5 +1,6 @@
 """Show what a task reads from a file, before any training."""
 
+from ..core.batches import loaded
 from ..core.data import TaskData
 
 _FIRST_ROWS = 5
@@ -22,8 +23,7 @@ def describe_data(data: TaskData) -> str:
     lines += [f"{key.capitalize()}: {', '.join(schema[key])}" for key in ("labels", "classes") if key in schema]
     preview = data.preview
     if preview is None:
-        shapes = [
-            f"{tuple(tensor.shape[1:])} {str(tensor.dtype).removeprefix('torch.')}" for tensor in data.splits.train
-        ]
+        firsts = [loaded(tensor[:1]) for tensor in data.splits.train]
+        shapes = [f"{tuple(first.shape[1:])} {str(first.dtype).removeprefix('torch.')}" for first in firsts]
         return "\n".join([*lines, f"Each holds: {'; '.join(shapes)}."])
     return "\n".join([*lines, "First rows:", preview.head(_FIRST_ROWS).to_string(max_cols=30)])

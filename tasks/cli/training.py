@@ -12,7 +12,7 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning import Callback, LightningModule, Trainer
 
-from ..core.assembly import Parts, assemble, completed
+from ..core.assembly import Parts, assemble, build_data, completed
 from ..core.checkpoints import (
     StampCheckpoints,
     checkpoint_stamp,
@@ -21,7 +21,7 @@ from ..core.checkpoints import (
     restoring,
     stored_config,
 )
-from ..core.data import TaskData
+from ..core.data import TaskData, print_guesses
 from ..core.files import write_atomically
 from ..core.quiet import quiet_lightning
 from ..core.settings import files, layers
@@ -67,6 +67,20 @@ class _SaveConfig(Callback):
             write_atomically(Path(folder, "config.yaml"), _as_yaml(self.config))
 
 
+class _ShowGuesses(Callback):
+    """Says how a user's file was read, before the work on it starts."""
+
+    def __init__(self) -> None:
+        self.shown = False
+
+    def _show(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero and not self.shown:
+            print_guesses(getattr(trainer, "datamodule", None))
+        self.shown = True
+
+    on_train_start = on_test_start = on_predict_start = _show
+
+
 def _as_yaml(config: Config) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
@@ -94,7 +108,7 @@ def run(command: str, arguments: list[str]) -> None:
     defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
     with quiet_lightning():
         with nullcontext() if checkpoint is None else restoring():
-            callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config)
+            callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
             parts = assemble(config, defaults, callbacks)
         if command == "fit":
             _fit(parts, config)
@@ -170,6 +184,9 @@ def _test(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
         model.adopt(stamp["schema"])
     if isinstance(data, TaskData):
         data.tests_every_row = data.file is not None and data.fingerprint != stamp.get("fingerprint")
+        data.example_keys = stamp.get("examples") or (
+            _keys_of_the_training_file(stamp) if data.tests_every_row else None
+        )
     trainer.test(
         model, datamodule=data, ckpt_path=config["ckpt_path"], verbose=config.get("verbose", True), weights_only=True
     )
@@ -177,16 +194,34 @@ def _test(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
         print(f"Scored {len(data.splits.test[0])} {data.examples}")
 
 
+def _keys_of_the_training_file(stamp: dict[str, Any]) -> dict[str, torch.Tensor] | None:
+    """Release 0.1.0 stored none. They can be had as long as that file lies where it did, unchanged."""
+    try:
+        data = build_data(stamp)
+        if not isinstance(data, TaskData) or data.file is None or data.fingerprint != stamp.get("fingerprint"):
+            return None
+    except FileNotFoundError:
+        return None
+    data.load_state_dict({"schema": stamp["schema"]})
+    data.load()
+    return data.example_keys
+
+
 def _predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
     model, data, trainer = parts
+    output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
+    for given in filter(None, (config["ckpt_path"], getattr(data, "file", None), getattr(data, "target_file", None))):
+        if output.exists() and Path(given).exists() and output.samefile(given):
+            raise ValueError(f"The predictions would overwrite {given}, which is their input. Choose another --output.")
     batches = trainer.predict(model, datamodule=data, ckpt_path=config["ckpt_path"], weights_only=True) or []
     table = pd.concat(map(_as_table, batches))
     if table.index.name == "row":  # The task regrouped its input rows.
         table = table.sort_index()
     if isinstance(data, TaskData) and data.input_names is not None:
         table.insert(0, "input", data.input_names, allow_duplicates=True)
+    if isinstance(data, TaskData) and data.carried is not None:
+        table = pd.concat([each.reset_index(drop=True) for each in (data.carried, table)], axis=1)
     if trainer.is_global_zero:
-        output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
         getattr(model, "write_predictions", write_csv)(table, output)
         print(f"Wrote {len(table)} rows to {output}")
 

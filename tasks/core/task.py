@@ -20,9 +20,18 @@ from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
 from . import optimizers
+from .batches import Batch
 from .callbacks import SolverDiagnostics, TrackLossScale
-from .checkpoints import CHECKPOINT_FORMAT, checkpoint_stamp, refuse_unless_restoring, require_lost_arguments, restoring
-from .data import Batch, Schema, TaskData
+from .checkpoints import (
+    CHECKPOINT_FORMAT,
+    ExactResume,
+    check_whole,
+    checkpoint_stamp,
+    refuse_unless_restoring,
+    require_lost_arguments,
+    restoring,
+)
+from .data import Schema, TaskData
 from .optimizers import OptimizerSpec, SchedulerSpec
 from .settings.classes import class_path, find_class, signature
 from .settings.objects import as_spec, build
@@ -237,7 +246,7 @@ class Task(RemembersArguments, LightningModule, ABC):
     def configure_callbacks(self) -> list[Callback]:
         given = self.trainer.callbacks  # type: ignore[attr-defined]
         has_diagnostics = any(isinstance(callback, SolverDiagnostics) for callback in given)
-        return [TrackLossScale(splits_batches=True), *([] if has_diagnostics else [SolverDiagnostics()])]
+        return [ExactResume(), TrackLossScale(splits_batches=True), *([] if has_diagnostics else [SolverDiagnostics()])]
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # A baseline without weights still passes through the trainer.
@@ -261,6 +270,7 @@ class Task(RemembersArguments, LightningModule, ABC):
             "task": class_path(type(self)),
             "data": None if data is None else {"class_path": class_path(type(data)), "init_args": of_data},
             "fingerprint": getattr(data, "fingerprint", None),
+            "examples": getattr(data, "example_keys", None),
             "schema": self.schema,
             "lost": lost,
         }
@@ -283,6 +293,8 @@ class Task(RemembersArguments, LightningModule, ABC):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path | IO[bytes], *positional: Any, **named: Any) -> Self:
         """As in Lightning. It also opens a checkpoint whose loss would be refused for a new training."""
+        if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
+            check_whole(checkpoint_path)
         with restoring():
             return super().load_from_checkpoint(checkpoint_path, *positional, **named)
 

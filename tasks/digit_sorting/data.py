@@ -7,7 +7,8 @@ import torch
 
 from diffopt.arguments import whole_number
 
-from ..core.data import Batch, Schema, Splits
+from ..core.batches import Batch, loaded
+from ..core.data import Schema, Splits
 from ..core.images import ImageData
 
 
@@ -35,7 +36,7 @@ class NumberData(ImageData):
     def load(self) -> Splits:
         shape = whole_number("length", self.length, 2), whole_number("digits", self.digits, 1)
         *parts, schema = super().load()
-        self._images, labels = map(torch.cat, zip(*parts, strict=True))
+        self._images, labels = (torch.cat([loaded(part) for part in each]) for each in zip(*parts, strict=True))
         place_values = len(schema["classes"]) ** torch.arange(self.digits).flip(0)
         generator, first, splits = torch.Generator().manual_seed(self.split_seed), 0, []
         for (images, _), count in zip(parts, self.sequences, strict=True):
@@ -48,7 +49,7 @@ class NumberData(ImageData):
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         """Images in order of name: the digits of the first number, then of the second, and so on."""
-        (self._images,) = super().load_inputs(path, schema)
+        self._images = loaded(super().load_inputs(path, schema)[0])
         size, names = self.length * schema["digits"], self.input_names
         if len(self._images) % size:
             raise ValueError(f"{path} has {len(self._images)} images, which is no multiple of the {size} in a sequence")

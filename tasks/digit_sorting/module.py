@@ -10,7 +10,8 @@ from diffopt.problems import Ranks
 from diffopt.problems.ties import places_of_ties
 from diffopt.solvers import DifferentiableSolver
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.metrics import InstanceMeans, chance_of_right_order
 from ..core.networks import on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec

@@ -11,7 +11,8 @@ from diffopt.arguments import one_of, whole_number
 from diffopt.problems import Argmax, TopK
 from diffopt.solvers import DifferentiableSolver
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.metrics import InstanceMeans
 from ..core.networks import Encoder, image_network, on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec

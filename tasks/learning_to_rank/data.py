@@ -1,38 +1,48 @@
 """Lists of documents, padded to one length."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from diffopt.arguments import one_of
 
-from ..core.data import Batch, Schema, Splits, TaskData, scaling, take
+from ..core.batches import Batch, held_or_lazy, take
+from ..core.data import Schema, Splits, scaling
 from ..core.sources import Source, fetch
-from ..readers.svmlight import Documents, read_svmlight
+from ..core.table_data import TableData
+from ..readers.columns import column_named, encode, fit_encoding
+from ..readers.svmlight import Documents, group_file, holds_svmlight, read_documents, read_svmlight
+from ..readers.values import numbers, with_one_spelling
 
 _LETOR = "https://www.microsoft.com/en-us/research/project/letor-learning-rank-information-retrieval/letor-4-0/"
 
 
+_ENTRIES_EVALUATED_AT_ONCE = 2**24
+
+
 def as_lists(documents: Documents) -> Batch:
-    """Features, relevance, mask, and each document's row in the file, shaped (queries, longest list, ...)."""
+    """Features, relevance, mask, and each document's row in the file, shaped (queries, longest list, ...).
+
+    If the padded features would be large, each batch is padded only as it is drawn, and only to its own longest list.
+    """
     counts = documents.queries.unique(return_counts=True)[1]
     rows = pad_sequence(list(documents.queries.argsort(stable=True).split(counts.tolist())), True, -1)
     mask = rows >= 0
-    return documents.features[rows] * mask[:, :, None], documents.relevance[rows] * mask, mask, rows
 
+    def padded(queries: Tensor) -> Tensor:
+        chosen = rows[queries, : int(counts[queries].max())]
+        return documents.features[chosen].mul_((chosen >= 0)[:, :, None])
 
-def _read_documents(path: Path, schema: Schema | None) -> Documents:
-    """With the features of a trained model's schema, if there is one. A sparse file may lack the last ones."""
-    documents = read_svmlight(path)
-    absent = 0 if schema is None else len(schema["mean"]) - documents.features.shape[1]
-    if absent < 0:
-        raise ValueError(f"{path} has feature {documents.features.shape[1] - 1}, which the model was not trained on")
-    return documents._replace(features=pad(documents.features, (0, absent)))
+    features = held_or_lazy(padded, len(rows), 4 * rows.shape[1] * documents.features.shape[1])
+    return features, documents.relevance[rows] * mask, mask, rows
 
 
 @lru_cache(maxsize=5)
@@ -41,39 +51,116 @@ def _mq2008(part: int) -> Documents:
 
 
 @dataclass(eq=False, kw_only=True)
-class QueryData(TaskData):
-    """Batches are (features, relevance, mask, rows), one entry a query.
+class QueryData(TableData):
+    """Batches are (features, relevance, mask, rows), with an entry for each query.
 
     Args:
         dataset: "mq2008", in LETOR's own five folds.
-        file: An SVMlight file with query ids. Its queries are cut into folds.
+        file: An SVMlight file with query ids or with LightGBM's `FILE.query` beside it, or a table with a row for each
+            document. Its queries are cut into folds.
+        query: A table's column of queries. By default the one named qid, query or query_id.
+        target: A table's column of relevance. By default the last.
     """
 
     dataset: str = "mq2008"
     batch_size: int = 32
+    query: str | None = None
+    target: str | None = None
 
     examples = "queries"
 
     def load(self) -> Splits:
-        if self.file is not None:
-            documents = _read_documents(Path(self.file), self.stored_schema)
-            lists = as_lists(documents)
-            self.assumed = [f"{len(documents.queries)} documents, of which those of higher relevance go first"]
-            first = Documents(*(each[:5] for each in documents))
-            self.preview = pd.DataFrame({"query": first.queries, "relevance": first.relevance}).join(
-                pd.DataFrame(first.features.numpy())
-            )
-            train, validation, test = (take(lists, rows) for rows in self.split_rows(len(lists[0])))
-        else:
+        if self.file is None:
             one_of("dataset", self.dataset, ("mq2008",))
             one_of("folds, for MQ2008,", self.folds, (5,))
             parts = [_mq2008((self.fold + offset) % 5) for offset in range(5)]
             joined = Documents(*map(torch.cat, zip(*parts[:3], strict=True)))
             train, validation, test = map(as_lists, (joined, *parts[3:]))
-        return Splits(train, validation, test, scaling(train[0][train[2]]))
+            return Splits(train, validation, test, scaling(train[0][train[2]]))
+
+        documents, schema = self._documents(Path(self.file), self.stored_schema, with_relevance=True)
+        self.assumed.append(f"{len(documents.queries)} documents, of which those of higher relevance go first")
+        lists = self._as_lists(documents)
+
+        def contents() -> Iterator[bytes]:
+            for rows, mask in zip(lists[3], lists[2], strict=True):
+                own = torch.cat([documents.features[rows[mask]], documents.relevance[rows[mask], None]], 1)
+                yield b"".join(sorted(row.tobytes() for row in own.numpy()))
+
+        rows = self.recognised(self.split_rows(len(lists[0])), contents)
+        train, validation, test = (take(lists, each) for each in rows)
+        return Splits(train, validation, test, schema | scaling(documents.features[train[3][train[2]]]))
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return as_lists(_read_documents(path, schema))
+        return self._as_lists(self._documents(path, schema, with_relevance=False)[0])
+
+    def users_files(self) -> list[Path]:
+        return [] if self.file is None else [Path(self.file), *filter(None, [group_file(Path(self.file))])]
+
+    def may_be_a_table(self) -> bool:
+        return False  # Every stored run of this task is stale already.
+
+    def _as_lists(self, documents: Documents) -> Batch:
+        lists = as_lists(documents)
+        entries = lists[2].shape[1] * documents.features.shape[1]
+        self.evaluation_batch_size = max(
+            1, min(type(self).evaluation_batch_size, _ENTRIES_EVALUATED_AT_ONCE // entries)
+        )
+        return lists
+
+    def _documents(self, path: Path, schema: Schema | None, with_relevance: bool) -> tuple[Documents, Schema]:
+        """With the features of a trained model's schema, if there is one."""
+        is_sparse = holds_svmlight(path, self.encoding)
+        if schema is not None and is_sparse == ("columns" in schema):
+            raise ValueError(
+                f"The model was trained on {'a table' if is_sparse else 'an SVMlight file'}, but {path} is not one"
+            )
+        if not is_sparse:
+            return self._documents_in_table(path, schema, with_relevance)
+        documents, offsets = read_documents(path, self.encoding, None if schema is None else schema.get("offsets", {}))
+        absent = 0 if schema is None else len(schema["mean"]) - documents.features.shape[1]
+        if absent < 0:
+            raise ValueError(
+                f"{path} has feature {documents.features.shape[1] - 1}, which the model was not trained on"
+            )
+        first = Documents(*(each[:5] for each in documents))
+        self.assumed = []
+        self.preview = pd.DataFrame({"query": first.queries, "relevance": first.relevance}).join(
+            pd.DataFrame(first.features.numpy())
+        )
+        # A sparse file may lack the last features.
+        return documents._replace(features=pad(documents.features, (0, absent))) if absent else documents, {
+            "offsets": offsets
+        }
+
+    def _documents_in_table(self, path: Path, schema: Schema | None, with_relevance: bool) -> tuple[Documents, Schema]:
+        table, stored = self.read_table(path), schema or {}
+        usual = [name for name in table if re.fullmatch(r"(?i)q(uery)?[ _]?(id)?", name)]
+        if not (self.query or stored or usual):
+            raise ValueError(f"{path} is neither SVMlight nor a table with a column named qid or query; set data.query")
+        query = column_named(table, self.query or stored.get("query") or usual[0], path)
+        if (table[query] == "").any():
+            raise ValueError(f"{path}, line {table.index[table[query] == ''][0]}: the query, in {query}, is missing")
+        if not with_relevance:
+            queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]))[0])
+            return Documents(self.encoded_inputs(table, stored, path), torch.zeros(len(table)), queries), stored
+
+        target = self.target_column(table.drop(columns=query), self.target, stored.get("relevance"))
+        self.assumed.append(f"the query is in {query} (data.query), and the relevance in {target} (data.target)")
+        self.preview, table = table.head(), self.with_targets(table, [target])
+        relevance = numbers(table[target], path, missing_allowed=False).values
+        if (relevance < 0).any():
+            raise ValueError(f"{path}, line {table.index[relevance < 0][0]}: the relevance must not be negative")
+        queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]), sort=True)[0])
+        features, training = (
+            self.features_in(table.drop(columns=[query, target])),
+            self.split_rows(int(queries.max()) + 1)[0],
+        )
+        columns = stored.get("columns") or fit_encoding(features, torch.isin(queries, training).nonzero()[:, 0], path)
+        documents = Documents(
+            encode(features, columns, path, warn=self.tests_every_row), torch.tensor(relevance).float(), queries
+        )
+        return documents, {"columns": columns, "query": query, "relevance": target}
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int(batch[2].sum(1).max())

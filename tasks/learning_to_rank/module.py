@@ -10,7 +10,8 @@ from torchmetrics import Metric
 from diffopt.problems import Ranks, TopK
 from diffopt.solvers import DifferentiableSolver
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task

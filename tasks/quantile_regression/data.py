@@ -1,20 +1,27 @@
 """Regression tables: four from the UCI repository, or a user's."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from diffopt.arguments import one_of
 
-from ..core.data import Batch, Schema, Splits, TaskData, scaling
+from ..core.batches import Batch
+from ..core.data import Schema, Splits, scaling
 from ..core.sources import Source, fetch
-from ..readers.columns import column_named, encode, numbers, with_numbers
+from ..core.table_data import TableData
+from ..readers.columns import offset_of
 from ..readers.tables import read_table
+from ..readers.values import numbers
 
 _SITE = "https://raw.githubusercontent.com/yromano/cqr/73267abb7ed7d3c6dad6ab4449154db7ec306535/datasets"
+_WIDEST_TARGET, _WIDEST_FEATURE = 3, 20
+_NORMAL_DEVIATIONS = (0.5, 0.6745), (0.8, 1.2816)  # Shares of normal values, and how far out they reach.
 _FILES = {
     "concrete": ("Concrete_Data.csv", "e195fcfc85ac7da75bf58f38b6254162"),
     "bio": ("CASP.csv", "902af3a7adf99a2c5dc93dbf17d86f75"),
@@ -31,7 +38,7 @@ def _public_table(name: str) -> pd.DataFrame:
     if name == "bio":
         return table.iloc[:, ::-1]
     if name == "bike":
-        time = pd.to_datetime(table["datetime"]).dt
+        time = pd.to_datetime(table["datetime"].astype(object)).dt
         calendar = pd.DataFrame(
             {"year": time.year, "month": time.month, "weekday": time.day_name(), "hour": time.strftime("%Hh")}
         )
@@ -40,31 +47,61 @@ def _public_table(name: str) -> pd.DataFrame:
 
 
 @dataclass(eq=False, kw_only=True)
-class RegressionData(TaskData):
+class RegressionData(TableData):
     """Batches are (features, targets).
 
     Args:
         dataset: "concrete", "bio", "bike" or "communities".
         file: A table. Text columns become one-hot, and missing numbers the training rows' mean.
         target: The column to predict. By default the last.
-        header: Whether the first row holds names. By default it does unless it is numeric.
     """
 
     dataset: str = "concrete"
     batch_size: int = 256
     target: str | None = None
-    header: bool | None = None
 
     def load(self) -> Splits:
-        origin = self.file or self.dataset
-        table = _public_table(self.dataset) if self.file is None else read_table(self.file, self.header)
-        wanted = self.target or (self.stored_schema and self.stored_schema["target"]["name"])
-        name = column_named(table, wanted, origin) if wanted else table.columns[-1]
-        targets = torch.tensor(numbers(table[name], origin, missing_allowed=False), dtype=torch.float32)
-        self.assumed, self.preview = [*table.attrs.get("assumed", ()), f"the target is {name} (data.target)"], table
-        splits = self.split_table(with_numbers(table.drop(columns=name), origin), targets)
-        splits.schema["target"] = {"name": name, **scaling(splits.train[1])}
+        table = _public_table(self.dataset) if self.file is None else self.read_table(self.file)
+        stored = (self.stored_schema or {}).get("target", {})
+        name = self.target_column(table, self.target, stored.get("name"))
+        self.assumed.append(f"the target is {name} (data.target)")
+        self.preview, table = table.head(), self.with_targets(table, [name])
+        values = numbers(table[name], self.file or self.dataset, missing_allowed=False).values
+        features = self.features_in(table.drop(columns=name))
+        del table  # Its text takes more memory than all that follows.
+
+        offset = stored.get("offset", 0.0) if stored else offset_of(values[self.split_rows(len(values))[0].numpy()])
+        splits = self.split_table(features, torch.from_numpy(values - offset).float())
+        target = {"name": name, **_robust_scaling(splits.train[1], _WIDEST_TARGET)} | (
+            {"offset": offset} if offset else {}
+        )
+        splits.schema.update(_robust_scaling(splits.train[0], _WIDEST_FEATURE), target=target)
+        if "robust" in target and not stored:
+            self.assumed.append(
+                f"{name} has outliers, so errors are measured in its robust deviation, {target['deviation']:.4g}"
+            )
         return splits
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return (encode(read_table(path, self.header), schema["columns"], path),)
+        return (self.encoded_inputs(self.read_table(path), schema, path),)
+
+
+def _robust_scaling(values: Tensor, widest: float) -> Schema:
+    """By the median and a robust spread where the standard deviation is more than `widest` times that spread."""
+    usual, sample = scaling(values), values[:100_000].double()
+    centre = sample.median(0).values
+    deviations = (sample - centre).abs()
+    narrow, wide = (
+        deviations.kthvalue(math.ceil(share * len(sample)), 0).values / z for share, z in _NORMAL_DEVIATIONS
+    )
+    # The median deviation alone would take the smaller of two clusters for outliers, so it is kept for absurd values.
+    spread = narrow.where((wide > 1000 * narrow) & (narrow > 0), wide)
+    mean, deviation = (torch.tensor(usual[name], dtype=torch.float64) for name in ("mean", "deviation"))
+    has_outliers = (deviation > widest * spread) & (spread > 0)
+    if not has_outliers.any():
+        return usual
+    return {
+        "mean": centre.where(has_outliers, mean).tolist(),
+        "deviation": spread.where(has_outliers, deviation).tolist(),
+        "robust": True,
+    }

@@ -13,7 +13,8 @@ from diffopt.arguments import real_number
 from diffopt.problems import Quantiles, Sort
 from diffopt.solvers import DifferentiableSolver
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.metrics import bootstrap
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
@@ -44,6 +45,8 @@ class ResidualMetrics(Metric):
 
 class QuantileRegression(Task):
     """Regress a number. Errors are measured in standard deviations of the training targets.
+
+    If outliers have tripled that deviation, a robust spread stands in for it, which agrees with it on normal data.
 
     Args:
         solver: One that supports `Quantiles`, or None for least squares with `SquaredLoss`.
@@ -92,5 +95,5 @@ class QuantileRegression(Task):
         return (self(batch[0]) - self._standardised(batch[1]),)
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
-        values = self(batch[0]).double() * self.target["deviation"] + self.target["mean"]
+        values = self(batch[0]).double() * self.target["deviation"] + self.target["mean"] + self.target.get("offset", 0)
         return pd.DataFrame({self.target["name"]: values.tolist()})

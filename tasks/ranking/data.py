@@ -10,10 +10,18 @@ import torch
 from diffopt.arguments import one_of
 from diffopt.problems import Ranks
 
-from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.batches import Batch
+from ..core.data import Schema, Splits
 from ..core.sources import Source, fetch
-from ..readers.columns import encode
-from ..readers.label_ranking import Integers, LabelRankings, Labels, read_label_ranking, read_ranking_table
+from ..core.table_data import TableData
+from ..readers.label_ranking import (
+    Integers,
+    LabelRankings,
+    ranking_columns,
+    rankings_in,
+    read_label_ranking,
+    read_ranking_table,
+)
 
 _SITE = "https://raw.githubusercontent.com/alfaro96/scikit-lr/1525ae99c97db9f62928143e1cd973fe74ee85a2"
 _KEBI_MD5 = {
@@ -47,11 +55,6 @@ def _kebi(name: str, integers: Integers) -> LabelRankings:
     return read_label_ranking(fetch(Source(f"label-ranking/{name}.csv", url, f"md5:{_KEBI_MD5[name]}")), integers)
 
 
-@lru_cache(maxsize=1)
-def _users_file(path: str, modified: int, integers: Integers, labels: Labels) -> LabelRankings:
-    return read_label_ranking(path, integers, labels)
-
-
 def noisy_rankings(noise: float, rows: int = 2000, features: int = 16, labels: int = 8) -> LabelRankings:
     """Generated data: the ranks of a random linear map of unit variance, plus normal noise."""
     generator = torch.Generator().manual_seed(0)
@@ -63,7 +66,7 @@ def noisy_rankings(noise: float, rows: int = 2000, features: int = 16, labels: i
 
 
 @dataclass(eq=False, kw_only=True)
-class LabelRankingData(TaskData):
+class LabelRankingData(TableData):
     """Batches are (features, ranks), with 1 for the best label.
 
     Args:
@@ -80,21 +83,34 @@ class LabelRankingData(TaskData):
     noise: float = 0.3
 
     def load(self) -> Splits:
+        columns = None
         if self.file is not None:
-            labels = tuple(self.labels) if isinstance(self.labels, list) else self.labels
-            found = _users_file(self.file, Path(self.file).stat().st_mtime_ns, self.integers, labels)
+            found, columns = self._users_rankings(Path(self.file))
         elif one_of("dataset", self.dataset, ("generated", *_KEBI_MD5)) == "generated":
             found = noisy_rankings(self.noise)
         else:
             found = _kebi(self.dataset, self.integers)
         ranks = pd.DataFrame(found.ranks.numpy(), found.table.index, [f"rank of {label}" for label in found.labels])
-        self.assumed, self.preview = found.assumed, pd.concat([found.table.head(), ranks.head()], axis=1)
+        self.preview = pd.concat([found.table.head(), ranks.head()], axis=1)
         names, positions = self.known_names("labels", found.labels)
         if len(positions) < len(names):
             raise ValueError(f"{self.file or self.dataset} ranks {len(positions)} of the model's {len(names)} labels")
-        splits = self.split_table(found.table, found.ranks[:, positions.argsort()])
-        splits.schema["labels"] = names
+        splits = self.split_table(
+            found.table if self.file is None else self.features_in(found.table), found.ranks[:, positions.argsort()]
+        )
+        splits.schema.update({"labels": names} | ({"label_columns": columns} if columns else {}))
         return splits
 
+    def _users_rankings(self, path: Path) -> tuple[LabelRankings, list[str]]:
+        table, counted, declared = read_ranking_table(path, **self.table_options())
+        stored = (self.stored_schema or {}).get("label_columns", ())
+        labels = (
+            stored if stored and set(stored) <= set(table.columns) else counted if self.labels is None else self.labels
+        )
+        columns, self.assumed = ranking_columns(table, labels, path), []
+        found = rankings_in(self.with_targets(table, columns), self.integers, columns, declared, path)
+        self.assumed = [*found.assumed, *self.assumed]
+        return found, columns
+
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return (encode(read_ranking_table(path)[0], schema["columns"], path),)
+        return (self.encoded_inputs(read_ranking_table(path, **self.table_options())[0], schema, path),)

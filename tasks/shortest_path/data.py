@@ -8,7 +8,8 @@ from pathlib import Path
 
 from diffopt.arguments import one_of, whole_number
 
-from ..core.data import Batch, Schema, Splits, TaskData
+from ..core.batches import Batch
+from ..core.data import Schema, Splits, TaskData
 from ..core.images import image_schema
 from ..core.sources import Source, cache_folder, fetch, find
 from ..readers.archives import members

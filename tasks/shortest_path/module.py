@@ -13,7 +13,8 @@ from diffopt.losses.base import TargetKind
 from diffopt.problems import GridPath
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.networks import on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from diffopt.arguments import ArgumentTypeError
 
 from ..core.assembly import Parts
-from ..core.data import TaskData
+from ..core.data import TaskData, print_guesses
 from ..core.quiet import quiet_lightning
 from .fingerprints import Fingerprint
 from .runs import Cell
@@ -39,6 +39,7 @@ def check(cells: Sequence[Cell], store: Store) -> None:
 def _check_data(cell: Cell, parts: Parts, cells: Sequence[Cell]) -> None:
     if isinstance(parts.data, TaskData):
         parts.data.splits  # noqa: B018
+        print_guesses(parts.data)
     name = cell.run.dataset, cell.run.method
     other = next((c for c in cells if (c.run.dataset, c.run.method) == name and c.run.fold != cell.run.fold), None)
     if other is not None and _first_test_batches(cell) == _first_test_batches(other):

@@ -9,7 +9,9 @@ from typing import Any
 import diffopt
 
 from ..core.assembly import build_data
+from ..core.data import TaskData
 from ..core.files import digests, write_atomically
+from ..core.settings import layers
 from ..core.settings.classes import find_class
 from ..core.settings.files import check_format
 from ..core.settings.objects import is_spec
@@ -37,6 +39,7 @@ class Store:
         self.execute = execute
         # Each object is looked at once, before any run in this process can change it.
         self._fingerprints: dict[int, tuple[Any, Fingerprint]] = {}
+        self._data_corrections: dict[str, list[str]] = {}
 
     def finished(self, run: Run) -> Outcome | None:
         """None if the run failed, as its cause may have been the machine's, or if the user's code has changed."""
@@ -85,7 +88,8 @@ class Store:
         return self._path(run, own)
 
     def _path(self, run: Run, modules: list[str]) -> Path:
-        data_files = build_data(run.config).users_files() if run.data_takes_seed else []
+        data = build_data(run.config) if run.data_takes_seed else None
+        data_files = [] if data is None else data.users_files()
         files = [*data_files, *filter(None, map(provenance.file_of, modules))]
         inputs = [f"{file.parent.name}/{file.name}:{digest}" for file, digest in digests(files)]
         start = None if run.start is None else self.path(run.start).name
@@ -99,8 +103,16 @@ class Store:
             inputs,
             *_also_depends_on(run),
         ]
+        identity += self._corrections_of(data, run) if data is not None and data_files else []
         text = json.dumps(identity, sort_keys=True, default=lambda value: self._fingerprint(value).digest)
         return self.folder / "runs" / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+
+    def _corrections_of(self, data: TaskData, run: Run) -> list[str]:
+        """These take reading the file, which is done once for all seeds and methods."""
+        key = repr(for_display(layers.overridden(run.config, {"data.seed": 0})["data"]))
+        if key not in self._data_corrections:
+            self._data_corrections[key] = data.corrections()
+        return self._data_corrections[key]
 
     def _fingerprint(self, value: Any) -> Fingerprint:
         if id(value) not in self._fingerprints:

@@ -9,7 +9,8 @@ from diffopt.losses import RecallLoss
 from diffopt.problems import Argmax
 from diffopt.solvers import DifferentiableSolver, Hard
 
-from ..core.data import Batch, Schema
+from ..core.batches import Batch
+from ..core.data import Schema
 from ..core.metrics import InstanceMeans
 from ..core.networks import Encoder, image_network, on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec

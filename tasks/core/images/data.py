@@ -1,5 +1,6 @@
 """Labelled images, for the tasks that classify or embed them."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,26 +10,44 @@ from torch import Tensor
 
 from diffopt.arguments import real_number, whole_number
 
-from ...readers.columns import column_named, encode, with_numbers
-from ...readers.images import holds_images, read_image_folder
-from ...readers.tables import read_table
-from ..data import Batch, Schema, Splits, TaskData, scaling, take
+from ...readers.images import ImageFolder, ImageSet, holds_images
+from ...readers.numerals import plain_numbers
+from ...readers.values import with_one_spelling
+from ..batches import Batch, held_or_lazy, loaded, take
+from ..data import Schema, Splits, scaling
+from ..table_data import TableData
 from .augmentation import flipped, shifted, warped
 from .public import public_images
 
+_ENTRIES_SAMPLED, _ENTRIES_EVALUATED_AT_ONCE = 2**24, 2**22
+
 
 def image_schema(train_images: Tensor) -> Schema:
-    return {"shape": list(train_images.shape[1:]), **scaling(train_images[:5000], (0, 2, 3))}
+    shape = loaded(train_images[:1]).shape[1:]
+    sample = loaded(train_images[: max(1, min(5000, _ENTRIES_SAMPLED // math.prod(shape)))])
+    return {"shape": list(shape), **scaling(sample, (0, 2, 3))}
+
+
+def _check_classes(names: pd.Series, rows: int, origin: str) -> None:
+    values = plain_numbers(names)
+    is_continuous = values is not None and len(names) > 10 and ((values % 1 != 0).any() or 2 * len(names) > rows)
+    if len(names) == 1 or is_continuous or len(names) == rows > 10:
+        found = "the same value in every row" if len(names) == 1 else f"{len(names)} different values in {rows} rows"
+        raise ValueError(
+            f"{origin}: {names.name} has {found}, so it holds no classes. Name the class column in data.target; to "
+            "predict a number, use the task quantile-regression."
+        )
 
 
 @dataclass(eq=False, kw_only=True)
-class ImageData(TaskData):
+class ImageData(TableData):
     """Images with one class each. Batches are (images from 0 to 255, labels).
 
     Args:
         dataset: "digits" (scikit-learn's, no download), "mnist", "fashion-mnist" or "cifar10".
         file: A folder or tar archive of `CLASS/IMAGE`, or of `train/CLASS/IMAGE` and `test/CLASS/IMAGE`.
-            Or a table with a row an example, which is treated as images of one pixel with a channel a feature.
+            Beyond 256 MB they are read as they are needed. Or a table with a row for each example, which is treated as
+            an image of one pixel with a channel for each feature.
         target: A table's column of classes. By default the last.
         size: Side to which those images are resized. By default they keep a common size, or else get 32.
         shift: Training images move by up to this many pixels.
@@ -50,45 +69,66 @@ class ImageData(TaskData):
         real_number("warp", self.warp, 0, 0.5)
         if self.file is not None and not holds_images(Path(self.file)):
             return self._load_table(self.file)
-        if self.file is None:
-            found = public_images(self.dataset)
-        elif self.stored_schema is not None:
-            channels, height, width = self.stored_schema["shape"]
-            found = read_image_folder(self.file, (height, width), channels)
-        else:
-            found = read_image_folder(self.file, None if self.size is None else (self.size, self.size))
-        if found.names is not None:
-            self.preview = pd.DataFrame(
-                {"image": found.names, "class": [found.classes[n] for n in found.labels.tolist()]}
-            )
-            self.assumed = [f"each image becomes {tuple(found.images.shape[1:])}, and its folder is its class"]
+        folder = None if self.file is None else self._folder(Path(self.file), self.stored_schema)
+        found = public_images(self.dataset) if folder is None else self._as_set(folder)
         if found.is_test is None:
             rows = self.split_rows(len(found.labels))
         else:
             rows = (*self.hold_out((~found.is_test).nonzero()[:, 0]), found.is_test.nonzero()[:, 0])
+        if folder is not None:
+            self.preview = pd.DataFrame(
+                {"image": folder.names, "class": [folder.classes[n] for n in folder.labels.tolist()]}
+            )
+            self.assumed = [f"each image becomes {folder.shape} (data.size), and its folder is its class"]
+            rows = self.recognised(rows, lambda: map(folder.content, range(len(folder.names))))
         classes, positions = self.known_names("classes", found.classes)
         train, validation, test = (take((found.images, positions[found.labels]), each) for each in rows)
         return Splits(train, validation, test, {"classes": classes, **image_schema(train[0])})
 
+    def _folder(self, path: Path, schema: Schema | None, labelled: bool = True) -> ImageFolder:
+        if schema is None:
+            return ImageFolder(path, None if self.size is None else (self.size, self.size), None)
+        channels, height, width = schema["shape"]
+        return ImageFolder(path, (height, width), channels, labelled=labelled)
+
+    def _as_set(self, folder: ImageFolder) -> ImageSet:
+        entries = math.prod(folder.shape)
+        self.evaluation_batch_size = max(
+            1, min(type(self).evaluation_batch_size, _ENTRIES_EVALUATED_AT_ONCE // entries)
+        )
+        return ImageSet(
+            held_or_lazy(folder.load, len(folder.names), entries), folder.labels, folder.classes, folder.is_test
+        )
+
+    def may_be_a_table(self) -> bool:
+        return self.file is not None and not holds_images(Path(self.file))
+
     def _load_table(self, file: str) -> Splits:
-        table = read_table(file)
-        name = table.columns[-1] if self.target is None else column_named(table, self.target, file)
-        for line in table.index[table[name] == ""]:
-            raise ValueError(f"{file}, line {line}: the class, in column {name}, is missing")
-        labels, names = pd.factorize(table[name], sort=True)
+        table = self.read_table(file)
+        name = self.target_column(table, self.target, (self.stored_schema or {}).get("class_column"))
+        self.assumed.append(f"the class is in {name} (data.target)")
+        self.preview, table = table.head(), self.with_targets(table, [name])
+        labels, names = pd.factorize(table[name] if self.stored_schema else with_one_spelling(table[name]), sort=True)
+        if self.stored_schema is None:
+            _check_classes(pd.Series(names, name=name), len(table), file)
         classes, positions = self.known_names("classes", list(names))
-        self.assumed, self.preview = [*table.attrs["assumed"], f"the class is in {name} (data.target)"], table
-        *parts, schema = self.split_table(with_numbers(table.drop(columns=name), file), positions[labels])
+        features = self.features_in(table.drop(columns=name))
+        del table  # Its text takes more memory than all that follows.
+        *parts, schema = self.split_table(features, positions[labels])
         train, validation, test = ((features[:, :, None, None], labels) for features, labels in parts)
-        return Splits(train, validation, test, schema | {"classes": classes, "shape": list(train[0].shape[1:])})
+        return Splits(
+            train,
+            validation,
+            test,
+            schema | {"classes": classes, "class_column": name, "shape": list(train[0].shape[1:])},
+        )
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         if "columns" in schema:
-            return (encode(read_table(path), schema["columns"], path)[:, :, None, None],)
-        channels, height, width = schema["shape"]
-        found = read_image_folder(path, (height, width), channels, labelled=False)
-        self.input_names = found.names
-        return (found.images,)
+            return (self.encoded_inputs(self.read_table(path), schema, path)[:, :, None, None],)
+        folder = self._folder(path, schema, labelled=False)
+        self.input_names = folder.names
+        return (self._as_set(folder).images,)
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         images = batch[0]
