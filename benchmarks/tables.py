@@ -15,6 +15,7 @@ from diffopt.problems import GridPath, Oracle, Quantiles, Ranks, SortedTopK, Top
 from diffopt.solvers import EntropicOT, NeuralSort, Perturbed, Projection, SoftTopK
 
 from .harness import Side, measure, with_backward
+from .large_files import large_files
 from .races import RACES
 
 Row = dict[str, Any]
@@ -107,4 +108,4 @@ def start_up(device: torch.device) -> Iterator[Row]:
         yield {"First call": f"`{call}`", "Cold, s": cold, "Warm, s": warm}
 
 
-TABLES = [peers, growth, small_calls_and_variance, start_up]
+TABLES = [peers, growth, small_calls_and_variance, start_up, large_files]
