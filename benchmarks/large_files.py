@@ -66,7 +66,7 @@ def _fit(*flags: str) -> str:
 
 
 def large_files(device: torch.device) -> Iterator[dict[str, Any]]:
-    images = _fit("--config=knn-digits", "--data.batch_size=64", "--trainer.limit_train_batches=10")
+    images = _fit("--config=knn-digits", "--model.encoder=mlp", "--trainer.limit_train_batches=10")
     for name, count, write, works in (
         (
             "CSV of {:,} x 21",
@@ -74,7 +74,8 @@ def large_files(device: torch.device) -> Iterator[dict[str, Any]]:
             _table,
             {
                 "pandas' `read_csv`": "pandas.read_csv('input')",
-                "read, encode and split": "quantile_regression.RegressionData(file='input').splits",
+                "read into typed columns": "readers.columns.with_numbers(readers.read_table('input'), 'input')",
+                "also encode, split and scale": "quantile_regression.RegressionData(file='input').splits",
             },
         ),
         (
@@ -83,7 +84,12 @@ def large_files(device: torch.device) -> Iterator[dict[str, Any]]:
             _queries,
             {"read": "readers.read_svmlight('input')", "`fit`, one epoch": _fit("--config=learning-to-rank")},
         ),
-        ("{:,} images of 224 px", 2000, _pictures((224, 224)), {"`fit` of kNN, 10 steps, then embed and test": images}),
+        (
+            "{:,} images of 224 px",
+            2000,
+            _pictures((224, 224)),
+            {"`fit` of kNN with the MLP, 10 steps, then embed and test": images},
+        ),
         (
             "{:,} photos of 12 MP",
             20,

@@ -11,7 +11,7 @@ from torch import Tensor
 from diffopt.arguments import one_of, whole_number
 
 from ..core.batches import Batch
-from ..core.data import Schema, Splits, TaskData
+from ..core.data import Schema, Splits, TaskData, checksums_of
 from ..core.sources import Source, fetch
 from ..readers.aligned import read_aligned, read_lines, read_pairs
 from .tokenizer import PADDING, Tokenizer, padded, train_tokenizer
@@ -98,7 +98,9 @@ class TextData(TaskData):
         else:
             splits = ("train", "val", "test_2016_flickr")
             return [read_aligned(_multi30k(split, self.source), _multi30k(split, self.target)) for split in splits]
-        parts = self.recognised(self.split_rows(len(pairs)), lambda: ("\n".join(pair).encode() for pair in pairs))
+        parts = self.recognised(
+            self.split_rows(len(pairs)), lambda: checksums_of("\n".join(pair).encode() for pair in pairs)
+        )
         return [[pairs[row] for row in rows.tolist()] for rows in parts]
 
     def users_files(self) -> list[Path]:

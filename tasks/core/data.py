@@ -129,17 +129,12 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         stored = (self.stored_schema or {}).get("columns")
         columns = stored or fit_encoding(table, rows[0], origin)
         tensors = encode(table, columns, origin, warn=bool(stored) and self.tests_every_row), targets
-        rows = self.recognised(
-            rows,
-            lambda: (
-                each.tobytes() for each in torch.cat([tensors[0], targets.reshape(len(targets), -1).float()], 1).numpy()
-            ),
-        )
+        rows = self.recognised(rows, lambda: _row_keys(*tensors))
         train, validation, test = (take(tensors, each) for each in rows)
         return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
 
     def recognised(
-        self, rows: tuple[Tensor, Tensor, Tensor], contents: Callable[[], Iterable[bytes]]
+        self, rows: tuple[Tensor, Tensor, Tensor], checksums: Callable[[], np.ndarray]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The rows from `split_rows`, once a user's examples have been compared with those that the model has seen.
 
@@ -148,11 +143,11 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
         Args:
             rows: Training, validation and test rows.
-            contents: Gives each example's content in a form that does not depend on how the file was saved.
+            checksums: Gives an int64 for each example, which does not depend on how the file was saved.
         """
         if self.file is None:
             return rows
-        keys = np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents()), np.int64)
+        keys = checksums()
         if not self.tests_every_row:
             self.example_keys = {"seen": torch.tensor(keys)[torch.cat(rows[:2])], "test": torch.tensor(keys)[rows[2]]}
         elif self.example_keys is not None:
@@ -239,6 +234,16 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         self.stored_schema = state_dict["schema"]
         if "splits" in vars(self) and self.splits.schema != self.stored_schema:
             del self.splits
+
+
+def checksums_of(contents: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.int64)
+
+
+def _row_keys(features: Tensor, targets: Tensor) -> np.ndarray:
+    parts = zip(features.split(2**14), targets.reshape(len(targets), -1).float().split(2**14), strict=True)
+    tables = (pd.DataFrame(torch.cat(part, 1).numpy()) for part in parts)
+    return np.concatenate([pd.util.hash_pandas_object(table, index=False) for table in tables]).view(np.int64)
 
 
 def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:

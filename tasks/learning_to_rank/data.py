@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from diffopt.arguments import one_of
 
 from ..core.batches import Batch, held_or_lazy, take
-from ..core.data import Schema, Splits, scaling
+from ..core.data import Schema, Splits, checksums_of, scaling
 from ..core.sources import Source, fetch
 from ..core.table_data import TableData
 from ..readers.columns import column_named, encode, fit_encoding
@@ -87,7 +87,7 @@ class QueryData(TableData):
                 own = torch.cat([documents.features[rows[mask]], documents.relevance[rows[mask], None]], 1)
                 yield b"".join(sorted(row.tobytes() for row in own.numpy()))
 
-        rows = self.recognised(self.split_rows(len(lists[0])), contents)
+        rows = self.recognised(self.split_rows(len(lists[0])), lambda: checksums_of(contents()))
         train, validation, test = (take(lists, each) for each in rows)
         return Splits(train, validation, test, schema | scaling(documents.features[train[3][train[2]]]))
 

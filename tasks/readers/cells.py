@@ -2,13 +2,16 @@
 
 import csv
 import io
+import os
 import re
 import warnings
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import clevercsv
 import numpy as np
@@ -18,6 +21,8 @@ from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
 from .text import as_utf_8, read_bytes
+
+Result = TypeVar("Result")
 
 TEXT = pd.StringDtype("pyarrow")
 _SEPARATORS = "\t;,|"
@@ -47,6 +52,12 @@ class Cells(NamedTuple):
     separator: str | None = None
     types: list[str] | None = None
     labels: list[str] | None = None
+
+
+def by_column(function: Callable[[pd.Series], Result], table: pd.DataFrame) -> dict[Any, Result]:
+    """Side by side, as Arrow's work on text releases the GIL."""
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        return dict(zip(table.columns, pool.map(function, [column for _, column in table.items()]), strict=True))
 
 
 def read_cells(path: Path, encoding: str | None = None, separator: str | None = None) -> Cells:
@@ -115,7 +126,10 @@ def _split(path: Path, content: bytes, separator: str, notes: list[str]) -> pd.D
             pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
             arrow_csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),
             arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=separator,
+                newlines_in_values=b'"' in content,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from diffopt.arguments import suggestion
 
+from .cells import by_column
 from .values import is_numeric, matching, numbers, with_one_spelling
 
 Encoding = list[dict[str, Any]]
@@ -35,14 +36,16 @@ def column_named(table: pd.DataFrame, name: str, origin: object) -> str:
 
 def with_numbers(table: pd.DataFrame, origin: object, categories: Collection[str] = ()) -> pd.DataFrame:
     """The table with its numeric columns parsed, once for all folds. Its `attrs["forms"]` say how they were written."""
-    types, columns, forms = table.attrs.get("types", {}), {}, {}
-    for name, column in table.items():
-        if name in categories or types.get(name) == "text" or not is_numeric(column):
-            columns[name] = with_one_spelling(column.astype(str))
-        else:
-            columns[name], forms[name] = numbers(column, origin)
-    parsed = pd.DataFrame(columns, table.index, copy=False)
-    parsed.attrs = {"forms": {name: form for name, form in forms.items() if form != "plain"}}
+    types = table.attrs.get("types", {})
+
+    def read(column: pd.Series) -> tuple[Any, str]:
+        if column.name in categories or types.get(column.name) == "text" or not is_numeric(column):
+            return with_one_spelling(column.astype(str)), "plain"
+        return numbers(column, origin)
+
+    columns = by_column(read, table)
+    parsed = pd.DataFrame({name: values for name, (values, _) in columns.items()}, table.index, copy=False)
+    parsed.attrs = {"forms": {name: form for name, (_, form) in columns.items() if form != "plain"}}
     return parsed
 
 
@@ -75,13 +78,13 @@ def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> 
         raise ValueError(f"{origin} has no columns left for features")
     encoding: Encoding = []
     for name, whole in table.items():
-        column = whole.iloc[training_rows.numpy()]
-        if column.dtype == float:
-            values = column.to_numpy()
+        if whole.dtype == float:
+            values = whole.to_numpy()[training_rows.numpy()]
             entry = {"name": name, "fill": 0.0 if np.isnan(values).all() else float(np.nanmean(values))}
             extras = {"offset": offset_of(values), "form": table.attrs.get("forms", {}).get(name)}
             encoding.append(entry | {key: value for key, value in extras.items() if value})
         else:
+            column = whole.iloc[training_rows.numpy()]
             counts = column[column != ""].sort_values().value_counts(sort=False)
             entry = {"name": name, "categories": sorted(counts.nlargest(_MOST_CATEGORIES).index.tolist())}
             encoding.append(entry | ({"has_others": True} if len(counts) > _MOST_CATEGORIES else {}))

@@ -9,7 +9,7 @@ from pyarrow import compute
 
 from diffopt.arguments import one_of
 
-from .cells import TEXT
+from .cells import TEXT, by_column
 
 MISSING = ("", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
@@ -46,10 +46,10 @@ def are_numerals(cells: pd.Series, with_units: bool = False) -> pd.Series:
 def plain_numbers(cells: pd.Series) -> np.ndarray | None:
     """The cells in float64, with NaN for the empty ones, or None if one is not in Python's spelling."""
     text = pa.array(cells.astype(TEXT))
+    if compute.any(is_empty := compute.equal(text, "")).as_py():
+        text = compute.if_else(is_empty, None, text)
     try:
-        return np.asarray(
-            compute.if_else(compute.equal(text, ""), None, text).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        )
+        return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
 
@@ -81,7 +81,8 @@ def with_plain_numerals(
 
 def _likely_decimal_mark(path: object, table: pd.DataFrame, separator: str | None, assumed: list[str]) -> str | None:
     """None if every number is in Python's spelling already."""
-    others = [column for _, column in table.items() if plain_numbers(column) is None]
+    is_plain = by_column(lambda column: plain_numbers(column) is not None, table)
+    others = [column for name, column in table.items() if not is_plain[name]]
     if not any(are_numerals(column[~column.str.fullmatch(_PLAIN)].drop_duplicates()).any() for column in others):
         pointed = [
             column[column.str.fullmatch(_PLAIN) & column.str.contains(".", regex=False)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .cells import Cells, read_cells
+from .cells import Cells, by_column, read_cells
 from .numerals import MISSING, are_numerals, with_plain_numerals
 
 _INDEX_NAMES = {"", "#", "id", "index", "no", "no.", "row", "unnamed: 0"}
@@ -86,7 +86,7 @@ def as_table(
         raise ValueError(f"{path}, line {repeats[0]}: the header is repeated; remove that line")
 
     by_name = {name: kind for name, kind in zip(table.columns, types, strict=True) if kind}
-    table = pd.DataFrame({name: _without_missing_marks(column, by_name.get(name)) for name, column in table.items()})
+    table = pd.DataFrame(by_column(lambda column: _without_missing_marks(column, by_name.get(column.name)), table))
     if cells.types is None:
         table = with_plain_numerals(path, table, cells.separator, decimal, assumed)
     table.attrs = {"assumed": assumed, "types": by_name, "decimal": decimal, "separator": cells.separator}

@@ -14,7 +14,7 @@ from ...readers.images import ImageFolder, ImageSet, holds_images
 from ...readers.numerals import plain_numbers
 from ...readers.values import with_one_spelling
 from ..batches import Batch, held_or_lazy, loaded, take
-from ..data import Schema, Splits, scaling
+from ..data import Schema, Splits, checksums_of, scaling
 from ..table_data import TableData
 from .augmentation import flipped, shifted, warped
 from .public import public_images
@@ -80,7 +80,7 @@ class ImageData(TableData):
                 {"image": folder.names, "class": [folder.classes[n] for n in folder.labels.tolist()]}
             )
             self.assumed = [f"each image becomes {folder.shape} (data.size), and its folder is its class"]
-            rows = self.recognised(rows, lambda: map(folder.content, range(len(folder.names))))
+            rows = self.recognised(rows, lambda: checksums_of(map(folder.content, range(len(folder.names)))))
         classes, positions = self.known_names("classes", found.classes)
         train, validation, test = (take((found.images, positions[found.labels]), each) for each in rows)
         return Splits(train, validation, test, {"classes": classes, **image_schema(train[0])})
