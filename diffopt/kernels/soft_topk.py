@@ -3,6 +3,8 @@
 Scores are measured from the midpoint between the k-th and the next, so t stays within log n of zero however small
 epsilon is. The mask sums to k when the weight that leaks to scores below that midpoint equals the weight missing
 above it. Newton's method runs on the logarithm of their ratio, which is nearly linear in t.
+
+Scores come as the user gave them. Padding, `-inf` and rows with NaN or `+inf` are dealt with in the same pass.
 """
 
 import math
@@ -26,11 +28,13 @@ def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:
 def _torch_solve(
     scores: Tensor, mask: Tensor, k: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
-    count = mask.sum(1)
+    mask = mask & (scores != -math.inf)
+    broken = (mask & ~scores.isfinite()).any(1, keepdim=True)
+    scores, count = torch.where(mask & ~broken, scores, 0), mask.sum(1)
     trivial = (k == 0) | (k >= count)
     descending = scores.masked_fill(~mask, -math.inf).sort(descending=True).values
     boundary = descending.gather(1, torch.stack([k - 1, k], 1).clamp(0, scores.shape[1] - 1))
-    offsets = (scores - boundary[:, :1]) + (boundary[:, :1] - boundary[:, 1:]) / 2
+    offsets = (scores - boundary[:, :1]) + (boundary[:, :1] / 2 - boundary[:, 1:] / 2)
     logits = (offsets * (2 / epsilon[:, None]).to(scores.dtype)).masked_fill(~mask | trivial[:, None], -math.inf)
     above = logits > 0
     surplus = above.sum(1) - k
@@ -52,7 +56,8 @@ def _torch_solve(
         proposal = shift + (leaked / missing).log() / rate
         proposal = torch.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
         shift, iterations = torch.where(unfinished, proposal, shift), iterations + unfinished
-    return [torch.where(trivial[:, None], mask & (k > 0)[:, None], shifted.sigmoid()), residual, iterations]
+    weights = torch.where(trivial[:, None], mask & (k > 0)[:, None], shifted.sigmoid())
+    return [weights.masked_fill(broken & mask, math.nan), residual, iterations]
 
 
 def _numba_solve(
@@ -81,11 +86,11 @@ def solve_rows(
     shortlist = np.empty(LONGEST_SHORTLIST, np.int64)
     for row in range(first, stop):
         k, odds = ks[row], weights[row]
-        count = _copy_real(scores[row], mask[row], odds)
+        count, is_broken = _copy_real(scores[row], mask[row], odds)
         residuals[row], iterations[row] = 0, 0
-        if k == 0 or k >= count:
+        if is_broken or k == 0 or k >= count:
             for i in range(len(odds)):
-                odds[i] = mask[row, i] and k > 0
+                odds[i] = 0 if odds[i] == -np.inf else np.nan if is_broken else min(k, 1)
             continue
         last_in, first_out = _boundary(odds, k, shortlist)
         surplus = _to_odds(odds, last_in, first_out, 2 / epsilons[row]) - k
@@ -109,13 +114,15 @@ def solve_rows(
 
 
 @jit
-def _copy_real(scores: Array, mask: Array, copy: Array) -> int:
-    count, lowest = np.int32(0), scores.dtype.type(-np.inf)
+def _copy_real(scores: Array, mask: Array, copy: Array) -> tuple[int, bool]:
+    """Copy with `-inf` for padding. Returns the number of real scores, and whether one is NaN or `+inf`."""
+    count, is_broken, lowest = np.int32(0), False, scores.dtype.type(-np.inf)
     for i in range(len(scores)):
-        score = scores[i]
-        copy[i] = score if mask[i] else lowest
-        count = np.int32(count + mask[i])
-    return int(count)
+        given = scores[i]
+        copy[i] = score = given if mask[i] else lowest
+        count = np.int32(count + (score > lowest))
+        is_broken |= not score < -lowest
+    return int(count), is_broken
 
 
 @jit
@@ -160,10 +167,10 @@ def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, f
 
 
 def torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
-    spread = weights * (1 - weights)
+    spread, upstream = weights * (1 - weights), torch.where(weights != 0, upstream, 0)
     total = spread.sum(1, keepdim=True)
     mean = (spread * upstream).sum(1, keepdim=True) / torch.where(total > 0, total, 1)
-    return [(2 / epsilon[:, None]).to(weights.dtype) * spread * (upstream - mean)]
+    return [(2 / epsilon[:, None]).to(weights.dtype) * spread * torch.where(weights != 0, upstream - mean, 0)]
 
 
 def _numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
@@ -178,12 +185,13 @@ def pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsil
     for row in range(first, stop):
         total = weighted = real(0)
         for i in range(weights.shape[1]):
-            spread = weights[row, i] * (real(1) - weights[row, i])
+            spread, pull = weights[row, i] * (real(1) - weights[row, i]), upstream[row, i]
             total += spread
-            weighted += spread * upstream[row, i]
+            weighted += spread * pull if weights[row, i] != 0 else real(0)
         mean, slope = weighted / total if total > 0 else real(0), real(2 / epsilons[row])
         for i in range(weights.shape[1]):
-            gradient[row, i] = slope * weights[row, i] * (real(1) - weights[row, i]) * (upstream[row, i] - mean)
+            change = slope * weights[row, i] * (real(1) - weights[row, i]) * (upstream[row, i] - mean)
+            gradient[row, i] = change if weights[row, i] != 0 else real(0)  # Padding gets 0, even from a NaN upstream.
 
 
 _SOLVE = Kernel("soft_topk", allocate=_allocate, portable=_torch_solve, cpu=_numba_solve)

@@ -1,8 +1,7 @@
 """`soft_topk` for the commonest call, with next to no Python around the same loops.
 
 The general path takes some 200 microseconds whatever the size, which is most of a small call. This one takes a plain
-CPU matrix with one k, and gives up on anything that needs more care: a score that is not finite, or a row that does
-not converge.
+CPU matrix with one k, and gives up if a row does not converge.
 """
 
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, is_last_derivative, is_readable, jit, jit_vectorised, over_rows
+from .runtime import Array, is_last_derivative, is_readable, jit, over_rows
 from .soft_topk import pull_back_rows, solve_rows, torch_pull_back
 
 
@@ -47,20 +46,9 @@ def _solve(
     )
     for row in range(first, stop):
         own = slice(row, row + 1)
-        epsilons[row], solved[row] = epsilon, _is_finite(scores[row])
-        if solved[row]:
-            solve_rows(
-                0, 1, scores[own], mask, ks, epsilons[own], tolerance, max_iterations, weights[own], residual, steps
-            )
-            solved[row] = residual[0] <= tolerance
-
-
-@jit_vectorised
-def _is_finite(scores: Array) -> bool:
-    total = scores.dtype.type(0)
-    for i in range(len(scores)):
-        total += scores[i]
-    return bool(np.isfinite(total))
+        epsilons[row] = epsilon
+        solve_rows(0, 1, scores[own], mask, ks, epsilons[own], tolerance, max_iterations, weights[own], residual, steps)
+        solved[row] = residual[0] <= tolerance
 
 
 class _Attach(torch.autograd.Function):

@@ -75,6 +75,7 @@ class Rows(Generic[Bound]):
         scores: The user's input.
         mask: True for real entries.
         allow_infinite: Whether an infinite score is kept, as exact answers can, rather than counted as NaN.
+        raw: Only set the shape and precision, for a kernel that does the rest.
 
     Attributes:
         problem: The problem, bound to these rows.
@@ -82,7 +83,9 @@ class Rows(Generic[Bound]):
         mask: True for real entries, of which each row has one at least.
     """
 
-    def __init__(self, problem: Bound, scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False) -> None:
+    def __init__(
+        self, problem: Bound, scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False, raw: bool = False
+    ) -> None:
         check_problem_type(problem)
         mask = check_input(scores, mask)
         split = scores.ndim - problem.event_dims
@@ -104,7 +107,9 @@ class Rows(Generic[Bound]):
         scores = self.flatten(scores)
         if scores.dtype not in (torch.float32, torch.float64):
             scores = scores.float()
-        if mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum()):
+        if raw and mask is not None:
+            self.mask = self.flatten(mask)
+        elif raw or (mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum())):
             self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
         else:
             real = scores != problem.absent

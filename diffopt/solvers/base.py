@@ -157,6 +157,10 @@ class DifferentiableSolver(nn.Module, ABC):
         """Whether the solver can solve this problem."""
         return isinstance(problem, self.problems)
 
+    def takes_raw_scores(self, problem: Problem) -> bool:
+        """Whether `relax` itself keeps the contract on padding, infinities and NaN, so that a call need not."""
+        return False
+
     def traits(self, problem: Problem) -> Traits:
         """Which optional parts of the contract hold on this problem."""
         return Traits()
@@ -179,7 +183,8 @@ class DifferentiableSolver(nn.Module, ABC):
 
         `relax` stands in for the solver's own method in this call. `report_optima` uses it, so that forward hooks fire.
         """
-        rows = self.clean_rows(problem, scores, mask)
+        is_raw = relax is None and not self.is_exact and self.takes_raw_scores(problem)
+        rows = self.clean_rows(problem, scores, mask, raw=is_raw)
         return rows.restore(self.solve_rows(rows.problem, rows.scores, rows.mask, relax).value, self.answer_mask)
 
     def solve(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Solution:
@@ -231,7 +236,9 @@ class DifferentiableSolver(nn.Module, ABC):
         optima = Optima(scores[:, None], answer[:, None])
         receive(optima if self.is_exact else optima._replace(penalty=regulariser(answer), regulariser=regulariser))
 
-    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Rows[Problem]:
+    def clean_rows(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, raw: bool = False
+    ) -> Rows[Problem]:
         """Check a user's input, show it to the input hooks, and turn it into the rows that `solve_rows` takes."""
         check_problem_type(problem)
         if not self.supports(problem):
@@ -239,8 +246,8 @@ class DifferentiableSolver(nn.Module, ABC):
                 f"{type(self).__name__} does not support {type(problem).__name__}. It supports "
                 f"{self.supported_names()}; Perturbed supports every problem."
             )
-        rows = Rows(problem, scores, mask, allow_infinite=self.is_exact)
-        if rows.scores.dtype == torch.float64 and not self.is_exact:
+        rows = Rows(problem, scores, mask, allow_infinite=self.is_exact, raw=raw)
+        if rows.scores.dtype == torch.float64 and not (self.is_exact or raw):
             rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
         self._check_size(problem, rows.scores)
         for hook in list(self._input_hooks.values()):  # A hook may remove itself.

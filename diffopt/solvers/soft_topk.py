@@ -86,6 +86,10 @@ class SoftTopK(TransportSolver):
             and uses_numba(scores)
         )
 
+    def takes_raw_scores(self, problem: Problem) -> bool:
+        is_closed_form = self.algorithm == "newton" and not self.normalize and type(self).relax is SoftTopK.relax
+        return is_closed_form and type(problem) in (TopK, Argmax)
+
     def bytes_per_entry(self, problem: Problem) -> float:
         return 8  # For the answer. The rest depends on how many scores contend, and is checked once that is known.
 

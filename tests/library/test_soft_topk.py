@@ -42,6 +42,17 @@ def test_the_shortcut_for_plain_matrices_changes_nothing():
         SoftTopK(5.0, max_iterations=1)(TopK(1), scores)
 
 
+def test_the_kernel_treats_padding_and_nan_as_the_base_class_does(backend):
+    scores, mask = torch.randn(2, 4, 9), torch.rand(2, 4, 9) > 0.3
+    scores[0, 0, 0], scores[0, 1, 1], scores[0, 2, 2], scores[1, 1] = math.nan, math.inf, -math.inf, -math.inf
+    mask[0, :, :3], mask[1, 0], mask[1, 2, 2:] = True, False, False
+    scores = scores.masked_fill(~mask, math.nan).requires_grad_()
+    upstream = torch.randn(2, 4, 9).masked_fill(~mask, math.inf)
+    raw, clean = SoftTopK(0.5)(TopK(3), scores, mask), SoftTopK(0.5).solve(TopK(3), scores, mask).value
+    assert_close(raw, clean, equal_nan=True)
+    assert_close(*(torch.autograd.grad(weights, scores, upstream) for weights in (raw, clean)), equal_nan=True)
+
+
 def test_sorted_against_pot(backend):
     scores = torch.randn(8, dtype=torch.float64)
     cost = (scores.numpy()[:, None] - np.arange(4)) ** 2
