@@ -20,13 +20,14 @@ class Batch(NamedTuple):
     demands: Array
     epsilon: Array
     cuts: Array
+    places: Array
     power: float
     tolerance: float
 
 
 @jit
 def _instance(batch: Batch, row: int) -> tuple[Instance, slice]:
-    points, masses, targets, demands, epsilon, cuts, power, tolerance = batch
+    points, masses, targets, demands, epsilon, cuts, _, power, tolerance = batch
     first, stop = live_span(demands[row])
     live = slice(first, stop)
     instance = make_instance(
@@ -63,18 +64,10 @@ def solve_rows(
             instance, shifts[row][live], band, batch.tolerance, max_iterations
         )
         storage, row_means = band.shares, means[row][live]
-        average(band, _cumulative(instance.demands), ranks[row])
+        average(band, batch.places[row][live], ranks[row])
         deliver(band, instance.masses, payload[row], row_means)
         for j in range(len(row_means)):
             row_means[j] /= max(band.received[j], 1e-300)
-
-
-@jit
-def _cumulative(demands: Array) -> Array:
-    sums = demands.copy()
-    for j in range(1, len(sums)):
-        sums[j] += sums[j - 1]
-    return sums
 
 
 @jit
@@ -151,7 +144,7 @@ def pull_back_rows(
             to_potentials[j] += to_shifts[row, live.start + j]
             to_potentials[j - 1] -= to_shifts[row, live.start + j]
 
-        upstream = (to_ranks[row], _cumulative(instance.demands), payload[row], to_totals)
+        upstream = (to_ranks[row], batch.places[row][live], payload[row], to_totals)
         _through_softmax(instance, band, upstream, np.zeros(m), to_potentials, to_points[row])
         response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch.tolerance, 0.0)
         _through_softmax(instance, band, upstream, response, to_potentials, to_points[row])

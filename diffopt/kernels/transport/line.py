@@ -19,6 +19,7 @@ class Line(NamedTuple):
         demands: (rows, m), with the same total as the masses. Zeros may lead or trail.
         epsilon: (rows,) strength of the entropy.
         power: Exponent of the cost.
+        places: (rows, m): the rank that each target stands for. By default the demand up to its far end.
     """
 
     points: Tensor
@@ -27,6 +28,10 @@ class Line(NamedTuple):
     demands: Tensor
     epsilon: Tensor
     power: float
+    places: Tensor | None = None
+
+    def target_ranks(self) -> Tensor:
+        return self.demands.cumsum(1) if self.places is None else self.places
 
     def cuts(self) -> Tensor:
         """(rows, m): where the exact plan passes from target j - 1 to target j."""
@@ -73,8 +78,8 @@ class Line(NamedTuple):
         return overlap.clamp(min=0) / torch.where(masses > 0, masses, 1)
 
     def means(self, shares: Tensor, payload: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's mean cumulative demand (its rank), and the mean payload that each target receives."""
+        """Each point's mean place (its rank), and the mean payload that each target receives."""
         plan = shares * self.masses[:, :, None]
         received = plan.sum(1)
-        ranks = (shares * self.demands.cumsum(1)[:, None]).sum(2)
+        ranks = (shares * self.target_ranks()[:, None]).sum(2)
         return ranks, (plan * payload[:, :, None]).sum(1) / torch.where(received > 0, received, 1)

@@ -54,7 +54,7 @@ def pull_back(
     shares, masses = line.shares(cuts, shifts), line.masses[:, :, None]
 
     to_totals = (to_means / torch.where(line.demands > 0, line.demands, 1))[:, None]
-    to_shares = to_ranks[:, :, None] * line.demands.cumsum(1)[:, None] + masses * payload[:, :, None] * to_totals
+    to_shares = to_ranks[:, :, None] * line.target_ranks()[:, None] + masses * payload[:, :, None] * to_totals
     to_shares = to_shares * (masses > 0)
     to_potentials = through_softmax(shares, to_shares).sum(1) + to_shifts - pad(to_shifts[:, 1:], (0, 1))
     response = solve_laplacian(shares, line.masses, line.demands, to_potentials)

@@ -34,13 +34,14 @@ class _Request(NamedTuple):
     demands: Tensor
     epsilon: Tensor
     power: float
+    places: Tensor | None
     algorithm: str
     tolerance: float
     max_iterations: int
 
     @property
     def line(self) -> Line:
-        return Line(self.points, self.masses, self.targets, self.demands, self.epsilon, self.power)
+        return Line(self.points, self.masses, self.targets, self.demands, self.epsilon, self.power, self.places)
 
 
 def transport(line: Line, payload: Tensor, algorithm: str, tolerance: float, max_iterations: int) -> Transport:
@@ -71,7 +72,7 @@ def _torch_solve(*arguments: Any) -> Transport:
 
 def _over_rows(loop: Callable[..., None], request: _Request, cuts: Tensor, *arguments: Any) -> None:
     tensors = (request.points, request.masses, request.targets, request.demands, request.epsilon, cuts)
-    arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
+    arrays = [tensor.contiguous().numpy(force=True) for tensor in (*tensors, request.line.target_ranks())]
     batch = compiled.Batch._make([*arrays, float(request.power), request.tolerance])
     rows, n = request.points.shape
     over_rows(loop, rows, _NANOSECONDS_PER_ENTRY * n * (cuts.shape[1] + 10), batch, request.payload, *arguments)
