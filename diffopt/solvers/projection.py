@@ -40,17 +40,25 @@ class Projection(DifferentiableSolver):
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"
-        places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device).expand_as(scores)
-        if isinstance(problem, Sort | Quantiles):
-            # The roles swap: the places are projected, on the permutahedron of the scores.
-            values = -project(-places, Sort().exact(-scores, mask), filled_places(mask), epsilon, kl)
-            return Solution(values if isinstance(problem, Sort) else interpolate(values, problem.positions(mask)))
-        weights = places
-        if isinstance(problem, TopK):
-            weights = (places > (mask.sum(1) - problem.row_k(mask))[:, None]).to(scores.dtype)
-        projected = project(scores, weights.log() if kl else weights, mask, epsilon, kl)
-        return Solution(projected.exp() if kl else projected)
+        if not isinstance(problem, Sort | Quantiles):
+            return Solution(project_on_answers(problem, scores, mask, epsilon, kl))
+        # The roles swap: the places are projected, on the permutahedron of the scores.
+        values = -project(-_places(scores), Sort().exact(-scores, mask), filled_places(mask), epsilon, kl)
+        return Solution(values if isinstance(problem, Sort) else interpolate(values, problem.positions(mask)))
 
     def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         terms = answer.square() / 2 if self.regularization == "l2" else answer.xlogy(answer) - answer
         return self.epsilon_tensor() * total(terms)
+
+
+def project_on_answers(problem: Problem, scores: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> Tensor:
+    """For `Ranks` and `TopK`, whose answers are the permutations of one vector."""
+    weights = _places(scores)
+    if isinstance(problem, TopK):
+        weights = (weights > (mask.sum(1) - problem.row_k(mask))[:, None]).to(scores.dtype)
+    projected = project(scores, weights.log() if kl else weights, mask, epsilon, kl)
+    return projected.exp() if kl else projected
+
+
+def _places(scores: Tensor) -> Tensor:
+    return torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device).expand_as(scores)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from ..arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
-from ..kernels.isotonic import project
 from ..kernels.runtime import GradientRule, Kernel
-from ..problems import LinearProblem, Problem, Ranks
+from ..problems import LinearProblem, Problem, Ranks, TopK
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution
+from .projection import project_on_answers
 
 _TOLERANCE = 1e-9
 
@@ -22,7 +22,7 @@ class SparseMAP(DifferentiableSolver):
 
     It needs nothing but the exact solver, which it calls once a step. The gradient is the projection on the face that
     holds the point; the backward pass finds that face again rather than keeping it. On `Argmax` this is sparsemax.
-    On `Ranks` it is `Projection`, whose kernel finds the same point without iterating.
+    On `Ranks` and `TopK` it is `Projection`, whose kernel finds the same point without iterating.
 
     Args:
         epsilon: Smoothing strength, in the units of the scores.
@@ -46,9 +46,8 @@ class SparseMAP(DifferentiableSolver):
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)
-        if isinstance(problem, Ranks):
-            places = torch.arange(1, scores.shape[1] + 1, dtype=scores.dtype, device=scores.device)
-            return Solution(project(scores, places.expand_as(scores), mask, epsilon, False))
+        if isinstance(problem, Ranks | TopK):
+            return Solution(project_on_answers(problem, scores, mask, epsilon, kl=False))
         point, residual, iterations = _PROJECT(scores, mask, epsilon, self.max_iterations, *problem.pack())
         return Solution(point, residual <= _TOLERANCE, residual, iterations)
 

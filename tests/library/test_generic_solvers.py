@@ -53,8 +53,8 @@ def test_identity():
 def test_sparsemap_equals_the_isotonic_projection(problem, epsilon):
     scores, upstream = torch.randn(2, 20, 30, dtype=torch.float64)
     assert_close(SparseMAP(epsilon)(problem, scores), Projection(epsilon)(problem, scores))
-    # Behind an oracle, ranks go through the active set too.
-    opaque = Oracle(lambda x: problem.solve(x.double()).to(x.dtype)) if isinstance(problem, Ranks) else problem
+    # Behind an oracle, the same problem goes through the active set.
+    opaque = Oracle(lambda x: problem.solve(x.double()).to(x.dtype))
     pairs = (SparseMAP(epsilon), opaque), (Projection(epsilon), problem)
     assert_close(*(solver(each, scores) for solver, each in pairs))
     assert_close(*(pulled_back(*pair, scores, upstream) for pair in pairs))
