@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from .runtime import Array, GradientRule, Kernel, is_last_derivative, is_readable, jit, over_rows, unsigned
+from .sorting import INDEX_BITS, sorted_keys
 
 _ENTRIES_SORTED_AT_ONCE = 2**15
 
@@ -74,27 +75,11 @@ def _numba_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tenso
 
 
 def _sort_and_pool(first: int, stop: int, kl: bool, *arrays: Array) -> None:
-    """NumPy's sort is vectorised and Numba's is not. A few rows at a time stay in the cache."""
+    """A few rows at a time stay in the cache."""
     step = max(1, _ENTRIES_SORTED_AT_ONCE // arrays[0].shape[1])
     for start in range(first, stop, step):
         points, weights, mask, *rest = (array[start : min(start + step, stop)] for array in arrays)
-        if points.dtype == np.float32:
-            order = _packed_keys(points.view(np.int32), mask)
-            order.sort()
-        else:
-            order = np.where(mask, points, np.inf).argsort()
-        _pool_rows(kl, order, points, weights, mask, *rest)
-
-
-@jit
-def _packed_keys(bits: Array, mask: Array) -> Array:
-    """Integers that sort as the floats do, with the padding last and each one's index in the low half."""
-    keys = np.empty(bits.shape, np.int64)
-    for row in range(len(bits)):
-        for i in range(bits.shape[1]):
-            ordered = bits[row, i] ^ ((bits[row, i] >> 31) & 0x7FFFFFFF)
-            keys[row, i] = ((ordered if mask[row, i] else 0x7FFFFFFF) << 32) | i
-    return keys
+        _pool_rows(kl, sorted_keys(points, mask), points, weights, mask, *rest)
 
 
 @jit
@@ -122,7 +107,7 @@ def _pool_rows(
         for i in range(n):
             count += mask[row, i]
         for place in range(count):
-            start, top = place, np.float64(points[row, unsigned(order[row, place] & 0xFFFFFFFF)])
+            start, top = place, np.float64(points[row, unsigned(order[row, place] & INDEX_BITS)])
             point_level, weight_level = 0.0, weights[row, place] * 1.0
             while blocks > 0:
                 last = unsigned(blocks - 1)
@@ -146,11 +131,11 @@ def _pool_rows(
         starts[blocks], block = count, 0
         for place in range(count):
             block += place == starts[unsigned(block + 1)]
-            own, item = unsigned(block), unsigned(order[row, place] & 0xFFFFFFFF)
+            own, item = unsigned(block), unsigned(order[row, place] & INDEX_BITS)
             projections[row, item] = ((points[row, item] - tops[own]) * scale - point_levels[own]) + weight_levels[own]
             point_blocks[row, item] = place_blocks[row, place] = starts[own]
         for place in range(count, n):
-            item = unsigned(order[row, unsigned(place)] & 0xFFFFFFFF)
+            item = unsigned(order[row, unsigned(place)] & INDEX_BITS)
             projections[row, item], point_blocks[row, item], place_blocks[row, unsigned(place)] = 0, place, place
 
 

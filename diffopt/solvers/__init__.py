@@ -8,6 +8,7 @@ from .hard import Hard
 from .identity import Identity
 from .imle import IMLE
 from .iterated_softmax import IteratedSoftmax
+from .lap_sum import LapSum
 from .neural_sort import NeuralSort
 from .perturbed import Perturbed
 from .projection import Projection
@@ -27,6 +28,7 @@ __all__ = [
     "Hard",
     "Identity",
     "IteratedSoftmax",
+    "LapSum",
     "NeuralSort",
     "Optima",
     "Perturbed",

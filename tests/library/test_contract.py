@@ -22,6 +22,7 @@ SOLVERS = [
     solvers.Identity(),
     solvers.IMLE(),
     solvers.IteratedSoftmax(),
+    solvers.LapSum(),
     solvers.NeuralSort(),
     solvers.Projection(),
     solvers.SigmoidThreshold(),

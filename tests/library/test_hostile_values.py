@@ -25,6 +25,9 @@ CALLS = {
     "transport": (solvers.EntropicOT, Ranks(), (30,)),
     "three targets": (solvers.EntropicOT, Quantiles([0, 0.4]), (7,)),
     "isotonic": (solvers.Projection, Sort(), (7,)),
+    "laplace ranks": (solvers.LapSum, Ranks(), (7,)),
+    "laplace top-k": (solvers.LapSum, TopK(2), (7,)),
+    "quadrature": (solvers.EntropicOT, Sort(), (90,)),
     "kl isotonic": (lambda epsilon: solvers.Projection(epsilon, "kl"), TopK(2), (7,)),
     "noise and selection": (lambda epsilon: solvers.Perturbed(epsilon, 3), TopK(2), (70,)),
     "sweep": (lambda epsilon: solvers.Perturbed(epsilon, 12), GridPath(), (3, 4)),
@@ -32,7 +35,7 @@ CALLS = {
     "acyclic": (solvers.Blackbox, GraphPath(nx.transitive_closure(nx.path_graph(4, nx.DiGraph)), 0, 3), (6,)),
     "matching": (solvers.Blackbox, Assignment(), (3, 4)),
     "balancing": (lambda epsilon: solvers.GumbelSinkhorn(epsilon, max_iterations=10), Assignment(), (3, 4)),
-    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), TopK(2), (5,)),
+    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Assignment(), (2, 3)),
 }
 
 
@@ -78,7 +81,7 @@ def test_kernels_with_bounds_checks(tmp_path):
     ("solver", "problem"),
     [
         (solvers.Hard(), Permutation()),
-        (solvers.EntropicOT(), Ranks()),
+        (solvers.EntropicOT(1e-5), Ranks()),
         (solvers.NeuralSort(), Sort()),
         (solvers.SoftSort(), Ranks()),
         (solvers.SortingNetwork(), Sort()),
