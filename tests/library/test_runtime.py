@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -113,6 +114,7 @@ def test_this_torch_has_every_private_name():
     assert torch_internals.MISSING == []
 
 
+@pytest.mark.slow
 def test_answers_are_the_same_if_torch_drops_its_private_names():
     program = """if True:
         import pkgutil, torch
@@ -160,3 +162,12 @@ def test_epsilon_survives_a_half_precision_checkpoint():
     assert restored.epsilon == restored.inner.epsilon == 1e-8
     with pytest.raises(ValueError, match="newer diffopt"):
         SoftTopK().load_state_dict({"_extra_state": torch.tensor([99.0, 1.0])})
+
+
+@pytest.mark.slow
+def test_compiling_is_announced_once_and_loading_from_the_cache_is_not(tmp_path):
+    program = "import torch, diffopt; diffopt.problems.TopK(1).solve(torch.rand(3))"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for notices in (1, 0):
+        done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
+        assert done.stderr.count(b"is compiling") == notices

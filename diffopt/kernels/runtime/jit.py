@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import logging
 import sys
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor
 
 from .threads import run_together
@@ -25,6 +27,25 @@ unsigned: Any = np.uint64
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
 _NANOSECONDS_WORTH_A_THREAD = 100_000
+
+
+class _CompilingNotice(event.Listener):  # type: ignore[misc]
+    """Explains the wait, once in a process. Numba reports no event for a loop that it finds in its cache."""
+
+    is_given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.is_given and started.data["dispatcher"].py_func.__module__.startswith("diffopt."):
+            self.is_given = True
+            logging.getLogger("diffopt").warning(
+                "diffopt is compiling a kernel for this machine. That takes some seconds, and the result is kept."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 def jit(function: Function) -> Function:
