@@ -13,8 +13,8 @@ from torch import Tensor
 import diffopt
 from diffopt.kernels.paths import grid_arcs
 from diffopt.kernels.runtime import threads as runtime_threads
-from diffopt.problems import Assignment, GraphPath, GridPath, Permutation, Ranks, SortedTopK, TopK
-from diffopt.solvers import Blackbox, EntropicOT, Perturbed, Projection, SoftTopK, SortingNetwork
+from diffopt.problems import Assignment, GraphPath, GridPath, Permutation, Ranks, Sort, SortedTopK, TopK
+from diffopt.solvers import Blackbox, EntropicOT, LapSum, Perturbed, Projection, SoftTopK, SortingNetwork, SparseMAP
 
 from .harness import Side, with_backward
 
@@ -100,6 +100,41 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
         yield Race(
             "`EntropicOT` ranks, backward", size, Side("diffopt", lambda f=backward: f()[0], true_gradient), forward, 1
         )
+
+
+def _forms(shape: tuple[int, ...], device: torch.device) -> Iterator[tuple[str, Tensor, Tensor | None]]:
+    """Normal scores as a matrix, with a tenth of them masked, and with two batch dimensions."""
+    scores, size = torch.randn(shape, device=device), " x ".join(f"{side:,}" for side in shape)
+    yield size, scores, None
+    yield f"{size}, masked", scores, torch.rand_like(scores) > 0.1
+    yield f"4 x {shape[0] // 4:,} x {shape[1]:,}", scores.unflatten(0, (4, -1)), None
+
+
+def everyday_calls(device: torch.device) -> Iterator[Race]:
+    """Against the torch function that a user would otherwise call, which is a floor rather than a rival."""
+    softmax = "`torch.softmax`", partial(torch.softmax, dim=-1)
+    sort, topk = ("`torch.sort`", lambda x: x.sort().values), ("`torch.topk`", lambda x: x.topk(10).values)
+    for name, function, shape, floor, most_times in (
+        ("`SoftTopK`, k = 10", partial(SoftTopK(), TopK(10)), (128, 1000), softmax, (2.5, 4)),
+        ("`SoftTopK`, k = 2", partial(SoftTopK(), TopK(2)), (16_384, 64), softmax, (2.5, 4)),
+        ("`SoftTopK`, k = 3", partial(SoftTopK(), TopK(3)), (32, 10), softmax, (4, 4)),
+        ("`diffopt.rank`", diffopt.rank, (128, 1000), sort, (15, 15)),
+        ("`diffopt.sort`", diffopt.sort, (128, 1000), sort, (20, 20)),
+        ("`diffopt.median`", diffopt.median, (128, 1000), sort, (3, 3)),
+        ("`diffopt.topk`, k = 10", partial(diffopt.topk, k=10), (128, 1000), topk, (10, 10)),
+        ("`SparseMAP`, k = 10", partial(SparseMAP(), TopK(10)), (128, 100), sort, (5, 5)),
+    ):
+        for size, scores, mask in _forms(shape, device):
+            ours = _both_ways("diffopt", partial(function, mask=mask), scores)
+            yield Race(name, size, ours, _both_ways(*floor, scores), 1 / most_times[mask is not None])
+
+
+def lap_sum(device: torch.device) -> Iterator[Race]:
+    scores = torch.randn(128, 1000, device=device)
+    for problem in (Ranks(), Sort(), TopK(10)):
+        ours, peer = (partial(solver, problem) for solver in (LapSum(0.1), Projection(0.1)))
+        sides = _both_ways("diffopt", ours, scores), _both_ways("our `Projection`", peer, scores)
+        yield Race(f"`LapSum` on `{type(problem).__name__}`", "128 x 1,000", *sides, 1 / 2)
 
 
 def projection(device: torch.device) -> Iterator[Race]:
@@ -200,4 +235,16 @@ def twins(device: torch.device) -> Iterator[Race]:
         yield Race(name, " x ".join(f"{side:,}" for side in shape), twin, compiled)
 
 
-RACES = [soft_topk, sorted_topk, entropic_ranks, projection, sorting_network, grid_paths, graph_paths, threads, twins]
+RACES = [
+    soft_topk,
+    sorted_topk,
+    entropic_ranks,
+    everyday_calls,
+    lap_sum,
+    projection,
+    sorting_network,
+    grid_paths,
+    graph_paths,
+    threads,
+    twins,
+]
