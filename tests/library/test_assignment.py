@@ -60,7 +60,8 @@ def test_larger_matrices_converge(epsilon):
     assert (GumbelSinkhorn(epsilon)(Assignment(), torch.randn(4, 40, 40)).sum(1) - 1).abs().max() < 1e-5
 
 
-def test_a_mask_without_a_full_matching_is_flagged():
+def test_a_mask_without_a_full_matching_gets_as_many_pairs_as_are_possible():
     mask = torch.tensor([[1, 1, 1], [1, 0, 0], [1, 0, 0]]).bool()
-    with pytest.warns(diffopt.ConvergenceWarning, match="full matching"):
-        assert not GumbelSinkhorn().solve(Assignment(), torch.randn(3, 3), mask).converged
+    solution = GumbelSinkhorn().solve(Assignment(), torch.randn(3, 3), mask)
+    assert solution.converged
+    assert solution.value.sum().item() == pytest.approx(2, abs=1e-5)
