@@ -37,6 +37,7 @@ def test_every_kind_of_function(oracle):
     assert torch.equal(scores, original)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_replaced():
     marker = Path("died").resolve()
 
@@ -52,6 +53,7 @@ def test_a_dead_worker_is_replaced():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_no_worker_outlives_a_killed_parent():
     program = """if True:
         import os, signal, torch

@@ -98,6 +98,7 @@ def test_probing_a_users_problem():
     assert table.query("solver == 'SparseMAP'")["bias"].item() == 0
 
 
+@pytest.mark.slow
 def test_probe():
     assert main(["probe", "topk", "--out", "out"]) == 0
     table = pd.read_csv("out/probe.csv")

@@ -25,6 +25,7 @@ def test_folds_partition_the_rows():
     assert all(sorted(torch.cat(parts).tolist()) == list(range(53)) for parts in splits)
 
 
+@pytest.mark.slow
 def test_every_kebi_set_loads(real_data):
     names = config.read(config.locate("label-ranking", "studies"))["datasets"]
     sizes = {name: sum(len(part[0]) for part in LabelRankingData(dataset=name).splits[:3]) for name in names}

@@ -54,6 +54,7 @@ def test_quickstart():
     assert "data:image/png" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_data_set_can_take_only_some_methods():
     def pairs(results):
         return set(zip(results["dataset"], results["method"], strict=True))

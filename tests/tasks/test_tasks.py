@@ -77,6 +77,7 @@ def test_the_warcraft_config_reads_an_archive_in_parts():
     assert table["cells"].str.fullmatch(r"\(0,0\) .* \(11,11\)").tolist() == [True] * 8
 
 
+@pytest.mark.slow
 def test_paths_are_learned_and_pictured():
     settings = {"data.sizes": [600, 20, 100], "data.batch_size": 10, "trainer.max_epochs": 2}
     methods = {"fy": {}, "none": {"solver": None, "loss": "BinaryCrossEntropyLoss", "target": "cells"}}

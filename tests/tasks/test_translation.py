@@ -24,6 +24,7 @@ def test_bleu_is_sacrebleus():
     assert metric.compute()["bleu"].item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, [references]).score)
 
 
+@pytest.mark.slow
 def test_aligned_files_train_and_the_checkpoint_translates_line_for_line(capsys):
     for language, lines in zip(("de", "en"), zip(*reversed_numbers(), strict=True), strict=True):
         Path(f"corpus.{language}").write_text("\n".join(lines))
@@ -53,6 +54,7 @@ def beam_losses(solver, optimizer, lr, steps):
 
 
 @pytest.mark.parametrize("kind", [SoftTopK, IteratedSoftmax])
+@pytest.mark.slow
 def test_the_beam_loss_alone_learns(kind):
     losses = beam_losses(kind(1.0), torch.optim.Adam, 0.01, 60)
     assert sum(losses[-10:]) / 10 < losses[0] / 4
@@ -75,6 +77,7 @@ def test_padding_changes_no_translation():
     torch.testing.assert_close(task.teacher_forced_loss(*short), task.teacher_forced_loss(source[:1], target[:1]))
 
 
+@pytest.mark.slow
 def test_methods_share_a_pretrained_start_and_get_paired_intervals():
     small = {"width": 32, "optimizer.lr": 0.02, "trainer.max_epochs": 2, "trainer.limit_val_batches": 0}
     methods = {

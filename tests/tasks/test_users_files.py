@@ -78,6 +78,7 @@ def test_outlying_targets_neither_harm_the_fit_nor_shrink_its_error():
     )
 
 
+@pytest.mark.slow
 def test_an_offset_changes_nothing():
     table, errors = pd.read_csv("timestamps.csv"), []
     for shifted in (table - [1.7e9, 0], table, table + [0, 1.7e9]):  # noqa: RUF005

@@ -194,6 +194,7 @@ class Model(lightning.LightningModule):
 """
 
 
+@pytest.mark.slow
 def test_editing_any_imported_module_makes_runs_stale(executed, monkeypatch):
     def score(**levels):
         for name, level in levels.items():
