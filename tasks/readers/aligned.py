@@ -31,9 +31,9 @@ def read_aligned(source: str | Path, target: str | Path, encoding: str | None = 
 def read_pairs(path: Path, languages: tuple[str, str], encoding: str | None = None) -> list[tuple[str, str]]:
     """Lines of a sentence, a tab and its translation. A first line that names the languages may put them either way."""
     lines = {number: line for number, line in enumerate(read_text(path, encoding).split("\n"), 1) if line.strip()}
-    pairs = []
+    pairs, all_quoted = [], all(re.fullmatch(r'"[^\t]*"\t"[^\t]*"', line.strip()) for line in lines.values())
     for number, line in lines.items():
-        cells = [_unquoted(cell.strip()) for cell in line.rstrip().split("\t")]
+        cells = [_unquoted(cell.strip(), all_quoted) for cell in line.rstrip().split("\t")]
         if len(cells) != 2 or not all(cells):
             raise ValueError(f"{path}, line {number}: expected a sentence, a tab and its translation")
         pairs.append((cells[0], cells[1]))
@@ -47,6 +47,6 @@ def read_pairs(path: Path, languages: tuple[str, str], encoding: str | None = No
     return pairs
 
 
-def _unquoted(cell: str) -> str:
+def _unquoted(cell: str, all_quoted: bool) -> str:
     """A spreadsheet wraps a cell that has quotes in quotes, and doubles those inside."""
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]*"")+[^"]*"', cell) else cell
+    return cell[1:-1].replace('""', '"') if all_quoted or re.fullmatch(r'"(?:[^"]*"")+[^"]*"', cell) else cell

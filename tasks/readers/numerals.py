@@ -29,8 +29,9 @@ def _tidy(cells: pd.Series) -> pd.Series:
 
 
 def without_units(cells: pd.Series) -> pd.Series:
-    """Drop a currency or percent sign, and read an accountant's brackets around money as a minus."""
-    bare = _tidy(cells).str.replace(rf"^\((.*{_UNITS}.*)\)$", r"-\1", regex=True)
+    """Drop a currency or percent sign, and read an accountant's brackets or trailing minus as a minus."""
+    bare = _tidy(cells).str.replace(r"^\((.*[0-9].*)\)$", r"-\1", regex=True)
+    bare = bare.str.replace(r"^(.*[0-9])-$", r"-\1", regex=True)
     return bare.str.replace(rf"^([-+]?){_UNITS} ?| ?{_UNITS}$", r"\1", regex=True)
 
 

@@ -9,8 +9,10 @@ import pandas as pd
 from .cells import TEXT
 from .numerals import are_numerals, plain_numbers, with_plain_numerals, without_units
 
-_ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}.*)?"
+_ISO_DATE = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}.*)?"
 _OTHER_DATE = r"[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{4}(?: [0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?)?"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_WORDED_DATE = f"(?:[0-9]{{1,2}}[ -]{_MONTH}[ -]|{_MONTH} [0-9]{{1,2}}, )[0-9]{{4}}"
 _SAMPLED = 2000
 _AS_CATEGORY = "If it holds categories, list it in data.categories; to leave it out, in data.ignore."
 
@@ -32,7 +34,9 @@ def is_numeric(column: pd.Series) -> bool:
         return True
     given = column[column != ""].astype(TEXT)
     given = given.iloc[:: max(1, len(given) // _SAMPLED)]
-    readable = are_numerals(given, with_units=True) | given.str.fullmatch(f"(?:{_ISO_DATE}|{_OTHER_DATE})").astype(bool)
+    readable = are_numerals(given, with_units=True) | given.str.fullmatch(
+        f"(?:{_ISO_DATE}|{_OTHER_DATE}|{_WORDED_DATE})"
+    ).astype(bool)
     return bool(2 * readable.sum() >= len(given))
 
 
@@ -58,6 +62,8 @@ def _parsed(cells: pd.Series, about: dict[str, str | None], origin: object, form
     given = cells[cells != ""]
     if 2 * given.str.fullmatch(_ISO_DATE).sum() > len(given):
         return Numbers(_seconds(cells, "ISO8601"), "dates")
+    if 2 * given.str.fullmatch(_WORDED_DATE).sum() > len(given):
+        return Numbers(_seconds(cells, "mixed"), "dates")
     if 2 * given.str.fullmatch(_OTHER_DATE).sum() > len(given):
         return _local_dates(cells, origin, form)
     bare = without_units(cells)

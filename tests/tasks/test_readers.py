@@ -12,6 +12,8 @@ import torch
 from diffopt.tasks.cli import main
 from diffopt.tasks.quantile_regression import RegressionData
 from diffopt.tasks.readers import read_aligned, read_image_folder, read_label_ranking, read_svmlight, read_table
+from diffopt.tasks.readers.aligned import read_pairs
+from diffopt.tasks.readers.columns import with_numbers
 from diffopt.tasks.readers.images import read_idx
 from diffopt.tasks.readers.maps import read_array
 from hypothesis import given, settings
@@ -223,3 +225,22 @@ def test_knn_on_a_table():
 def test_an_empty_column_does_not_rename_the_later_ones():
     Path("table.csv").write_text("1,,3,4\n5,,7,8\n")
     assert read_table("table.csv")["column_3"].tolist() == ["3", "7"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["(1.5)", "2", "(3)"], [-1.5, 2, -3]),
+        (["1.5-", "2", "3-"], [-1.5, 2, -3]),
+        (["1970/01/02", "1970/02/01"], [86_400, 31 * 86_400]),
+        (["2 Jan 1970", "February 1, 1970", "3-Jan-1970"], [86_400, 31 * 86_400, 2 * 86_400]),
+    ],
+)
+def test_accountants_negatives_and_dates_in_other_spellings_are_numbers(tmp_path, cells, expected):
+    (tmp_path / "table.tsv").write_text("x\ty\n" + "".join(f"{cell}\t0.5\n" for cell in cells))
+    assert with_numbers(read_table(tmp_path / "table.tsv"), "table")["x"].tolist() == expected
+
+
+def test_pairs_with_every_cell_in_quotes(tmp_path):
+    (tmp_path / "pairs.tsv").write_text('"ein Haus"\t"a house"\n"""Ja"""\t"yes"\n')
+    assert read_pairs(tmp_path / "pairs.tsv", ("de", "en")) == [("ein Haus", "a house"), ('"Ja"', "yes")]
