@@ -54,7 +54,7 @@ class SortingNetwork(DifferentiableSolver):
         return layers * (scores.numel() if isinstance(problem, Ranks | Sort) else place_weight_entries(problem, scores))
 
     def bytes_per_entry(self, problem: Problem) -> float:
-        return 64 if isinstance(problem, Ranks | Sort) else 12
+        return 96 if isinstance(problem, Ranks | Sort) else 12  # Its many small arrays fragment the heap.
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # Real entries move to the front, where the network for their number alone acts on them.
