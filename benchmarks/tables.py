@@ -56,7 +56,7 @@ def growth(device: torch.device) -> Iterator[Row]:
         ("`Projection` ranks, 8 x 1,000", "n log n", by_length(Projection(0.1), Ranks(), 8, 1000)),
         ("`NeuralSort` top-k, 8 x 1,000", "n k + n log n", by_length(NeuralSort(), TopK(5), 8, 1000)),
         ("`EntropicOT` median, 8 x 1,000", "n log n", by_length(EntropicOT(), Quantiles(0.5), 8, 1000)),
-        ("`EntropicOT` ranks, 2 x 100, epsilon 0.001", "n^2", by_length(EntropicOT(1e-3), Ranks(), 2, 100)),
+        ("`EntropicOT` ranks, 2 x 100, epsilon 0.001", "n; n^2 if short", by_length(EntropicOT(1e-3), Ranks(), 2, 100)),
         ("`Perturbed`, 70 maps, 100 samples", "samples; bounded memory", by_samples),
     ):
         row = {"Operator": name, "Order": order}
