@@ -1,15 +1,18 @@
 """What every kernel runs on: dispatch, gradients, compiling, threads and processes."""
 
 from .dispatch import Kernel, backend, uses_numba
+from .fused import Fused
 from .gradient import GradientRule, is_last_derivative, without_derivative
 from .guards import ConvergenceWarning, guard
 from .handles import Handle, lasting_key, lasting_target, target_of
-from .jit import Array, jit, jit_vectorised, over_rows, unsigned
+from .host import through_host, to_host
+from .jit import Array, jit, jit_inner, jit_inner_vectorised, jit_vectorised, over_rows, unsigned
 from .torch_internals import is_exporting, is_readable, map_leaves, without_autocast
 
 __all__ = [
     "Array",
     "ConvergenceWarning",
+    "Fused",
     "GradientRule",
     "Handle",
     "Kernel",
@@ -19,12 +22,16 @@ __all__ = [
     "is_last_derivative",
     "is_readable",
     "jit",
+    "jit_inner",
+    "jit_inner_vectorised",
     "jit_vectorised",
     "lasting_key",
     "lasting_target",
     "map_leaves",
     "over_rows",
     "target_of",
+    "through_host",
+    "to_host",
     "unsigned",
     "uses_numba",
     "without_autocast",

@@ -1,4 +1,4 @@
-"""The one `autograd.Function` behind the hand-written gradients, apart from `soft_topk_shortcut.py`."""
+"""The one `autograd.Function` behind the hand-written gradients."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .dispatch import Kernel
 from .handles import Named, handles_among, lasting_target
 from .opaque import opaque_to_compiler
 from .torch_internals import is_batched_by_autograd, is_forward_mode_on, is_readable
@@ -130,7 +131,8 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, key: str, *arguments: Any) -> tuple[Tensor, ...]:
-        outputs = tuple(lasting_target(key).forward(*arguments))
+        forward = lasting_target(key).forward
+        outputs = tuple((forward.run if isinstance(forward, Kernel) else forward)(*arguments))
         _remember(ctx, (key, *arguments), outputs)
         return outputs
 

@@ -42,7 +42,7 @@ def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Seq
 
 
 def _report(ok: Tensor, kind: str, message: str, batch_shape: Sequence[int]) -> None:
-    if ok.numpy().all() if ok.is_cpu else ok.all():  # NumPy is the quicker on a few flags.
+    if np.count_nonzero(ok.numpy()) == ok.numel() if ok.is_cpu else ok.all():  # NumPy is the quicker on a few flags.
         return
     if kind != "error":
         # No row numbers here: Python repeats a warning whenever its text changes.

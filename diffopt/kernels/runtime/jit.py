@@ -26,6 +26,7 @@ unsigned: Any = np.uint64
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _NANOSECONDS_WORTH_A_THREAD = 100_000
 
 
@@ -58,10 +59,20 @@ def jit_vectorised(function: Function) -> Function:
     return _compile(function, fastmath=_REORDER_SUMS)
 
 
+def jit_inner(function: Function) -> Function:
+    """As `jit`, for a function that only compiled code calls. Without an entry from Python it compiles sooner."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS, fastmath=False)(function))
+
+
+def jit_inner_vectorised(function: Function) -> Function:
+    """As `jit_vectorised`, for a function that only compiled code calls."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS, fastmath=_REORDER_SUMS)(function))
+
+
 def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     # Numba's cache watches only the function's own file. The name carries the files that it calls into.
     function.__qualname__ += f"_{_imports_digest(function.__module__):08x}"
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    options = _OPTIONS | {"fastmath": fastmath}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, or the function has no file.
@@ -88,7 +99,7 @@ def over_rows(loop: Callable[..., None], rows: int, nanoseconds_per_row: float, 
     `nanoseconds_per_row` is a rough cost, which decides how many threads are worth starting.
     """
     arrays = [a.contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
-    shares = min(torch.get_num_threads(), rows, int(rows * nanoseconds_per_row / _NANOSECONDS_WORTH_A_THREAD))
+    shares = min(int(rows * nanoseconds_per_row / _NANOSECONDS_WORTH_A_THREAD), rows, torch.get_num_threads())
     if shares <= 1:
         loop(0, rows, *arrays)
         return

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending
 
-from .jit import jit
+from .jit import jit_inner
 
 intrinsic: Any = extending.intrinsic
 _BITS_OF_ROOT_OF_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
@@ -34,7 +34,42 @@ def exp(typing_context: Any, x: Any) -> Any:
     return x(x), generate
 
 
-@jit
+@intrinsic  # type: ignore[untyped-decorator]
+def log(typing_context: Any, x: Any) -> Any:
+    """The logarithm of a positive, normal float64, in the manner of `log32`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        real, integer = arguments[0].type, ir.IntType(64)
+        bits = builder.bitcast(arguments[0], integer)
+        doublings = builder.ashr(builder.sub(bits, integer(int(np.sqrt(0.5).view(np.int64)))), integer(52))
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(doublings, integer(52))), real)
+        ratio = builder.fdiv(builder.fsub(mantissa, real(1)), builder.fadd(mantissa, real(1)))
+        square, series = builder.fmul(ratio, ratio), real(2 / 19)
+        for odd in range(17, 0, -2):
+            series = builder.fadd(builder.fmul(series, square, flags=["contract"]), real(2 / odd), flags=["contract"])
+        exponent = builder.sitofp(builder.trunc(doublings, ir.IntType(32)), real)
+        return builder.fadd(builder.fmul(exponent, real(math.log(2))), builder.fmul(ratio, series))
+
+    return x(x), generate
+
+
+def _extreme(name: str) -> Any:
+    def typed(typing_context: Any, first: Any, second: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            real = arguments[0].type
+            function = builder.module.declare_intrinsic(name, [real], ir.FunctionType(real, [real, real]))
+            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+        return first(first, first), generate
+
+    return intrinsic(typed)
+
+
+# For numbers that are not NaN. Unlike `max` and `min`, they let a loop that seeks an extreme vectorise.
+larger, smaller = _extreme("llvm.maxnum"), _extreme("llvm.minnum")
+
+
+@jit_inner
 def log32(x: np.float32) -> np.float32:
     """The logarithm of a positive, normal float32, by the series of artanh."""
     # Split x into 2^exponent times a mantissa within a factor of the root of 2 from 1.
@@ -48,7 +83,7 @@ def log32(x: np.float32) -> np.float32:
     return result
 
 
-@jit
+@jit_inner
 def sin32(x: np.float32) -> np.float32:
     """The sine of a float32 between -pi/2 and pi/2."""
     square = x * x

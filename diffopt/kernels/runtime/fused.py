@@ -1,0 +1,48 @@
+"""Compiled loops in place of a chain of torch operations, each of which would make a pass over memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .dispatch import uses_numba
+from .gradient import GradientRule, is_last_derivative
+from .torch_internals import is_readable
+
+
+class Fused:
+    """A function of rows whose definition in torch serves other devices, transforms and second derivatives.
+
+    Args:
+        name: For error messages.
+        definition: Maps the arguments to one tensor, in operations that autograd can follow.
+        forward: Computes the same from CPU tensors.
+        backward: Maps (upstream gradient, result, *arguments) to the gradients of the leading `inputs` arguments.
+        inputs: How many arguments get a gradient.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        definition: Callable[..., Tensor],
+        forward: Callable[..., Tensor],
+        backward: Callable[..., Sequence[Tensor]],
+        inputs: int = 1,
+    ) -> None:
+        self.definition, self.backward, self.inputs = definition, backward, inputs
+        self.rule = GradientRule(name, lambda *arguments: (forward(*arguments),), self._pull_back)
+
+    def __call__(self, *arguments: Any) -> Tensor:
+        if is_readable(*arguments) and uses_numba(arguments[0]):
+            return self.rule(*arguments)[0]
+        return self.definition(*arguments)
+
+    def _pull_back(
+        self, arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        if is_last_derivative(*upstream) and is_readable(*upstream):
+            return self.backward(upstream[0], outputs[0], *arguments)
+        leading, rest = arguments[: self.inputs], arguments[self.inputs :]
+        gradients: Sequence[Tensor] = torch.func.vjp(lambda *x: self.definition(*x, *rest), *leading)[1](upstream[0])
+        return gradients

@@ -1,0 +1,30 @@
+"""Run compiled loops on tensors of any device, at the price of one wait for that device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def to_host(*arguments: Any) -> list[Any]:
+    """Move the tensors among these to the host as one array of bytes, since every transfer waits for the device."""
+    away = [each for each in arguments if isinstance(each, Tensor) and not each.is_cpu]
+    if not away:
+        return list(arguments)
+    as_bytes = [each.detach().flatten().contiguous().view(torch.uint8) for each in away if each.numel()]
+    parts = iter(torch.cat(as_bytes).cpu().split([len(each) for each in as_bytes]) if as_bytes else ())
+
+    def arrived(tensor: Tensor) -> Tensor:
+        if tensor.numel() == 0:
+            return torch.empty(tensor.shape, dtype=tensor.dtype)
+        return next(parts).clone().view(tensor.dtype).view(tensor.shape)
+
+    return [arrived(each) if isinstance(each, Tensor) and not each.is_cpu else each for each in arguments]
+
+
+def through_host(function: Callable[..., Sequence[Tensor]], *arguments: Any) -> Sequence[Tensor]:
+    """Call a function of CPU tensors, and bring its results to the first argument's device."""
+    if arguments[0].is_cpu:
+        return function(*arguments)
+    return [result.to(arguments[0].device) for result in function(*to_host(*arguments))]
