@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
 from .arguments import real_number, whole_number
+from .kernels.selection import count_real
+from .kernels.weighted_softmax import weighted_softmax
 from .problems import TopK
 from .solvers import DifferentiableSolver, SoftTopK
 
@@ -31,15 +33,16 @@ def topk_softmax(scores: Tensor, k: int | float, solver: DifferentiableSolver, m
     precise = scores.to(torch.promote_types(scores.dtype, torch.float32))
     precise = precise if mask is None else precise.masked_fill(~mask, -math.inf)
     if isinstance(_checked_k(k), float):
-        problem = TopK(((precise != -math.inf).sum(-1).double() * k - 1e-9).ceil().long())
+        problem = TopK(_share_of(count_real(precise.reshape(-1, scores.shape[-1])), k).view(scores.shape[:-1]))
     else:
         problem = TopK(min(int(k), scores.shape[-1]))
-    chosen = solver(problem, precise)
-    # As a product, so that a weight of 0 neither makes NaN nor loses its gradient.
-    top = precise.detach().masked_fill(chosen == 0, -math.inf).amax(-1, keepdim=True).nan_to_num(neginf=0)
-    weights: Tensor = chosen * (precise - top).clamp(max=50).exp()
-    total = weights.sum(-1, keepdim=True)
-    return (weights / torch.where(total == 0, 1, total)).to(scores.dtype)
+    by_row = [each.reshape(-1, scores.shape[-1]) for each in (precise, solver(problem, precise))]
+    return weighted_softmax(*by_row).view(scores.shape).to(scores.dtype)
+
+
+def _share_of(counts: Tensor, share: float) -> Tensor:
+    """Rounded up, in whole numbers, since some devices have no float64."""
+    return (counts * math.floor(share * 2**32) + (2**32 - 1)) // 2**32
 
 
 def _checked_k(k: int | float) -> int | float:
@@ -125,7 +128,7 @@ class TopKAttention(nn.MultiheadAttention):
             .transpose(-2, -3)
             for each, matrix, bias in zip((query, key, value), matrices, biases, strict=True)
         )
-        scores = queries @ keys.mT / math.sqrt(self.head_dim)
+        scores = (queries / math.sqrt(self.head_dim)) @ keys.mT
         if is_causal and attn_mask is None:
             attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
         if attn_mask is not None:
@@ -135,7 +138,7 @@ class TopKAttention(nn.MultiheadAttention):
 
         weights = dropout(topk_softmax(scores, self.k, self.solver), self.dropout, self.training)
         output = self.out_proj((weights.to(values.dtype) @ values).transpose(-2, -3).flatten(-2))
-        shown = weights.mean(-3) if average_attn_weights else weights
+        shown = weights.mean(-3) if need_weights and average_attn_weights else weights
         return output.transpose(0, 1) if length_first else output, shown if need_weights else None
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, Kernel, jit, jit_vectorised, over_rows
+from .runtime import Array, Kernel, jit, jit_inner_vectorised, over_rows
 
 _BULK = 0.8
 _WIDEST = 0.4  # In deviations. The bulk of normal scores spans 2.6, and that of log-normal ones 1.1.
@@ -59,7 +59,10 @@ def _sort_and_look(first: int, stop: int, scores: Array, mask: Array, flags: Arr
 @jit
 def _look(ascending: Array, flags: Array) -> None:
     for row in range(len(ascending)):
-        values = ascending[row][: np.searchsorted(ascending[row], np.inf)]
+        count = 0
+        for i in range(ascending.shape[1]):
+            count += ascending[row, i] < np.inf
+        values = ascending[row][:count]
         deviation, distinct = _deviation(values), 1
         for value in values[1:]:
             is_new = value != values[distinct - 1]
@@ -71,7 +74,7 @@ def _look(ascending: Array, flags: Array) -> None:
         flags[row] = distinct > 2 and narrowest < min(_CHANCE ** (1 / (bulk - 1)), _WIDEST) * deviation
 
 
-@jit_vectorised
+@jit_inner_vectorised
 def _deviation(ascending: Array) -> float:
     origin, half_span = np.float64(ascending[-1]) / 2, np.float64(ascending[-1]) / 2 - np.float64(ascending[0]) / 2
     scale, total, squares = 1 / half_span, 0.0, 0.0

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, GradientRule, Kernel, is_last_derivative, is_readable, jit, over_rows, unsigned
+from .runtime import Array, GradientRule, Kernel, is_last_derivative, is_readable, jit, jit_inner, over_rows, unsigned
 from .sorting import INDEX_BITS, sorted_keys
 
 _ENTRIES_SORTED_AT_ONCE = 2**15
@@ -82,7 +82,7 @@ def _sort_and_pool(first: int, stop: int, kl: bool, *arrays: Array) -> None:
         _pool_rows(kl, sorted_keys(points, mask), points, weights, mask, *rest)
 
 
-@jit
+@jit_inner
 def _log_add(first: float, second: float) -> float:
     top = max(first, second)
     return top if top == -math.inf else top + math.log1p(math.exp(-abs(first - second)))

@@ -1,20 +1,32 @@
 """Where the k largest scores of each row are, best first, with ties going to the lower index."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .runtime import Array, Kernel, is_exporting, jit, over_rows, unsigned
+from .boundary import copy_bounded, kth_and_next
+from .runtime import Array, Kernel, is_exporting, jit, jit_inner, over_rows, unsigned
 
 # Up to this length, inserting into a sorted list beats sorting or partitioning the row.
-LONGEST_SHORTLIST = 48
+_LONGEST_SHORTLIST = 48
 _BLOCK = 32
 
 
 def largest(scores: Tensor, k: int) -> Tensor:
     """(rows, k) indices."""
     return (_torch_largest if is_exporting() else _LARGEST)(scores, k)[0]
+
+
+def top_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> Tensor:
+    """The indicator of each row's `k` largest real scores. No k exceeds `most`."""
+    return (_torch_mask if is_exporting() else _MASK)(scores, mask, k, most)[0]
+
+
+def count_real(scores: Tensor) -> Tensor:
+    """(rows,): how many scores are not `-inf`."""
+    return (_torch_count if is_exporting() else _COUNT)(scores)[0]
 
 
 def stable_argsort(keys: Tensor, descending: bool = False) -> Tensor:
@@ -32,11 +44,24 @@ def _allocate(scores: Tensor, k: int) -> list[Tensor]:
 
 
 def _torch_largest(scores: Tensor, k: int) -> list[Tensor]:
-    return [stable_argsort(scores, descending=True)[:, :k]]
+    """`topk` breaks ties as it likes, so it only finds the bar."""
+    n = scores.shape[1]
+    if is_exporting() or not 0 < 2 * k < n:
+        return [stable_argsort(scores, descending=True)[:, :k]]
+    scores = scores.nan_to_num(math.inf, math.inf, -math.inf)
+    is_chosen = _reaching(scores, scores.topk(k).values[:, -1:], k)
+    in_order = (is_chosen * torch.arange(n, 0, -1, device=scores.device)).topk(k).indices
+    return [in_order.gather(1, stable_argsort(scores.gather(1, in_order), descending=True))]
+
+
+def _reaching(scores: Tensor, bar: Tensor, k: Tensor | int) -> Tensor:
+    """The scores above the bar, and as many of the first ones at it as make k."""
+    is_above, is_tied = scores > bar, scores == bar
+    return is_above | (is_tied & (is_tied.long().cumsum(1) <= k - is_above.sum(1, keepdim=True)))
 
 
 def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:
-    if not 0 < k <= LONGEST_SHORTLIST:
+    if not 0 < k <= _LONGEST_SHORTLIST:
         return _torch_largest(scores, k)
     (indices,) = _allocate(scores, k)
     over_rows(_fill_rows, len(scores), scores.shape[1] / 2 + 50 * k, scores, indices)
@@ -46,11 +71,11 @@ def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:
 @jit
 def _fill_rows(first: int, stop: int, scores: Array, indices: Array) -> None:
     for row in range(first, stop):
-        fill_shortlist(scores[row], indices[row])
+        _fill_shortlist(scores[row], indices[row])
 
 
-@jit
-def fill_shortlist(scores: Array, shortlist: Array) -> None:
+@jit_inner
+def _fill_shortlist(scores: Array, shortlist: Array) -> None:
     """Write the indices of the `len(shortlist)` largest scores."""
     length = len(shortlist)
     for i in range(length):
@@ -70,7 +95,7 @@ def fill_shortlist(scores: Array, shortlist: Array) -> None:
                 bar = scores[unsigned(shortlist[unsigned(length - 1)])]
 
 
-@jit
+@jit_inner
 def _insert(scores: Array, shortlist: Array, index: int, place: int) -> None:
     score = scores[unsigned(index)]
     while place > 0 and scores[unsigned(shortlist[unsigned(place - 1)])] < score:
@@ -79,34 +104,68 @@ def _insert(scores: Array, shortlist: Array, index: int, place: int) -> None:
     shortlist[unsigned(place)] = index
 
 
+def _allocate_mask(scores: Tensor, *_: Any) -> list[Tensor]:
+    return [scores.new_empty(scores.shape)]
+
+
+def _torch_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tensor]:
+    if most == 0:
+        return [torch.zeros_like(scores)]
+    limit = torch.finfo(scores.dtype).max
+    scores = torch.where(mask, scores.detach().clamp(-limit, limit), -math.inf)
+    bar = scores.topk(most).values.gather(1, (k[:, None] - 1).clamp(0, most - 1))
+    return [(_reaching(scores, bar, k[:, None]) & mask).to(scores.dtype)]
+
+
+def _numba_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tensor]:
+    results = _allocate_mask(scores)
+    over_rows(_mask_rows, len(scores), 200 + 3 * scores.shape[1], scores, mask, k, *results)
+    return results
+
+
 @jit
-def kth_and_next(scores: Array, k: int) -> tuple[Any, Any]:
-    """The k-th largest score and the next, by quickselect, which overwrites `scores`."""
-    low, high, state = 0, len(scores), 1
-    while True:
-        state = (state * 48271) % (2**31 - 1)
-        pivot = scores[low + state % (high - low)]
-        larger = _move_to_front(scores, low, high, pivot, False)
-        if k < larger:
-            high = larger
+def _mask_rows(first: int, stop: int, scores: Array, mask: Array, ks: Array, chosen: Array) -> None:
+    for row in range(first, stop):
+        own, k = chosen[row], ks[row]
+        if not 0 < k < copy_bounded(scores[row], mask[row], own):
+            for i in range(len(own)):
+                own[i] = mask[row, i] and k > 0
             continue
-        low = _move_to_front(scores, larger, high, pivot, True)
-        if k < low:
-            break
-    last_in = scores[0]
-    for i in range(1, k):
-        last_in = min(last_in, scores[i])
-    return last_in, pivot
+        last_in, first_out = kth_and_next(own, k)
+        if last_in == first_out:
+            for i in range(len(own)):
+                k -= own[i] > last_in
+            for i in range(len(own)):
+                is_tied = own[i] == last_in
+                own[i], k = own[i] > last_in or (is_tied and k > 0), k - is_tied
+        else:
+            for i in range(len(own)):
+                own[i] = own[i] >= last_in
+
+
+def _torch_count(scores: Tensor) -> list[Tensor]:
+    return [(scores != -math.inf).sum(1)]
+
+
+def _allocate_counts(scores: Tensor) -> list[Tensor]:
+    return [scores.new_empty(scores.shape[0], dtype=torch.int64)]
+
+
+def _numba_count(scores: Tensor) -> list[Tensor]:
+    results = _allocate_counts(scores)
+    over_rows(_count_rows, len(scores), scores.shape[1] / 2, scores, *results)
+    return results
 
 
 @jit
-def _move_to_front(scores: Array, low: int, high: int, pivot: Any, or_equal: bool) -> int:
-    """Swap every time, so that no branch depends on the scores."""
-    for i in range(low, high):
-        score = scores[unsigned(i)]
-        scores[unsigned(i)], scores[unsigned(low)] = scores[unsigned(low)], score
-        low += (not score < pivot) if or_equal else score > pivot
-    return low
+def _count_rows(first: int, stop: int, scores: Array, counts: Array) -> None:
+    for row in range(first, stop):
+        count = 0
+        for i in range(scores.shape[1]):
+            count += scores[row, i] != -math.inf
+        counts[row] = count
 
 
+_COUNT = Kernel("count_real", allocate=_allocate_counts, portable=_torch_count, cpu=_numba_count)
+_MASK = Kernel("top_mask", allocate=_allocate_mask, portable=_torch_mask, cpu=_numba_mask)
 _LARGEST = Kernel("largest", allocate=_allocate, portable=_torch_largest, cpu=_numba_largest)

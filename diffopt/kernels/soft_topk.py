@@ -15,27 +15,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, GradientRule, Kernel, is_last_derivative, jit, jit_vectorised, over_rows
+from .boundary import kth_and_next
+from .newton_settings import is_time_to_look
+from .runtime import (
+    Array,
+    GradientRule,
+    Kernel,
+    is_last_derivative,
+    jit,
+    jit_inner,
+    jit_inner_vectorised,
+    jit_vectorised,
+    over_rows,
+)
 from .runtime.vector_math import exp
-from .selection import LONGEST_SHORTLIST, fill_shortlist, kth_and_next
 
 
 def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:
     rows = scores.shape[0]
-    return [scores.new_empty(scores.shape), scores.new_empty(rows), scores.new_empty(rows, dtype=torch.int64)]
+    reports = [scores.new_empty(rows, dtype=dtype) for dtype in (torch.bool, scores.dtype, torch.int64)]
+    return [scores.new_empty(scores.shape), *reports]
 
 
 def _torch_solve(
-    scores: Tensor, mask: Tensor, k: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
+    scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor | float, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
-    mask = mask & (scores != -math.inf)
+    length = min(1 + (k if isinstance(k, int) else int(k.max()) if len(k) else 0), scores.shape[1])
+    mask, k = (
+        mask & (scores != -math.inf),
+        k if isinstance(k, Tensor) else torch.full(mask.shape[:1], k, device=mask.device),
+    )
     broken = (mask & ~scores.isfinite()).any(1, keepdim=True)
     scores, count = torch.where(mask & ~broken, scores, 0), mask.sum(1)
     trivial = (k == 0) | (k >= count)
-    descending = scores.masked_fill(~mask, -math.inf).sort(descending=True).values
-    boundary = descending.gather(1, torch.stack([k - 1, k], 1).clamp(0, scores.shape[1] - 1))
+    descending = scores.masked_fill(~mask, -math.inf).topk(length).values
+    boundary = descending.gather(1, torch.stack([k - 1, k], 1).clamp(0, length - 1))
     offsets = (scores - boundary[:, :1]) + (boundary[:, :1] / 2 - boundary[:, 1:] / 2)
-    logits = (offsets * (2 / epsilon[:, None]).to(scores.dtype)).masked_fill(~mask | trivial[:, None], -math.inf)
+    logits = (offsets * _slope(epsilon, scores)).masked_fill(~mask | trivial[:, None], -math.inf)
     above = logits > 0
     surplus = above.sum(1) - k
 
@@ -49,7 +65,7 @@ def _torch_solve(
         missing = (stray * above).sum(1) - surplus.clamp(max=0)
         residual = torch.where(trivial, 0, (leaked - missing).abs() / torch.minimum(k, count - k))
         unfinished = residual > tolerance
-        if step == max_iterations or not unfinished.any():
+        if step == max_iterations or (is_time_to_look(step, scores) and not unfinished.any()):
             break
         low, high = torch.where(leaked > missing, shift, low), torch.where(leaked > missing, high, shift)
         rate = (spread * ~above).sum(1) / leaked + (spread * above).sum(1) / missing
@@ -57,20 +73,37 @@ def _torch_solve(
         proposal = torch.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
         shift, iterations = torch.where(unfinished, proposal, shift), iterations + unfinished
     weights = torch.where(trivial[:, None], mask & (k > 0)[:, None], shifted.sigmoid())
-    return [weights.masked_fill(broken & mask, math.nan), residual, iterations]
+    return [weights.masked_fill(broken & mask, math.nan), residual <= tolerance, residual, iterations]
+
+
+def _slope(epsilon: Tensor | float, like: Tensor) -> Tensor | float:
+    return (2 / epsilon[:, None]).to(like.dtype) if isinstance(epsilon, Tensor) else 2 / epsilon
 
 
 def _numba_solve(
-    scores: Tensor, mask: Tensor, k: Tensor, epsilon: Tensor, tolerance: float, max_iterations: int
+    scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor | float, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
-    results = _allocate(scores)
-    rows, n = scores.shape
-    over_rows(solve_rows, rows, 3 * n, scores, mask, k, epsilon, tolerance, max_iterations, *results)
-    return results
+    # NumPy makes small arrays several times faster than torch does.
+    given, (rows, n) = scores.contiguous().numpy(), scores.shape
+    weights, residual = np.empty_like(given), np.empty(rows, given.dtype)
+    results = weights, np.empty(rows, np.bool_), residual, np.empty(rows, np.int64)
+    masks = mask.numpy()
+    masks = np.array(masks[:1]) if masks.strides[0] == 0 else np.ascontiguousarray(masks)
+    settings = _by_row(k, rows, np.int64), _by_row(epsilon, rows, np.float64), tolerance, max_iterations
+    over_rows(_solve_rows, rows, 300 + 5 * n, given, masks, *settings, *results)
+    return [torch.from_numpy(result) for result in results]
+
+
+def _by_row(values: Tensor | float, rows: int, dtype: type) -> Tensor | Array:
+    if isinstance(values, Tensor):
+        return values
+    array: Array = np.empty(rows, dtype)
+    array.fill(values)
+    return array
 
 
 @jit
-def solve_rows(
+def _solve_rows(
     first: int,
     stop: int,
     scores: Array,
@@ -80,19 +113,19 @@ def solve_rows(
     tolerance: float,
     max_iterations: int,
     weights: Array,
+    converged: Array,
     residuals: Array,
     iterations: Array,
 ) -> None:
-    shortlist = np.empty(LONGEST_SHORTLIST, np.int64)
     for row in range(first, stop):
         k, odds = ks[row], weights[row]
-        count, is_broken = _copy_real(scores[row], mask[row], odds)
-        residuals[row], iterations[row] = 0, 0
+        count, is_broken = _copy_real(scores[row], mask[min(row, len(mask) - 1)], odds)
+        converged[row], residuals[row], iterations[row] = True, 0, 0
         if is_broken or k == 0 or k >= count:
             for i in range(len(odds)):
                 odds[i] = 0 if odds[i] == -np.inf else np.nan if is_broken else min(k, 1)
             continue
-        last_in, first_out = _boundary(odds, k, shortlist)
+        last_in, first_out = kth_and_next(odds, k)
         surplus = _to_odds(odds, last_in, first_out, 2 / epsilons[row]) - k
 
         shift, high = 0.0, math.log(count) + 1
@@ -101,7 +134,8 @@ def solve_rows(
             leaked, missing, leak_rate, miss_rate = _stray_weight(odds, math.exp(shift))
             leaked, missing = leaked + max(surplus, 0), missing - min(surplus, 0)
             residuals[row] = abs(leaked - missing) / min(k, count - k)
-            if residuals[row] <= tolerance or iterations[row] == max_iterations:
+            converged[row] = residuals[row] <= tolerance
+            if converged[row] or iterations[row] == max_iterations:
                 break
             low, high = (shift, high) if leaked > missing else (low, shift)
             shift += np.log(leaked / missing) / (leak_rate / leaked + miss_rate / missing)
@@ -113,7 +147,7 @@ def solve_rows(
             odds[i] /= odds[i] + threshold
 
 
-@jit
+@jit_inner
 def _copy_real(scores: Array, mask: Array, copy: Array) -> tuple[int, bool]:
     """Copy with `-inf` for padding. Returns the number of real scores, and whether one is NaN or `+inf`."""
     count, is_broken, lowest = np.int32(0), False, scores.dtype.type(-np.inf)
@@ -125,16 +159,7 @@ def _copy_real(scores: Array, mask: Array, copy: Array) -> tuple[int, bool]:
     return int(count), is_broken
 
 
-@jit
-def _boundary(scores: Array, k: int, shortlist: Array) -> tuple[Any, Any]:
-    """The k-th largest score and the next."""
-    if k >= LONGEST_SHORTLIST:
-        return kth_and_next(scores.copy(), k)
-    fill_shortlist(scores, shortlist[: k + 1])
-    return scores[shortlist[k - 1]], scores[shortlist[k]]
-
-
-@jit
+@jit_inner
 def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> int:
     """Overwrite scores with the exponentials of their logits, and count those above 1."""
     real = scores.dtype.type
@@ -149,7 +174,7 @@ def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> int:
     return int(above)
 
 
-@jit_vectorised
+@jit_inner_vectorised
 def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, float]:
     """The weight leaked below the midpoint, the weight missing above it, and how fast each moves with t."""
     real = odds.dtype.type
@@ -166,21 +191,22 @@ def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, f
     return np.float64(leaked), np.float64(missing), np.float64(leak_rate), np.float64(miss_rate)
 
 
-def torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
+def _torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) -> list[Tensor]:
     spread, upstream = weights * (1 - weights), torch.where(weights != 0, upstream, 0)
     total = spread.sum(1, keepdim=True)
     mean = (spread * upstream).sum(1, keepdim=True) / torch.where(total > 0, total, 1)
-    return [(2 / epsilon[:, None]).to(weights.dtype) * spread * torch.where(weights != 0, upstream - mean, 0)]
+    return [_slope(epsilon, weights) * spread * torch.where(weights != 0, upstream - mean, 0)]
 
 
-def _numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor) -> list[Tensor]:
-    gradient = weights.new_empty(weights.shape)
-    over_rows(pull_back_rows, weights.shape[0], weights.shape[1] / 2, weights, upstream, epsilon, gradient)
-    return [gradient]
+def _numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) -> list[Tensor]:
+    given, (rows, n) = weights.contiguous().numpy(), weights.shape
+    gradient = np.empty_like(given)
+    over_rows(_pull_back_rows, rows, 2 * n, given, upstream, _by_row(epsilon, rows, np.float64), gradient)
+    return [torch.from_numpy(gradient)]
 
 
 @jit_vectorised
-def pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsilons: Array, gradient: Array) -> None:
+def _pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsilons: Array, gradient: Array) -> None:
     real = weights.dtype.type
     for row in range(first, stop):
         total = weighted = real(0)
@@ -198,15 +224,16 @@ _SOLVE = Kernel("soft_topk", allocate=_allocate, portable=_torch_solve, cpu=_num
 _PULL_BACK = Kernel(
     "soft_topk_backward",
     allocate=lambda weights, *_: [weights.new_empty(weights.shape)],
-    portable=torch_pull_back,
+    portable=_torch_pull_back,
     cpu=_numba_pull_back,
 )
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:
-    pull_back = _PULL_BACK if is_last_derivative(*upstream) else torch_pull_back
+    pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
     return pull_back(outputs[0], upstream[0], arguments[3])
 
 
-# (scores, mask, k, epsilon, tolerance, max_iterations) -> (weights, residual, iterations)
+# (scores, mask, k, epsilon, tolerance, max_iterations) -> (weights, converged, residual, iterations)
+# k and epsilon are numbers, or tensors with one for each row.
 soft_topk = GradientRule("soft_topk", _SOLVE, _backward)

@@ -107,9 +107,11 @@ class Rows(Generic[Bound]):
         scores = self.flatten(scores)
         if scores.dtype not in (torch.float32, torch.float64):
             scores = scores.float()
-        if raw and mask is not None:
-            self.mask = self.flatten(mask)
-        elif raw or (mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum())):
+        if raw:
+            self.mask = (
+                scores.new_ones((), dtype=torch.bool).expand(scores.shape) if mask is None else self.flatten(mask)
+            )
+        elif mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum()):
             self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
         else:
             real = scores != problem.absent

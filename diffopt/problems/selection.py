@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.runtime import guard, is_exporting
-from ..kernels.selection import largest
+from ..kernels.selection import largest, top_mask
 from .base import LinearProblem, Problem
 from .order import filled_places
 
@@ -63,9 +63,7 @@ class TopK(LinearProblem):
         return mask.shape[1] if isinstance(self.k, Tensor) else self.k
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
-        best = best_first(scores, mask, self.most_k(mask))
-        chosen = (torch.arange(best.shape[1], device=best.device) < self.row_k(mask)[:, None]) & mask.gather(1, best)
-        return torch.zeros_like(scores).scatter(1, best, chosen.to(scores.dtype))
+        return top_mask(scores.detach(), mask, self.row_k(mask), self.most_k(mask))
 
 
 class Argmax(TopK):

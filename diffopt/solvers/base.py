@@ -216,6 +216,10 @@ class DifferentiableSolver(nn.Module, ABC):
         """The logarithm of the answer to clean rows. Override it to keep weights that would underflow."""
         return self.solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
 
+    def relax_to_values(self) -> Relax | None:
+        """A stand-in for `relax` that gives `SortedTopK`'s weights times the scores, if that is quicker than both."""
+        return None
+
     def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         """(rows,): R(answer), for a solver whose value maximises <scores, y> - R(y). `FenchelYoungLoss` needs it."""
         raise ArgumentTypeError(
@@ -292,7 +296,9 @@ class DifferentiableSolver(nn.Module, ABC):
         if solution.converged is _CONVERGED:
             return solution
         message = f"{type(self).__name__} did not converge on some rows; solve() tells which. {self.remedy}"
-        converged = torch.as_tensor(solution.converged).expand(solution.value.shape[0])
+        converged = solution.converged
+        if not isinstance(converged, Tensor) or converged.ndim != 1:
+            converged = torch.as_tensor(converged).expand(solution.value.shape[0])
         return Solution(guard(solution.value, converged, "convergence", message), *solution[1:])
 
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:

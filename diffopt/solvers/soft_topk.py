@@ -1,15 +1,15 @@
 """SOFT top-k."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..arguments import boolean
-from ..kernels.runtime import is_readable, uses_numba
-from ..kernels.selection import largest
+from ..kernels.pruning import near_the_top
+from ..kernels.runtime import is_readable
 from ..kernels.soft_topk import soft_topk
-from ..kernels.soft_topk_shortcut import try_soft_topk
 from ..kernels.transport import Line
 from ..limits import require_memory
 from ..problems import Argmax, Problem, SortedTopK, TopK
@@ -60,32 +60,6 @@ class SoftTopK(TransportSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=not self.normalize, tends_to_exact=self.algorithm == "newton")
 
-    def forward(
-        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, *, relax: Relax | None = None
-    ) -> Tensor:
-        if mask is None and isinstance(problem, TopK) and isinstance(problem.k, int) and self._is_ordinary(scores):
-            weights = (
-                None
-                if problem.k > scores.shape[1]
-                else try_soft_topk(scores, problem.k, self.epsilon, *self._stopping(scores))
-            )
-            if weights is not None:
-                return weights
-        return super().forward(problem, scores, mask, relax=relax)
-
-    def _is_ordinary(self, scores: Tensor) -> bool:
-        """Whether nothing about the solver or the scores needs the base class's care."""
-        return (
-            is_readable(scores)
-            and type(self) is SoftTopK
-            and not (self.is_exact or self.normalize or self.algorithm != "newton" or self._input_hooks)
-            and isinstance(scores, Tensor)
-            and scores.dtype in (torch.float32, torch.float64)
-            and scores.ndim == 2
-            and scores.numel() > 0
-            and uses_numba(scores)
-        )
-
     def takes_raw_scores(self, problem: Problem) -> bool:
         is_closed_form = self.algorithm == "newton" and not self.normalize and type(self).relax is SoftTopK.relax
         return is_closed_form and type(problem) in (TopK, Argmax)
@@ -96,12 +70,15 @@ class SoftTopK(TransportSolver):
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):
             return self._sorted(problem.k, scores, mask)
-        epsilon, k = self._row_epsilon(scores, mask, 1), problem.row_k(mask)
         if self.algorithm == "sinkhorn":
-            shares, *reports = self._to_anchors(scores, mask, top_demands(mask.sum(1), k), epsilon)
+            demands = top_demands(mask.sum(1), problem.row_k(mask))
+            shares, *reports = self._to_anchors(scores, mask, demands, self._row_epsilon(scores, mask, 1))
             return Solution(shares[:, :, 1], *reports)
-        weights, residual, iterations = soft_topk(scores, mask, k, epsilon, *self._stopping(scores))
-        return self._solution(weights, residual, iterations, scores)
+        if self.normalize or torch.compiler.is_compiling():  # Numbers would be baked into a graph.
+            settings: tuple[Any, Any] = problem.row_k(mask), self._row_epsilon(scores, mask, 1)
+        else:
+            settings = problem.k, self.epsilon
+        return Solution(*soft_topk(scores, mask, *settings, *self._stopping(scores)))
 
     def regulariser(self, problem: TopK, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         chosen = answer.clamp(0, 1)
@@ -115,35 +92,40 @@ class SoftTopK(TransportSolver):
         return epsilon * farthest.clamp(min=0.5) ** 2
 
     def _sorted(self, k: int, scores: Tensor, mask: Tensor) -> Solution:
-        epsilon, kept = self._row_epsilon(scores, mask, k), None
-        if self.algorithm == "newton" and scores.shape[1] > max(_WORTH_PRUNING, k) and is_readable(scores, mask):
-            kept = self._contenders(k, scores.detach(), mask, epsilon)
-        if kept is not None:
-            everything, scores, mask = scores, scores.gather(1, kept), mask.gather(1, kept)
-        shares, *reports = self._to_anchors(scores, mask, sorted_top_demands(mask, k), epsilon)
+        epsilon = self._row_epsilon(scores, mask, k)
+        kept, contenders, mask = self._contenders(k, scores, mask, epsilon)
+        shares, *reports = self._to_anchors(contenders, mask, sorted_top_demands(mask, k), epsilon)
         weights = shares[:, :, 1:].flip(2)
         if kept is not None:
-            weights = weights.new_zeros((*everything.shape, k)).scatter_(
-                1, kept[:, :, None].expand_as(weights), weights
-            )
+            weights = weights.new_zeros((*scores.shape, k)).scatter_(1, kept[:, :, None].expand_as(weights), weights)
         return Solution(weights, *reports)
 
-    def _contenders(self, k: int, scores: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor | None:
-        """Indices that cover every score whose weight could count, or None if that is most of them."""
+    def relax_to_values(self) -> Relax | None:
+        return self._top_values if type(self).relax is SoftTopK.relax else None
+
+    def _top_values(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
+        epsilon = self._row_epsilon(scores, mask, problem.k)
+        _, contenders, mask = self._contenders(problem.k, scores, mask, epsilon)
+        line = _line(contenders, mask, sorted_top_demands(mask, problem.k), epsilon)
+        solved = self._transport(line, line.points, scores)
+        return self._solution(solved.means[:, 1:].flip(1), solved.residual, solved.iterations, scores)
+
+    def _contenders(
+        self, k: int, scores: Tensor, mask: Tensor, epsilon: Tensor
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        """Indices that cover every score whose weight could count, unless all are kept, and those scores and mask."""
         n = scores.shape[1]
-        if not scores.is_cpu or len(scores) == 0:
-            return None
-        if not mask.all():
-            scores = scores.masked_fill(~mask, -math.inf)
+        if (
+            self.algorithm != "newton"
+            or n <= max(_WORTH_PRUNING, k)
+            or not is_readable(scores, mask)
+            or not len(scores)
+        ):
+            return None, scores, mask
         # A score this far below the (k + 1)-th has less than tolerance / n of a place.
         depth = epsilon / 2 * math.log(n * (k + 1) / self._stopping(scores)[0])
-        kept = largest(scores, min(2 * k + 8, n))
-        values = scores.gather(1, kept)
-        bar = (values[:, k] - depth).to(scores.dtype).clamp(min=torch.finfo(scores.dtype).min)
-        if (values[:, -1] < bar).all():
-            return kept
-        length = int((scores >= bar[:, None]).sum(1).max())
-        return scores.topk(length, sorted=False).indices if length < n // 2 else None
+        kept = near_the_top(scores.detach(), mask, k + 1, depth)
+        return kept, scores.gather(1, kept), mask.gather(1, kept)
 
     def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
         demands, epsilon = sorted_top_demands(mask, problem.k), self._row_epsilon(scores, mask, problem.k)
@@ -155,10 +137,14 @@ class SoftTopK(TransportSolver):
         self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False
     ) -> Solution:
         require_memory("SoftTopK", 64 * scores.numel() * demands.shape[1], scores, "Use a smaller epsilon or k.")
-        anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
-        line = Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)
+        line = _line(scores, mask, demands, epsilon)
         solved = self._transport(line, line.masses, scores)
         logits = line.logits(solved.cuts, solved.shifts)
         return self._solution(
             logits.log_softmax(2) if log else logits.softmax(2), solved.residual, solved.iterations, scores
         )
+
+
+def _line(scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor) -> Line:
+    anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
+    return Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)

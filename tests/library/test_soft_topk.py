@@ -33,7 +33,7 @@ def test_against_a_root_finder(backend, k):
     assert_close(SoftTopK(0.3)(TopK(k), scores), ((2 * scores - threshold) / 0.3).sigmoid(), rtol=0, atol=1e-9)
 
 
-def test_the_shortcut_for_plain_matrices_changes_nothing():
+def test_a_call_on_raw_scores_equals_solve_and_has_its_derivatives():
     scores, solver = torch.randn(5, 9, dtype=torch.float64, requires_grad=True), SoftTopK(0.5)
     assert torch.equal(solver(TopK(3), scores), solver.solve(TopK(3), scores).value)
     assert torch.autograd.gradcheck(lambda x: solver(TopK(3), x), scores, check_batched_grad=True)
