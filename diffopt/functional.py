@@ -6,7 +6,7 @@ Without a solver, `argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the oth
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -38,7 +38,9 @@ def _chosen_solver(solver: Solver, default: DifferentiableSolver) -> Differentia
     return _EXACT if EXACT_CALLS.depth and not solver.is_exact else solver
 
 
-def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False) -> Tensor:
+def _solve(
+    problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False, **options: Any
+) -> Tensor:
     """Solve along `dim`, leaving the answer's own dimensions last."""
     mask = check_input(x, mask)
     solver = _chosen_solver(solver, _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER)
@@ -47,7 +49,7 @@ def _solve(problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: S
     if reverse:  # Negated, +inf would count as masked.
         stand_in = torch.finfo(x.dtype).max if solver.is_exact else math.nan
         x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, stand_in))
-    answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1))
+    answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1), **options)
     return answer
 
 
@@ -231,8 +233,14 @@ def topk(
         >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2, return_indices=True)
         Ordered(values=tensor([7., 3.]), indices=tensor([2, 0]))
     """
-    weights = _solve(SortedTopK(k), x, dim, mask, solver, not largest)
-    values = _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
+    solver = _chosen_solver(solver, _FOR_TOP)
+    if not solver.is_exact and (to_values := solver.relax_to_values()) is not None:
+        values = _solve(SortedTopK(k), x, dim, mask, solver, not largest, relax=to_values)
+        values = values if largest else 0 - values
+    else:
+        weights = _solve(SortedTopK(k), x, dim, mask, solver, not largest)
+        values = _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0]
+    values = values.movedim(-1, dim)
     return Ordered(values, argsort(x, dim, largest, mask).narrow(dim, 0, k)) if return_indices else values
 
 

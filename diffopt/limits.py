@@ -45,14 +45,25 @@ def refusal(what: str, entries: int, shape: tuple[int, ...], remedy: str) -> Val
 
 def require_memory(what: str, needed: float, scores: Tensor, remedy: str) -> None:
     """Refuse a call whose forward and backward pass need more bytes than the scores' device has free."""
-    if torch.compiler.is_compiling() or not is_readable(scores) or needed < _BYTES_WORTH_A_LOOK:
-        return
-    free = float(os.environ.get("DIFFOPT_MAX_BYTES") or _free_bytes(scores.device))
-    if needed > free:
+    free = _bytes_on_offer(needed, scores)
+    if free is not None and needed > free:
         raise ValueError(
             f"{what} of scores shaped {tuple(scores.shape)} needs about {needed / 1e9:,.1f} GB, and "
             f"{free / 1e9:,.1f} GB are free. {remedy} Or, to try all the same, set DIFFOPT_MAX_BYTES higher."
         )
+
+
+def has_room(entries: int, bytes_per_entry: float, scores: Tensor) -> bool:
+    """Whether an array of this many entries would pass both the limit and `require_memory`."""
+    free = _bytes_on_offer(entries * bytes_per_entry, scores)
+    return bool(fits(entries, scores.numel()) and (free is None or entries * bytes_per_entry <= free))
+
+
+def _bytes_on_offer(needed: float, scores: Tensor) -> float | None:
+    """None if there is no need, or no way, to look."""
+    if torch.compiler.is_compiling() or not is_readable(scores) or needed < _BYTES_WORTH_A_LOOK:
+        return None
+    return float(os.environ.get("DIFFOPT_MAX_BYTES") or _free_bytes(scores.device))
 
 
 def _free_bytes(device: torch.device) -> float:

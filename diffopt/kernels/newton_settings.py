@@ -1,4 +1,6 @@
-"""Constants that the two Newton solves share."""
+"""What the Newton solves share."""
+
+from torch import Tensor
 
 # The Newton matrix is a Laplacian: singular along constants, and more so once blocks decouple.
 RIDGE_PER_RESIDUAL = 1e-3
@@ -9,3 +11,8 @@ SINKHORN_ABOVE = 1.0
 
 SUFFICIENT_RISE = 1e-2
 HALVINGS = 40
+
+
+def is_time_to_look(step: int, tensor: Tensor) -> bool:
+    """Whether to ask if all rows are done. Waiting for a device's reply costs more than idle steps."""
+    return tensor.is_cpu or (step > 0 and step % 4 == 0)

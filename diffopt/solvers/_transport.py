@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import one_of, real_number, whole_number
-from ..kernels.transport import Line, Transport, transport
+from ..kernels.transport import Grid, Line, Transport, transport
 from ..problems.order import filled_places
 from .base import DifferentiableSolver, Solution
 
@@ -30,8 +30,8 @@ class TransportSolver(DifferentiableSolver):
         tolerance = self.tolerance or (1e-11 if scores.dtype == torch.float64 else 2e-6)
         return tolerance, self.max_iterations or (100 if self.algorithm == "newton" else 2000)
 
-    def _transport(self, line: Line, payload: Tensor, scores: Tensor) -> Transport:
-        return transport(line, payload, self.algorithm, *self._stopping(scores))
+    def _transport(self, line: Line, payload: Tensor, scores: Tensor, grid: Grid | None = None) -> Transport:
+        return transport(line, payload, self.algorithm, *self._stopping(scores), grid)
 
     def _solution(self, value: Tensor, residual: Tensor, iterations: Tensor, scores: Tensor) -> Solution:
         return Solution(value.to(scores.dtype), residual <= self._stopping(scores)[0], residual, iterations)

@@ -8,7 +8,7 @@ Point i sends the share Q[i, j] of its mass to target j. Between neighbouring ta
 the usual potentials, shifts stay of order 1 as epsilon falls, so no digits are lost to cancellation.
 """
 
-from .line import Line
-from .rule import Transport, transport
+from .line import Line, Transport
+from .rule import Grid, transport
 
-__all__ = ["Line", "Transport", "transport"]
+__all__ = ["Grid", "Line", "Transport", "transport"]

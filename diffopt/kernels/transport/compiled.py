@@ -6,41 +6,56 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import newton_settings as settings
-from ..runtime import Array, jit, jit_vectorised, unsigned
-from .band import Band, Instance, average, deliver, empty_band, fill_band, live_span, make_instance
+from ..runtime import Array, jit, jit_inner, jit_vectorised, unsigned
+from .band import Instance, average, deliver, fill_band
 from .laplacian import solve_laplacian
+from .line import MASS_ROUNDING
 
 
 class Batch(NamedTuple):
-    """The arrays of a `Line`, with its cuts and the tolerance."""
+    """The arrays of a `Line`, and the order that sorts its points."""
 
     points: Array
     masses: Array
     targets: Array
     demands: Array
     epsilon: Array
-    cuts: Array
-    places: Array
+    order: Array
     power: float
     tolerance: float
 
 
-@jit
-def _instance(batch: Batch, row: int) -> tuple[Instance, slice]:
-    points, masses, targets, demands, epsilon, cuts, _, power, tolerance = batch
-    first, stop = live_span(demands[row])
-    live = slice(first, stop)
-    instance = make_instance(
-        points[row],
-        masses[row],
-        targets[row][live],
-        demands[row][live],
-        cuts[row][live],
-        epsilon[row],
-        power,
-        tolerance,
-    )
-    return instance, live
+@jit_inner
+def _instance(batch: Batch, row: int, cuts: Array) -> tuple[Instance, Array, int]:
+    """Also returns each point's index, and that of the first target. `cuts` gets what `Line.cuts` would give."""
+    demands, size = batch.demands[row], batch.points.shape[1]
+    points, masses, items, n = np.empty(size), np.empty(size), np.empty(size, np.int64), 0
+    for place in range(size):
+        item = batch.order[row, place]
+        points[n], masses[n], items[n] = batch.points[row, item], batch.masses[row, item], item
+        n += masses[n] > 0
+    first, stop = 0, len(demands)
+    while first < stop - 1 and demands[first] == 0:
+        first += 1
+    while stop > first + 1 and demands[stop - 1] == 0:
+        stop -= 1
+    borders = np.empty(stop - first + 1, np.int64)
+    below = border = 0
+    needed, supplied, least = 0.0, masses[0], demands[first]
+    for j in range(first, stop):
+        while below < n - 1 and supplied < needed - MASS_ROUNDING:
+            below += 1
+            supplied += masses[below]
+        above = below + (below < n - 1 and supplied < needed + MASS_ROUNDING)
+        cuts[j] = points[below] / 2 + points[above] / 2
+        while border < n and points[border] < cuts[j]:
+            border += 1
+        borders[j - first], needed, least = border, needed + demands[j], min(least, demands[j])
+    borders[0], borders[stop - first] = 0, n
+    depth = min(math.log(needed / least / batch.tolerance) + 1, 250.0)
+    targets, demands, cuts = batch.targets[row][first:stop], demands[first:stop], cuts[first:stop]
+    instance = Instance(points[:n], masses[:n], targets, demands, cuts, borders, batch.epsilon[row], batch.power, depth)
+    return instance, items, first
 
 
 @jit
@@ -52,74 +67,62 @@ def solve_rows(
     max_iterations: int,
     ranks: Array,
     means: Array,
-    shifts: Array,
+    all_shifts: Array,
+    cuts: Array,
     residuals: Array,
     iterations: Array,
 ) -> None:
-    storage = np.empty(payload.shape[1])
+    storage, size = np.empty(0), all_shifts.shape[1]
+    received, shortfall, direction, origin = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     for row in range(first, stop):
-        instance, live = _instance(batch, row)
-        band = empty_band(len(instance.points), len(instance.targets), storage)
-        band, residuals[row], iterations[row] = _newton(
-            instance, shifts[row][live], band, batch.tolerance, max_iterations
-        )
-        storage, row_means = band.shares, means[row][live]
-        average(band, batch.places[row][live], ranks[row])
-        deliver(band, instance.masses, payload[row], row_means)
-        for j in range(len(row_means)):
-            row_means[j] /= max(band.received[j], 1e-300)
-
-
-@jit
-def _residual(demands: Array, received: Array) -> float:
-    worst = 0.0
-    for j in range(len(demands)):
-        error = abs(received[j] / demands[j] - 1)
-        if not error <= worst:
-            worst = error
-    return worst
-
-
-@jit
-def _newton(
-    instance: Instance, shifts: Array, band: Band, tolerance: float, max_iterations: int
-) -> tuple[Band, float, int]:
-    demands, m = instance.demands, len(shifts)
-    shortfall, log_ratio, origin = np.empty(m), np.empty(m), np.empty(m)
-    band, dual = fill_band(instance, shifts, band)
-    residual, iterations, scaled_last = _residual(demands, band.received), 0, False
-    while residual > tolerance and iterations < max_iterations:
-        worst_ratio = 0.0
-        for j in range(m):
-            shortfall[j], origin[j] = demands[j] - band.received[j], shifts[j]
-            log_ratio[j] = math.log(demands[j] / max(band.received[j], 1e-30))
-            worst_ratio = max(worst_ratio, abs(log_ratio[j]))
-        scaled_last = not scaled_last and worst_ratio > settings.SINKHORN_ABOVE
-        if scaled_last:
-            direction = log_ratio
-        else:
-            ridge = settings.RIDGE_PER_RESIDUAL * min(residual, 1.0) + settings.RIDGE_FLOOR
-            accuracy = min(0.05, max(residual / 4, tolerance / residual / 8))
-            direction = solve_laplacian(instance, band, ridge, shortfall, accuracy, min(accuracy, residual) / 100)
-        promised = 0.0
-        for j in range(m):
-            promised += shortfall[j] * direction[j]
-
-        length, old_dual, old_residual = 1.0, dual, residual
-        for _ in range(settings.HALVINGS):
+        instance, items, start = _instance(batch, row, cuts[row])
+        masses, demands, m = instance.masses, instance.demands, len(instance.demands)
+        shifts, scaled_last, halvings = all_shifts[row][start : start + m], False, settings.HALVINGS
+        length = promised = old_dual = old_residual = 0.0
+        while True:
+            band, dual = fill_band(instance, shifts, storage, received)
+            storage, residual, worst_ratio = band.shares, 0.0, 1.0
+            for j in range(m):
+                ratio = received[j] / demands[j]
+                residual = residual if abs(ratio - 1) <= residual else abs(ratio - 1)
+                worst_ratio = max(worst_ratio, max(ratio, 1 / ratio))
+            # Near the solution the dual's rise is lost in rounding, and the residual is the better judge.
+            is_better = dual - old_dual >= settings.SUFFICIENT_RISE * length * promised or residual < min(
+                old_residual, 1e-2
+            )
+            if halvings < settings.HALVINGS and not is_better:
+                length, halvings = length / 2, halvings + 1
+            elif not residual > batch.tolerance or iterations[row] == max_iterations:
+                break
+            else:
+                scaled_last = not scaled_last and math.log(worst_ratio) > settings.SINKHORN_ABOVE
+                for j in range(m):
+                    shortfall[j], origin[j] = demands[j] - received[j], shifts[j]
+                    if scaled_last:
+                        direction[j] = math.log(demands[j] / max(received[j], 1e-30))
+                if not scaled_last:
+                    ridge = settings.RIDGE_PER_RESIDUAL * min(residual, 1.0) + settings.RIDGE_FLOOR
+                    accuracy = min(0.05, max(residual / 4, batch.tolerance / residual / 8))
+                    solve_laplacian(band, masses, demands, ridge, shortfall[:m], accuracy, direction)
+                length, promised, old_dual, old_residual, halvings = 1.0, 0.0, dual, residual, 0
+                for j in range(m):
+                    promised += shortfall[j] * direction[j]
+                iterations[row] += 1
             for j in range(1, m):
                 shifts[j] = origin[j] + length * (direction[j] - direction[j - 1])
-            band, dual = fill_band(instance, shifts, band)
-            residual = _residual(demands, band.received)
-            # Near the solution the dual's rise is lost in rounding, and the residual is the better judge.
-            if dual - old_dual >= settings.SUFFICIENT_RISE * length * promised or residual < min(old_residual, 1e-2):
-                break
-            length /= 2
-        iterations += 1
-    return band, residual, iterations
+
+        residuals[row], places, by_point, place = residual, np.empty(m), np.empty(len(masses)), 0.0
+        for j in range(m):
+            places[j] = place = place + demands[j]
+        average(band, places, by_point)
+        for i in range(len(masses)):
+            ranks[row, items[i]], by_point[i] = by_point[i], masses[i] * payload[row, items[i]]
+        deliver(band, by_point, places)
+        for j in range(m):
+            means[row, start + j] = places[j] / max(received[j], 1e-300)
 
 
-@jit
+@jit_vectorised
 def pull_back_rows(
     first: int,
     stop: int,
@@ -132,58 +135,65 @@ def pull_back_rows(
     to_points: Array,
     to_payload: Array,
 ) -> None:
-    storage = np.empty(payload.shape[1])
+    storage, size, count = np.empty(0), shifts.shape[1], payload.shape[1]
+    places, to_totals, to_potentials, response = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    own_to_ranks, loads, origins, centres, pulls = (
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+    )
     for row in range(first, stop):
-        instance, live = _instance(batch, row)
-        n, m = len(instance.points), len(instance.targets)
-        band, _ = fill_band(instance, shifts[row][live], empty_band(n, m, storage))
-        storage, to_totals, to_potentials = band.shares, to_means[row][live].copy(), np.zeros(m)
+        instance, items, start = _instance(batch, row, np.empty(size))
+        points, masses, targets, demands, _, borders, epsilon, power, _ = instance
+        n, m, place = len(points), len(targets), 0.0
+        band, _ = fill_band(instance, shifts[row][start : start + m], storage, places)
+        storage, offsets, lows, highs = band
         for j in range(m):
-            to_totals[j] /= instance.demands[j]
-        for j in range(1, m):
-            to_potentials[j] += to_shifts[row, live.start + j]
-            to_potentials[j - 1] -= to_shifts[row, live.start + j]
-
-        upstream = (to_ranks[row], batch.places[row][live], payload[row], to_totals)
-        _through_softmax(instance, band, upstream, np.zeros(m), to_potentials, to_points[row])
-        response = solve_laplacian(instance, band, settings.RIDGE_FLOOR, to_potentials, batch.tolerance, 0.0)
-        _through_softmax(instance, band, upstream, response, to_potentials, to_points[row])
-        average(band, to_totals, to_payload[row])
+            places[j] = place = place + demands[j]
+            to_totals[j], response[j] = to_means[row, start + j] / demands[j], 0
+            into, out_of = to_shifts[row, start + j], to_shifts[row, start + min(j + 1, m - 1)]
+            to_potentials[j] = (into if j > 0 else 0.0) - (out_of if j < m - 1 else 0.0)
+            for i in range(borders[j], borders[j + 1]):
+                # A point's logit gradients sum to zero, so any origin will do; a near one keeps the digits.
+                origins[i], own_to_ranks[i], loads[i] = (
+                    targets[j],
+                    to_ranks[row, items[i]],
+                    masses[i] * payload[row, items[i]],
+                )
+        # The first round finds what the potentials must answer, and the second includes their response.
+        for is_second in range(2):
+            for i in range(n):
+                centres[i] = pulls[i] = 0
+            for is_centred in range(2):
+                for j in range(m):
+                    offset, place, to_total, answer, total = (
+                        unsigned(offsets[j]),
+                        places[j],
+                        to_totals[j],
+                        response[j],
+                        0.0,
+                    )
+                    target, low, high = targets[j], unsigned(lows[j]), unsigned(highs[j])
+                    if not is_centred:
+                        for i in range(low, high):
+                            to_share = own_to_ranks[i] * place + loads[i] * to_total - masses[i] * answer
+                            centres[i] += storage[offset + i] * to_share
+                        continue
+                    for i in range(low, high):
+                        to_share = own_to_ranks[i] * place + loads[i] * to_total - masses[i] * answer
+                        to_logit = storage[offset + i] * (to_share - centres[i])
+                        total += to_logit
+                        if power == 2:
+                            pulls[i] += to_logit * (target - origins[i])
+                        elif target != points[i]:
+                            pulls[i] += to_logit * abs(target - points[i]) ** power / (target - points[i])
+                    to_potentials[j] += total
+            if not is_second:
+                solve_laplacian(
+                    band, masses, demands, settings.RIDGE_FLOOR, to_potentials[:m], batch.tolerance, response
+                )
+        average(band, to_totals, centres[:n])
         for i in range(n):
-            to_payload[row, i] *= instance.masses[i]
-
-
-@jit_vectorised
-def _through_softmax(
-    instance: Instance,
-    band: Band,
-    upstream: tuple[Array, Array, Array, Array],
-    response: Array,
-    to_potentials: Array,
-    to_points: Array,
-) -> None:
-    """Carry the gradient of Q, less the potentials' `response`, back to the potentials (added) and the points."""
-    shares, starts, firsts, _ = band
-    to_ranks, places, payload, to_totals = upstream
-    targets, power, to_logits = instance.targets, instance.power, np.empty(len(places))
-    for i in range(len(to_points)):
-        start, width, first, mass = starts[i], starts[i + 1] - starts[i], firsts[i], instance.masses[i]
-        to_rank, load, mean = to_ranks[i], mass * payload[i], 0.0
-        for offset in range(width):
-            j = unsigned(first + offset)
-            to_logits[offset] = to_rank * places[j] + load * to_totals[j] - mass * response[j]
-            mean += shares[unsigned(start + offset)] * to_logits[offset]
-        for offset in range(width):
-            to_logits[offset] = shares[unsigned(start + offset)] * (to_logits[offset] - mean)
-            to_potentials[unsigned(first + offset)] += to_logits[offset]
-        pull = 0.0
-        if power == 2:
-            # The logits' gradients sum to zero, so any origin will do; a near one keeps the digits.
-            origin = targets[instance.homes[i]]
-            for offset in range(width):
-                pull += to_logits[offset] * (targets[unsigned(first + offset)] - origin)
-        else:
-            for offset in range(width):
-                distance = targets[first + offset] - instance.points[i]
-                pull += to_logits[offset] * np.sign(distance) * abs(distance) ** (power - 1)
-        to_points[i] = power * pull / instance.epsilon
+            to_points[row, items[i]], to_payload[row, items[i]] = power * pulls[i] / epsilon, masses[i] * centres[i]

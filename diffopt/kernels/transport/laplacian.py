@@ -2,104 +2,109 @@
 
 import numpy as np
 
-from ..runtime import Array, jit, jit_vectorised, unsigned
-from .band import Band, Instance
+from ..runtime import Array, jit_inner_vectorised, unsigned
+from .band import Band, average, deliver
 
-# Conjugate gradients need about this many steps for each band's width that fits along the targets.
-_STEPS_PER_BAND_WIDTH = 5
+# Conjugate gradients need about this many steps, and more for each band's width that fits along the targets.
+_LEAST_STEPS, _STEPS_PER_BAND_WIDTH = 20, 5
 
 
-@jit
+@jit_inner_vectorised
 def solve_laplacian(
-    instance: Instance, band: Band, ridge: float, right_side: Array, accuracy: float, negligible: float
-) -> Array:
+    band: Band, masses: Array, demands: Array, ridge: float, right_side: Array, accuracy: float, solution: Array
+) -> None:
     """Eliminate if the band is narrow. If it is wide, Q has low rank and conjugate gradients are cheaper.
 
-    Those stop at a relative `accuracy`. Elimination leaves out the `negligible` shares at the band's edges.
+    Those stop at a relative `accuracy`.
     """
-    m, entries = len(right_side), band.starts[-1]
-    widest, pairs = 1, 0
-    for i in range(len(band.firsts)):
-        width = band.starts[i + 1] - band.starts[i]
-        widest, pairs = max(widest, width), pairs + width * width
-    solution = np.zeros(m)
-    affordable_steps = pairs // max(2 * entries, 1)
-    worth_trying = affordable_steps > _STEPS_PER_BAND_WIDTH * m / widest
-    if not (
-        worth_trying and _conjugate_gradients(instance, band, ridge, right_side, accuracy, affordable_steps, solution)
+    shares, offsets, lows, highs = band
+    m, reach, last, widest = len(lows), np.empty(len(lows), np.int64), 0, 1
+    for j in range(m):
+        last = max(last, j)
+        while last + 1 < m and lows[last + 1] < highs[j]:
+            last += 1
+        reach[j], widest = last - j, max(widest, last - j)
+    steps = widest // 4  # They cost as much as the elimination.
+    if steps > _LEAST_STEPS + _STEPS_PER_BAND_WIDTH * m / widest and _conjugate_gradients(
+        band, masses, demands, ridge, right_side, accuracy, steps, solution
     ):
-        _eliminate(instance, band, ridge, right_side, widest, negligible, solution)
-    return solution
+        return
+    links, loads = np.empty((m, widest)), np.empty(len(masses))
+    for j in range(m):
+        own, solution[j] = unsigned(offsets[j]), right_side[j]
+        for i in range(unsigned(lows[j]), unsigned(highs[j])):
+            loads[i] = masses[i] * shares[own + i]
+        for d in range(reach[j]):
+            other, link = unsigned(offsets[j + 1 + d]), 0.0
+            for i in range(unsigned(lows[j + 1 + d]), unsigned(highs[j])):
+                link += loads[i] * shares[other + i]
+            links[j, d] = link
+    eliminate(links, reach, demands, ridge, solution)
 
 
-@jit_vectorised
+@jit_inner_vectorised
 def _conjugate_gradients(
-    instance: Instance, band: Band, ridge: float, right_side: Array, accuracy: float, steps: int, solution: Array
+    band: Band,
+    masses: Array,
+    demands: Array,
+    ridge: float,
+    right_side: Array,
+    accuracy: float,
+    steps: int,
+    solution: Array,
 ) -> bool:
-    shares, starts, firsts, received = band
-    masses, demands, m = instance.masses, instance.demands, len(right_side)
-    remainder, direction, image = right_side.copy(), np.zeros(m), np.empty(m)
-    previous, goal = 1.0, -1.0
+    m = len(right_side)
+    remainder, direction, image, diagonal, loads = (
+        np.empty(m),
+        np.empty(m),
+        np.empty(m),
+        np.empty(m),
+        np.empty(len(masses)),
+    )
+    deliver(band, masses, diagonal)
+    previous, goal, drift, supply = 1.0, -1.0, 0.0, 0.0
+    for j in range(m):
+        remainder[j], direction[j], solution[j] = right_side[j], 0, 0
+        drift, supply = drift + right_side[j], supply + demands[j]
     for _ in range(steps):
-        # Rounding leaves a part along the constants, which the matrix cannot produce.
-        drift = supply = size = 0.0
+        size = curvature = 0.0
         for j in range(m):
-            drift += remainder[j]
-            supply += demands[j]
-        for j in range(m):
+            # Rounding leaves a part along the constants, which the matrix cannot produce.
             remainder[j] -= demands[j] * drift / supply
-            size += remainder[j] ** 2 / demands[j]
+            size += remainder[j] * remainder[j] / demands[j]
         if goal < 0:
-            goal = accuracy**2 * size
+            goal = accuracy * accuracy * size
         if size <= goal:
             return True
         for j in range(m):
             direction[j] = remainder[j] / demands[j] + size / previous * direction[j]
-            image[j] = (received[j] + ridge * demands[j]) * direction[j]
+        average(band, direction, loads)
         for i in range(len(masses)):
-            start, width, first, mean = starts[i], starts[i + 1] - starts[i], firsts[i], 0.0
-            for j in range(width):
-                mean += shares[unsigned(start + j)] * direction[unsigned(first + j)]
-            mean *= masses[i]
-            for j in range(width):
-                image[unsigned(first + j)] -= mean * shares[unsigned(start + j)]
-        curvature = 0.0
+            loads[i] *= masses[i]
+        deliver(band, loads, image)
         for j in range(m):
+            image[j] = (diagonal[j] + ridge * demands[j]) * direction[j] - image[j]
             curvature += direction[j] * image[j]
         if not curvature > 0:
             return False
+        previous, drift = size, 0.0
         for j in range(m):
             solution[j] += size / curvature * direction[j]
             remainder[j] -= size / curvature * image[j]
-        previous = size
+            drift += remainder[j]
     return False
 
 
-@jit_vectorised
-def _eliminate(
-    instance: Instance, band: Band, ridge: float, right_side: Array, widest: int, negligible: float, solution: Array
-) -> None:
-    """Gaussian elimination that takes each pivot as the sum of its links, and so never subtracts."""
-    shares, starts, firsts, _ = band
-    masses, demands, m = instance.masses, instance.demands, len(right_side)
-    links = np.zeros((m, widest))  # links[j, d] joins the targets j and j + 1 + d.
-    reach = np.zeros(m, np.int64)
-    for i in range(len(masses)):
-        start, stop = starts[i], starts[i + 1]
-        while start < stop and shares[unsigned(start)] < negligible:
-            start += 1
-        while start < stop and shares[unsigned(stop - 1)] < negligible:
-            stop -= 1
-        first, width = firsts[i] + start - starts[i], stop - start
-        for offset in range(width - 1):
-            j, length, load = unsigned(first + offset), width - 1 - offset, masses[i] * shares[start + offset]
-            reach[j] = max(reach[j], length)
-            for d in range(length):
-                links[j, d] += load * shares[unsigned(start + offset + 1 + d)]
+@jit_inner_vectorised
+def eliminate(links: Array, reach: Array, demands: Array, ridge: float, solution: Array) -> None:
+    """Gaussian elimination that takes each pivot as the sum of its links, and so never subtracts.
 
+    `links[j, d]` joins the targets j and j + 1 + d, for d below `reach[j]`. `solution` starts as the right side.
+    """
+    m = len(reach)
     grounding, pivots = np.empty(m), np.empty(m)
     for j in range(m):
-        grounding[j], solution[j] = ridge * demands[j], right_side[j]
+        grounding[j] = ridge * demands[j]
     for j in range(m):
         pivot, length = grounding[j], reach[j]
         for d in range(length):

@@ -6,7 +6,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_MASS_ROUNDING = 1e-9
+MASS_ROUNDING = 1e-9
+
+
+class Transport(NamedTuple):
+    """A solved `Line`. `ranks` and `means` are as in `Line.means`; `Line.shares` gives the dense plan."""
+
+    ranks: Tensor
+    means: Tensor
+    shifts: Tensor
+    cuts: Tensor
+    residual: Tensor
+    iterations: Tensor
+
+
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """The rows with these ascending indices, without a copy if they are all."""
+    return tensor if len(rows) == len(tensor) else tensor.index_select(0, rows.to(tensor.device))
 
 
 class Line(NamedTuple):
@@ -19,7 +35,6 @@ class Line(NamedTuple):
         demands: (rows, m), with the same total as the masses. Zeros may lead or trail.
         epsilon: (rows,) strength of the entropy.
         power: Exponent of the cost.
-        places: (rows, m): the rank that each target stands for. By default the demand up to its far end.
     """
 
     points: Tensor
@@ -28,10 +43,14 @@ class Line(NamedTuple):
     demands: Tensor
     epsilon: Tensor
     power: float
-    places: Tensor | None = None
 
     def target_ranks(self) -> Tensor:
-        return self.demands.cumsum(1) if self.places is None else self.places
+        """(rows, m): the rank that each target stands for, which is the demand up to its far end."""
+        return self.demands.cumsum(1)
+
+    def of(self, rows: Tensor) -> "Line":
+        """The rows with these ascending indices, which may be on the host."""
+        return Line(*(take_rows(part, rows) for part in self[:5]), self.power)  # type: ignore[call-arg,arg-type]
 
     def cuts(self) -> Tensor:
         """(rows, m): where the exact plan passes from target j - 1 to target j."""
@@ -41,7 +60,7 @@ class Line(NamedTuple):
         last = (self.masses > 0).sum(1, keepdim=True) - 1
         below, above = (
             ascending.gather(1, torch.searchsorted(supplied, needed + slack).minimum(last))
-            for slack in (-_MASS_ROUNDING, _MASS_ROUNDING)
+            for slack in (-MASS_ROUNDING, MASS_ROUNDING)
         )
         return below / 2 + above / 2
 

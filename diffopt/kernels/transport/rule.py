@@ -1,131 +1,141 @@
 """Join the solves and their gradient into one differentiable call."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..runtime import GradientRule, Kernel, is_last_derivative, over_rows
-from . import compiled, portable
-from .line import Line
-
-_NANOSECONDS_PER_ENTRY = 10
+from ..runtime import GradientRule, Kernel, is_last_derivative, to_host
+from . import direct, portable, quadrature
+from .line import Line, Transport, take_rows
 
 
-class Transport(NamedTuple):
-    """A solved `Line`. `ranks` and `means` are as in `Line.means`; `Line.shares` gives the dense plan."""
+class Grid(NamedTuple):
+    """Says that quadrature applies: the cost is squared, and points and evenly spaced targets lie from 0 to 1.
 
-    ranks: Tensor
-    means: Tensor
-    shifts: Tensor
-    cuts: Tensor
-    residual: Tensor
-    iterations: Tensor
+    Attributes:
+        reads: Which part of the solution the caller uses.
+        has_room: Whether the plan to all targets fits in memory. If not, a row that needs it gets an infinite residual.
+    """
+
+    reads: Literal["ranks", "means"]
+    has_room: bool
 
 
-class _Request(NamedTuple):
-    """The arguments of a solve, flat as kernels take them. The two that get a gradient come first."""
-
-    payload: Tensor
-    points: Tensor
-    masses: Tensor
-    targets: Tensor
-    demands: Tensor
-    epsilon: Tensor
-    power: float
-    places: Tensor | None
+class _Settings(NamedTuple):
     algorithm: str
     tolerance: float
     max_iterations: int
-
-    @property
-    def line(self) -> Line:
-        return Line(self.points, self.masses, self.targets, self.demands, self.epsilon, self.power, self.places)
+    reads: str | None
+    has_room: bool
 
 
-def transport(line: Line, payload: Tensor, algorithm: str, tolerance: float, max_iterations: int) -> Transport:
+def transport(
+    line: Line, payload: Tensor, algorithm: str, tolerance: float, max_iterations: int, grid: Grid | None = None
+) -> Transport:
     """Solve to a relative `tolerance` on the demands. Gradients reach `line.points` and `payload`."""
-    return Transport(*_RULE(payload, *line, algorithm, tolerance, max_iterations))
+    return Transport(*_RULE(payload, *line, algorithm, tolerance, max_iterations, *(grid or (None, True)))[:6])
 
 
-def _allocate(*arguments: Any) -> Transport:
-    request = _Request(*arguments)
-    zeros, (rows, m) = request.payload.new_zeros, request.demands.shape
-    return Transport(
-        ranks=zeros(request.payload.shape),
-        means=zeros(rows, m),
-        shifts=zeros(rows, m),
-        cuts=zeros(rows, m),
-        residual=zeros(rows),
-        iterations=zeros(rows, dtype=torch.int64),
-    )
+def _parse(arguments: Sequence[Any]) -> tuple[Tensor, Line, _Settings]:
+    """Kernels take their arguments flat. The two that get a gradient come first."""
+    return arguments[0], Line(*arguments[1:7]), _Settings(*arguments[7:])
 
 
-def _torch_solve(*arguments: Any) -> Transport:
-    request = _Request(*arguments)
-    line, cuts = request.line, request.line.cuts()
-    solve = portable.sinkhorn if request.algorithm == "sinkhorn" else portable.newton
-    shifts, residual, iterations = solve(line, cuts, request.tolerance, request.max_iterations)
-    return Transport(*line.means(line.shares(cuts, shifts), request.payload), shifts, cuts, residual, iterations)
+def _allocate_nodes(line: Line, settings: _Settings) -> list[Tensor]:
+    """How many quadrature nodes served each row, and their potentials."""
+    rows, m = line.demands.shape
+    width = torch.sym_min(m, quadrature.MOST_NODES) if settings.reads else 0
+    return [line.points.new_zeros(rows, dtype=torch.int64), line.points.new_zeros(rows, width)]
 
 
-def _over_rows(loop: Callable[..., None], request: _Request, cuts: Tensor, *arguments: Any) -> None:
-    tensors = (request.points, request.masses, request.targets, request.demands, request.epsilon, cuts)
-    arrays = [tensor.contiguous().numpy(force=True) for tensor in (*tensors, request.line.target_ranks())]
-    batch = compiled.Batch._make([*arrays, float(request.power), request.tolerance])
-    rows, n = request.points.shape
-    over_rows(loop, rows, _NANOSECONDS_PER_ENTRY * n * (cuts.shape[1] + 10), batch, request.payload, *arguments)
+def _allocate(*arguments: Any) -> list[Tensor]:
+    _, line, settings = _parse(arguments)
+    return [*direct.empty_transport(line), *_allocate_nodes(line, settings)]
 
 
-def _numba_solve(*arguments: Any) -> Transport:
-    request = _Request(*arguments)
-    if request.algorithm == "sinkhorn":
-        return _torch_solve(*request)
-    solved = _allocate(*request)._replace(cuts=request.line.cuts())
-    results = (solved.ranks, solved.means, solved.shifts, solved.residual, solved.iterations)
-    _over_rows(compiled.solve_rows, request, solved.cuts, request.max_iterations, *results)
-    return solved
+def _gathered(parts: list[tuple[Tensor, Sequence[Tensor]]], like: Tensor) -> list[Tensor]:
+    """Put results for some rows each, whose indices come with them, into whole tensors."""
+    parts = [part for part in parts if len(part[0])]
+    columns = [
+        [piece.to(like.device) for piece in column] for column in zip(*(results for _, results in parts), strict=True)
+    ]
+    if len(parts) == 1:
+        return [column[0] for column in columns]
+    order = torch.cat([rows for rows, _ in parts]).argsort().to(like.device)
+    return [torch.cat(column).index_select(0, order) for column in columns]
 
 
-def _allocate_gradients(
-    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
-) -> list[Tensor]:
-    return [to_ranks.new_empty(to_ranks.shape), to_ranks.new_empty(to_ranks.shape)]
+def _solve(*arguments: Any) -> list[Tensor]:
+    payload, line, settings = _parse(arguments)
+    counts, potentials = _allocate_nodes(line, settings)
+    if not settings.reads or len(payload) == 0:
+        return [*direct.solve(line, payload, *settings[:3]), counts, potentials]
+    parts: list[tuple[Tensor, Sequence[Tensor]]] = []
+    is_left = torch.ones(len(payload), dtype=torch.bool)
+    for rows, solved, own in quadrature.settle(line, payload, settings.reads == "means", *settings[1:3]):
+        parts.append((rows, solved))
+        is_left[rows], rows = False, rows.to(payload.device)
+        counts[rows], potentials[rows, : own.shape[1]] = own.shape[1], own.to(payload.device)
+    if len(rest := is_left.nonzero()[:, 0]):
+        if settings.has_room:
+            solved = direct.solve(line.of(rest), take_rows(payload, rest), *settings[:3])
+        else:
+            solved = direct.empty_transport(line.of(rest))
+            solved.residual.fill_(torch.inf)
+        parts.append((rest, solved))
+    return [*_gathered(parts, payload), counts, potentials]
 
 
-def _torch_pull_back(
-    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
-) -> list[Tensor]:
-    request = _Request(*arguments)
-    to_points, to_payload = portable.pull_back(
-        request.line, request.payload, cuts, shifts, to_ranks, to_means, to_shifts
-    )
-    return [to_payload, to_points]
+def _pull_back(shifts: Tensor, cuts: Tensor, counts: Tensor, potentials: Tensor, *rest: Any) -> list[Tensor]:
+    (to_ranks, to_means, to_shifts), (payload, line, settings) = rest[:3], _parse(rest[3:])
+    upstream = _filled((to_ranks, to_means, to_shifts), payload, shifts)
+    # The shifts' gradient, which a second derivative brings, has no quadrature.
+    if not settings.reads or to_shifts is not None or len(payload) == 0:
+        return direct.pull_back(line, payload, cuts, shifts, upstream, settings.tolerance)
+    counts, lengths = to_host(counts, (line.demands > 0).sum(1))
+    parts: list[tuple[Tensor, Sequence[Tensor]]] = []
+    for nodes in counts.unique().tolist():
+        rows = (counts == nodes).nonzero()[:, 0]
+        own, given = (line.of(rows), take_rows(payload, rows)), [take_rows(each, rows) for each in upstream]
+        if nodes:
+            known = lengths[rows], take_rows(potentials, rows)[:, :nodes]
+            gradients = quadrature.pull_back(*own, *known, given[0], None if to_means is None else given[1])
+        else:
+            gradients = direct.pull_back(
+                *own, take_rows(cuts, rows), take_rows(shifts, rows), given, settings.tolerance
+            )
+        parts.append((rows, gradients))
+    return _gathered(parts, payload)
 
 
-def _numba_pull_back(
-    cuts: Tensor, shifts: Tensor, to_ranks: Tensor, to_means: Tensor, to_shifts: Tensor, *arguments: Any
-) -> list[Tensor]:
-    to_payload, to_points = _allocate_gradients(cuts, shifts, to_ranks, to_means, to_shifts)
-    upstream = (to_ranks, to_means, to_shifts)
-    _over_rows(compiled.pull_back_rows, _Request(*arguments), cuts, shifts, *upstream, to_points, to_payload)
-    return [to_payload, to_points]
-
-
-_SOLVE = Kernel("transport", allocate=_allocate, portable=_torch_solve, cpu=_numba_solve)
-_PULL_BACK = Kernel("transport_backward", allocate=_allocate_gradients, portable=_torch_pull_back, cpu=_numba_pull_back)
+def _filled(upstream: Sequence[Tensor | None], payload: Tensor, shifts: Tensor) -> list[Tensor]:
+    pairs = zip(upstream, (payload, shifts, shifts), strict=True)
+    return [like.new_zeros(()).expand_as(like) if given is None else given for given, like in pairs]
 
 
 def _backward(
     arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor | None]
 ) -> Sequence[Tensor]:
-    solved = Transport(*outputs)
-    filled = [
-        torch.zeros_like(output) if given is None else given for output, given in zip(outputs, upstream, strict=False)
+    (payload, line, settings), solved = _parse(arguments), Transport(*outputs[:6])
+    if is_last_derivative(*upstream):
+        return _PULL_BACK(solved.shifts, solved.cuts, *outputs[6:], *upstream, *arguments)[::-1]
+    if not settings.has_room:
+        raise ValueError(
+            "A gradient that can be differentiated again, as torch.func's can, needs the plan to every target, "
+            "and these rows are too long for that. Use backward() without create_graph, or Projection."
+        )
+    return portable.pull_back(line, payload, solved.cuts, solved.shifts, *_filled(upstream, payload, solved.shifts))[
+        ::-1
     ]
-    pull_back = _PULL_BACK if is_last_derivative(*upstream) else _torch_pull_back
-    return pull_back(solved.cuts, solved.shifts, *filled, *arguments)
 
 
-_RULE = GradientRule("transport", _SOLVE, _backward, differentiable_outputs=3)
+_PULL_BACK = Kernel(
+    "transport_backward",
+    allocate=lambda *arguments: [arguments[7].new_empty(arguments[7].shape) for _ in range(2)],
+    portable=_pull_back,
+)
+_RULE = GradientRule(
+    "transport", Kernel("transport", allocate=_allocate, portable=_solve), _backward, differentiable_outputs=3
+)

@@ -8,19 +8,22 @@ import torch
 from torch import Tensor
 
 from ...arguments import one_of, real_number, whole_number
-from ...kernels.runtime import is_readable
-from ...kernels.transport import Line, Transport
-from ...limits import fits, refusal, require_memory
+from ...kernels.runtime import guard
+from ...kernels.transport import Grid, Line
+from ...limits import has_room
 from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
 from .._transport import Algorithm, TransportSolver
 from ..base import LINEAR_MEMORY, Solution, Traits
 from . import operators
 from .operators import Items, Plan
-from .quadrature import Answers, node_counts, settled_answers
 from .squash import squashed
 
 Weights = Sequence[float] | Tensor
 _WHOLE_ORDERS = (Ranks, Sort, Permutation)
+_TOO_LONG = (
+    "At this epsilon, {instance} needs EntropicOT's plan to every target, which does not fit in memory or in the limit "
+    f"of diffopt.set_max_entries. A larger epsilon needs fewer targets. {LINEAR_MEMORY}"
+)
 
 
 class Measure(NamedTuple):
@@ -32,17 +35,13 @@ class Measure(NamedTuple):
     origin: Tensor
     mask: Tensor
 
-    def of(self, rows: Tensor) -> "Measure":
-        """The rows with these ascending indices."""
-        return self if len(rows) == len(self.mask) else Measure(*(part.index_select(0, rows) for part in self))
-
 
 class EntropicOT(TransportSolver):
     """Move the squashed scores to an even grid on [0, 1], at cost |s - y|^power less epsilon times the entropy.
 
     Every order problem is read from that plan. Top-k needs two targets and a quantile three. The solve is Newton's
     method, and the gradient is implicit, so ranks, sorted values and quantiles keep no n x n array for it. Long
-    rows are ranked and sorted in linear time where a quadrature of the targets meets the tolerance.
+    rows are ranked and sorted in linear time where a quadrature meets the tolerance.
 
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
@@ -107,69 +106,39 @@ class EntropicOT(TransportSolver):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         if not isinstance(problem, _WHOLE_ORDERS):
             return 3 * len(getattr(problem, "levels", ())) * scores.numel()
-        sizes = self._node_counts(problem, scores)
-        return self._plan_size(scores, sizes[1] if sizes else self.targets or scores.shape[1])
+        return 0 if self._has_quadrature(problem) else self._plan_size(scores)
 
-    def _plan_size(self, scores: Tensor, targets: int) -> int:
-        # The compiled solve holds one row's plan at a time.
-        return (1 if scores.is_cpu and self.algorithm == "newton" else scores.shape[0]) * scores.shape[1] * targets
+    def _plan_size(self, scores: Tensor) -> int:
+        # Newton's method holds one row's plan at a time.
+        rows = 1 if self.algorithm == "newton" else scores.shape[0]
+        return rows * scores.shape[1] * (self.targets or scores.shape[1])
 
     def bytes_per_entry(self, problem: Problem) -> float:
         return 20 if self.algorithm == "newton" and isinstance(problem, Ranks | Sort) else 88
 
-    def _node_counts(self, problem: Problem, scores: Tensor) -> list[int]:
-        """Empty where quadrature does not apply. Its number of solves depends on the scores, which no graph allows."""
-        is_smooth = self.power == 2 and self.squash != "none" and self.algorithm == "newton" and self.targets is None
-        if not (is_smooth and isinstance(problem, Ranks | Sort) and is_readable(scores)):
-            return []
-        return node_counts(scores.shape[1], self.epsilon, self._stopping(scores)[0], isinstance(problem, Sort))
+    def _has_quadrature(self, problem: Problem) -> bool:
+        is_smooth = self.power == 2 and self.squash != "none" and self.algorithm == "newton"
+        return is_smooth and self.targets is None and isinstance(problem, Ranks | Sort)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        measure, sizes = self._measure(scores, mask), self._node_counts(problem, scores)
-        if not sizes or len(scores) == 0:
-            return self._solution(*self._to_all_targets(problem, measure, scores), scores)
-
-        def move(rows: Tensor, targets: Tensor, demands: Tensor, places: Tensor) -> Transport:
-            self._require_room(problem, scores[rows], targets.shape[1])
-            own, epsilon = measure.of(rows), self.epsilon_tensor(rows.shape, rows.device)
-            return self._transport(
-                Line(own.points, own.masses, targets, demands, epsilon, 2.0, places), own.offsets, scores
-            )
-
-        are_values, is_left = isinstance(problem, Sort), torch.ones_like(mask[:, 0])
-        parts = list(settled_answers(move, mask, sizes, self._stopping(scores)[0], are_values))
-        if are_values:
-            parts = [part._replace(values=part.values + measure.origin[part.rows]) for part in parts]
-        for part in parts:
-            is_left[part.rows] = False
-        if len(rest := is_left.nonzero()[:, 0]):
-            self._require_room(problem, scores[rest], scores.shape[1])
-            parts.append(Answers(rest, *self._to_all_targets(problem, measure.of(rest), scores)))
-        rows, *results = (torch.cat(each) for each in zip(*parts, strict=True))
-        value, residual, iterations = (result.index_select(0, rows.argsort()) for result in results)
-        return self._solution(value, residual, iterations, scores)
-
-    def _require_room(self, problem: Problem, scores: Tensor, targets: int) -> None:
-        what, entries = f"EntropicOT's {type(problem).__name__}", self._plan_size(scores, targets)
-        remedy = f"These scores need {targets:,} targets; a larger epsilon needs fewer. {LINEAR_MEMORY}"
-        if not fits(entries, scores.numel()):
-            raise refusal(what, entries, tuple(scores.shape), remedy)
-        require_memory(what, entries * self.bytes_per_entry(problem), scores, remedy)
-
-    def _to_all_targets(self, problem: Problem, measure: Measure, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The answers, residuals and iteration counts."""
+        grid = None
+        if self._has_quadrature(problem):
+            room = has_room(self._plan_size(scores), self.bytes_per_entry(problem), scores)
+            grid = Grid("ranks" if isinstance(problem, Ranks) else "means", room)
         reports = []
 
         def solve(line: Line, offsets: Tensor, origin: Tensor) -> Plan:
-            solved = self._transport(line, offsets, scores)
-            shape = measure.mask.shape[0], len(getattr(problem, "levels", [None]))
+            solved = self._transport(line, offsets, scores, grid)
+            shape = mask.shape[0], len(getattr(problem, "levels", [None]))
             reports.extend([report.view(shape).amax(1) for report in (solved.residual, solved.iterations)])
             return Plan(
                 solved.ranks, solved.means + origin, lambda: line.shares(solved.cuts, solved.shifts), line.masses
             )
 
-        value = operators.answer(problem, self._items(measure, solve))
-        return value, reports[0], reports[1]
+        value = operators.answer(problem, self._items(self._measure(scores, mask), solve))
+        if grid is not None and not grid.has_room:
+            value = guard(value, reports[0] != math.inf, "error", _TOO_LONG)
+        return self._solution(value, reports[0], reports[1], scores)
 
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         if self.weights is None and not self._has_own_targets(problem):
