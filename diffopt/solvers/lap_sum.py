@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..arguments import real_number
+from ..kernels import laplace_levels as compiled
 from ..kernels.decayed_sums import decayed_sums
+from ..kernels.runtime import Fused
 from ..kernels.sorting import any_ascending_order
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
 from .base import DifferentiableSolver, Solution, Traits
-
-_WIDEST_GAP = 60  # In epsilons. A link across it counts for nothing, and weaker ones are slow to compute.
 
 
 class LapSum(DifferentiableSolver):
@@ -44,25 +44,34 @@ class LapSum(DifferentiableSolver):
         return Traits(feasible=not problem.answers_are_scores)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        order, epsilon = any_ascending_order(scores, mask), self.epsilon_tensor(device=scores.device)
+        epsilon = self.epsilon_tensor(device=scores.device)
+        if isinstance(problem, TopK):
+            return Solution(_TOP_WEIGHTS(scores, mask, epsilon, problem.row_k(mask)))
         if isinstance(problem, Ranks):
+            order = any_ascending_order(scores, mask)
             ranks = _knots(scores.gather(1, order), mask.gather(1, order), epsilon).ranks
             return Solution(torch.zeros_like(ranks).scatter(1, order, ranks))
-        knots, count = (
-            _knots(scores.gather(1, order).double(), mask.gather(1, order), epsilon),
-            mask.sum(1, keepdim=True),
-        )
-        if isinstance(problem, TopK):
-            k = problem.row_k(mask)[:, None]
-            anchor, shift = _crossings(knots, (count - k).double(), count)
-            distances = (scores.double() - anchor) / epsilon - shift
-            tails = torch.where(distances < 0, distances, -distances).exp() / 2
-            weights = torch.where(distances < 0, tails, 1 - tails)
-            return Solution(torch.where((k == 0) | (k >= count), k > 0, weights).to(scores.dtype))
-        levels = torch.arange(scores.shape[1], dtype=torch.float64, device=scores.device) + 0.5
-        anchors, shifts = _crossings(knots, levels.expand(scores.shape), count)
-        values = (anchors + epsilon * shifts).to(scores.dtype)
+        values = _SORTED_VALUES(scores, mask, epsilon)
         return Solution(interpolate(values, problem.positions(mask)) if isinstance(problem, Quantiles) else values)
+
+
+def _top_weights(scores: Tensor, mask: Tensor, epsilon: Tensor, k: Tensor) -> Tensor:
+    k, count = k[:, None], mask.sum(1, keepdim=True)
+    anchor, shift = _crossings(scores, mask, epsilon, (count - k).double())
+    distances = (scores.double() - anchor) / epsilon - shift
+    tails = torch.where(distances < 0, distances, -distances).exp() / 2
+    weights = torch.where(distances < 0, tails, 1 - tails)
+    return (torch.where((k == 0) | (k >= count), k > 0, weights) * mask).to(scores.dtype)
+
+
+def _sorted_values(scores: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor:
+    levels = torch.arange(scores.shape[1], dtype=torch.float64, device=scores.device) + 0.5
+    anchors, shifts = _crossings(scores, mask, epsilon, levels.expand(scores.shape))
+    return (anchors + epsilon * shifts).to(scores.dtype)
+
+
+_TOP_WEIGHTS = Fused("lap_sum_top", _top_weights, compiled.top_weights, compiled.top_weights_gradient)
+_SORTED_VALUES = Fused("lap_sum_sort", _sorted_values, compiled.sorted_values, compiled.sorted_values_gradient)
 
 
 class _Knots(NamedTuple):
@@ -85,19 +94,21 @@ class _Knots(NamedTuple):
 
 def _knots(points: Tensor, is_real: Tensor, epsilon: Tensor) -> _Knots:
     exponents = pad((points[:, :-1] - points[:, 1:]) / epsilon, (1, 0), value=-math.inf)
-    is_linked = is_real & (exponents > -_WIDEST_GAP)
+    is_linked = is_real & (exponents > -compiled.WIDEST_GAP)
     links, ones = torch.where(is_linked, exponents, 0).exp() * is_linked, torch.ones_like(points)
     below, above = decayed_sums(ones, links, False), decayed_sums(ones, links, True)
     places = torch.arange(1, points.shape[1] + 1, dtype=points.dtype, device=points.device)
     return _Knots(points, links, below, above, torch.add(places, above - below, alpha=0.5))
 
 
-def _crossings(knots: _Knots, levels: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+def _crossings(scores: Tensor, mask: Tensor, epsilon: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
     """The t at which S reaches each whole or half level, as an anchor and a shift in epsilons, which keeps its digits.
 
     With j points before it, S(t) = j + (above v - below u) / 2, where u and v decay from the points on either side.
     As u v is the link between those, either solves a quadratic.
     """
+    order, count = any_ascending_order(scores, mask), mask.sum(1, keepdim=True)
+    knots = _knots(scores.gather(1, order).double(), mask.gather(1, order), epsilon)
     levels = levels.clamp(min=0.5).minimum(count - 0.5)
     passed = torch.searchsorted(knots.ranks.detach(), levels + 0.5).minimum(count)
     before, after = (passed - 1).clamp(min=0), passed.minimum(count - 1)
