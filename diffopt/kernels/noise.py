@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, Kernel, jit, over_rows, unsigned
+from .runtime import Array, Kernel, jit, jit_inner, over_rows, unsigned
 from .runtime.vector_math import log32, sin32
 
 EULER_GAMMA = float(np.euler_gamma)
@@ -102,7 +102,7 @@ def _fill(start: int, stop: int, seeds: Array, first: int, count: int, gumbel: b
             noise[line, position] = drawn[position]
 
 
-@jit
+@jit_inner
 def _uniform(bits: np.int32) -> np.float32:
     return (np.float32(np.int32(bits & _LOW_BITS)) + np.float32(0.5)) * np.float32(_STEP)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import Array, jit, unsigned
+from ..runtime import Array, jit, jit_inner, unsigned
 from .arcs import Arcs
 
 
-@jit
+@jit_inner
 def usable_cost(cost: Any, is_open: bool, lowest: Any, highest: Any, wall: Any) -> Any:
     """Costs are held within bounds, which NaN does not pass either, so that every search ends."""
     return (min(cost, highest) if cost > lowest else lowest) if is_open else wall
@@ -33,7 +33,7 @@ def graph_rows(
         )
 
 
-@jit
+@jit_inner
 def make_workspace(arcs: Arcs, costs: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
     nodes, heap = len(arcs.incoming) - 1, len(arcs.tails) + 1
     usable, distances, keys = (
@@ -41,10 +41,12 @@ def make_workspace(arcs: Arcs, costs: Array) -> tuple[Array, Array, Array, Array
         np.empty(nodes, costs.dtype),
         np.empty(heap, costs.dtype),
     )
-    return usable, distances, keys, np.empty(heap, np.int64), np.empty(nodes, np.int64), np.full(nodes, -1, np.int64)
+    onward = np.empty(nodes, np.int64)
+    onward[:] = -1
+    return usable, distances, keys, np.empty(heap, np.int64), np.empty(nodes, np.int64), onward
 
 
-@jit
+@jit_inner
 def solve_one(
     arcs: Arcs, costs: Array, mask: Array, source: int, target: int, highest: float, workspace: Any, path: Array
 ) -> bool:
@@ -66,7 +68,7 @@ def solve_one(
     return walk_back(arcs, usable, distances, 1, 0, source, target, queue, onward, path)
 
 
-@jit
+@jit_inner
 def _dijkstra(arcs: Arcs, costs: Array, source: int, target: int, distances: Array, keys: Array, heap: Array) -> None:
     keys[0], heap[0], size = 0, source, 1
     # Nodes as far as the target are settled too, since arcs of zero cost may join them to it.
@@ -99,7 +101,7 @@ def _dijkstra(arcs: Arcs, costs: Array, source: int, target: int, distances: Arr
                 size += 1
 
 
-@jit
+@jit_inner
 def walk_back(
     arcs: Arcs,
     costs: Array,

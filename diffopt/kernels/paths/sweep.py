@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..runtime import Array, jit, unsigned
+from ..runtime import Array, jit, jit_inner, unsigned
 from .arcs import Arcs
 from .search import make_workspace, solve_one, usable_cost, walk_back
 
@@ -31,8 +31,9 @@ def grid_rows(
     zero, ceiling, wall = real(0), real(highest), real(np.inf)
     workspace = make_workspace(arcs, costs)
     sweeping = cells <= _MOST_CELLS
-    usable = np.zeros(cells * LANES if sweeping else 0, costs.dtype)
-    distances, changed = np.empty_like(usable), np.zeros(LANES, np.int32)
+    usable = np.empty(cells * LANES if sweeping else 0, costs.dtype)
+    usable[:] = 0
+    distances, changed = np.empty(len(usable), costs.dtype), np.empty(LANES, np.int32)
     for start in range(first, stop, LANES):
         count = min(LANES, stop - start)
         sweeps = _SWEEPS_AS_COSTLY_AS_A_HEAP * count // LANES
@@ -48,10 +49,13 @@ def grid_rows(
                 distances[ends[row, 0] * LANES + lane] = 0
             for sweep in range(sweeps):
                 _sweep(usable, distances, width, diagonal, 1 - 2 * (sweep % 2), changed)
+                unsettled = 0
+                for lane in range(count):
+                    unsettled += changed[lane]
                 # A sweep leaves nothing to improve in its own direction, so one idle sweep ends the search.
-                if sweep > 0 and not changed.any():
+                if sweep > 0 and unsettled == 0:
                     break
-            sweeping = changed.sum() <= count // 2
+            sweeping = unsettled <= count // 2
         for lane in range(count):
             row = start + lane
             source, target = ends[row, 0], ends[row, 1]
@@ -64,7 +68,7 @@ def grid_rows(
             paths[row, source], reached[row] = 1, found and mask[row, source]
 
 
-@jit
+@jit_inner
 def _sweep(costs: Array, distances: Array, width: int, diagonal: bool, step: int, changed: Array) -> None:
     """Relax each cell from the neighbours that come before it, in raster order (step 1) or its reverse (-1)."""
     height, nearest = len(costs) // LANES // width, np.empty(LANES, costs.dtype)

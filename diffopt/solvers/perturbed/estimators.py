@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels.noise import EULER_GAMMA
+from ...kernels.conditioning import conditional_gradient
 from ...kernels.runtime import GradientRule
-from ...kernels.selection import largest
 from ...problems import LinearProblem, Problem, TopK
 from ...problems.rows import along
 from .sampling import Chunk, Sampler, solve_samples
@@ -110,30 +109,12 @@ def _conditional(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tensor)
     """Given the others' noise, an item is chosen when its own clears a bar: the k-th largest of the others."""
     problem, mask = sampler.problem, sampler.mask
     assert isinstance(problem, TopK)
-    (rows, samples, n), k = chunk.inputs.shape, problem.row_k(mask)
-    length = min(problem.most_k(mask) + 1, n)
-    best = largest(torch.where(mask[:, None], chunk.inputs, -math.inf).flatten(0, 1), length).view(
-        rows, samples, length
-    )
-    edge = torch.stack([k - 1, k], 1).clamp(0, length - 1)[:, None].expand(-1, samples, -1)
-    last_in_and_first_out = best.gather(2, edge)
-    bars = chunk.inputs.gather(2, last_in_and_first_out)
-    needed = (
-        torch.where(chunk.answers > 0, bars[:, :, 1:], bars[:, :, :1]) - sampler.scores[:, None]
-    ) / sampler.epsilon
-
-    # Densities are cut off well above the denormal numbers, which are slow.
-    if sampler.kind == "gumbel":
-        standard = (needed + EULER_GAMMA).clamp(-10, 100)
-        log_density = -standard - (-standard).exp()
-    else:
-        log_density = needed.square() / -2 - math.log(2 * math.pi) / 2
-    density = torch.nn.functional.threshold(log_density.clamp(min=-50).exp(), math.exp(-49), 0)
+    k = problem.row_k(mask)
     contested = mask & ((k > 0) & (k < mask.sum(1)))[:, None]
-    pushes = density * (upstream * contested / sampler.epsilon)[:, None]
-    on_first_out = (pushes * chunk.answers).sum(2)
-    on_bars = torch.stack([pushes.sum(2) - on_first_out, on_first_out], 2)
-    return pushes.sum(1).scatter_add(1, last_in_and_first_out.flatten(1), -on_bars.flatten(1))
+    pushes, epsilon = upstream * contested / sampler.epsilon, sampler.epsilon.to(upstream).expand(k.shape)
+    return conditional_gradient(
+        chunk.inputs, chunk.answers, sampler.scores, mask, pushes, epsilon, sampler.kind == "gumbel"
+    )
 
 
 _RULE = GradientRule("Perturbed", _forward, _backward, twice=False)
