@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ..arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
+from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel
-from ..problems import LinearProblem, Problem, Ranks, TopK
+from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
 from ..problems.rows import along, total
 from .base import DifferentiableSolver, Solution
 from .projection import project_on_answers
@@ -22,7 +23,8 @@ class SparseMAP(DifferentiableSolver):
 
     It needs nothing but the exact solver, which it calls once a step. The gradient is the projection on the face that
     holds the point; the backward pass finds that face again rather than keeping it. On `Argmax` this is sparsemax.
-    On `Ranks` and `TopK` it is `Projection`, whose kernel finds the same point without iterating.
+    On `Ranks` and `TopK` it is `Projection`, whose kernel finds the same point without iterating. On
+    `Assignment` Newton's method finds it in a few steps.
 
     Args:
         epsilon: Smoothing strength, in the units of the scores.
@@ -72,25 +74,47 @@ def _as_maximisation(scores: Tensor, mask: Tensor, *packed: Any) -> tuple[Maximi
 
 
 def _project(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> list[Tensor]:
-    mixture = nearest_mixture(*_as_maximisation(scores, mask, *packed), epsilon, _TOLERANCE, max_iterations)
-    return [mixture.point().view(scores.shape).to(scores.dtype), mixture.residual, mixture.iterations]
+    return _solve(None, scores, mask, epsilon, max_iterations, *packed)
+
+
+def _jacobian_times(direction: Tensor, *arguments: Any) -> list[Tensor]:
+    return _solve(direction, *arguments)[:1]
+
+
+def _solve(
+    direction: Tensor | None, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
+) -> list[Tensor]:
+    """The point or, given a direction, the Jacobian times that. Then the residuals and the steps."""
+    if type(Problem.unpack(*packed)) is not Assignment:
+        return _by_active_set(direction, scores, mask, epsilon, max_iterations, *packed)
+    scaled = None if direction is None else direction.double() / along(epsilon, scores)
+    value, is_solved, steps = nearest_matching(scores.double(), mask, epsilon, max_iterations, scaled)
+    results, rest = [value.to(scores.dtype), torch.zeros_like(epsilon), steps], ~is_solved
+    if rest.any():
+        given = [None if each is None else each[rest] for each in (direction, scores, mask, epsilon)]
+        for result, part in zip(results, _by_active_set(*given, max_iterations, *packed), strict=True):  # type: ignore[arg-type]
+            result[rest] = part
+    return results
+
+
+def _by_active_set(
+    direction: Tensor | None, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
+) -> list[Tensor]:
+    oracle, flat = _as_maximisation(scores, mask, *packed)
+    mixture = nearest_mixture(oracle, flat, epsilon, _TOLERANCE, max_iterations)
+    value = mixture.point()
+    if direction is not None:
+        slope = flat - epsilon[:, None] * value
+        # Above the point's error and the oracle's rounding, and no further.
+        nudge = 1e-6 * epsilon + 16 * torch.finfo(_precision(scores, packed)).eps * slope.abs().amax(1)
+        basis = face_basis(oracle, slope, nudge)
+        on_face = (basis.mT @ (basis @ direction.flatten(1).double()[:, :, None]))[:, :, 0]
+        value = on_face * Problem.unpack(*packed).sign / epsilon[:, None]
+    return [value.view(scores.shape).to(scores.dtype, copy=True), mixture.residual, mixture.iterations]
 
 
 def _allocate(scores: Tensor, mask: Tensor, epsilon: Tensor, *_: Any) -> list[Tensor]:
     return [scores.new_empty(scores.shape), torch.empty_like(epsilon), torch.empty_like(epsilon, dtype=torch.int64)]
-
-
-def _jacobian_times(
-    direction: Tensor, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
-) -> list[Tensor]:
-    oracle, flat = _as_maximisation(scores, mask, *packed)
-    mixture = nearest_mixture(oracle, flat, epsilon, _TOLERANCE, max_iterations)
-    slope = flat - epsilon[:, None] * mixture.point()
-    # Above the point's error and the oracle's rounding, and no further.
-    nudge = 1e-6 * epsilon + 16 * torch.finfo(_precision(scores, packed)).eps * slope.abs().amax(1)
-    basis = face_basis(oracle, slope, nudge)
-    on_face = (basis.mT @ (basis @ direction.flatten(1).double()[:, :, None])).view(scores.shape)
-    return [(on_face * Problem.unpack(*packed).sign / along(epsilon, scores)).to(scores.dtype)]
 
 
 def _has_shared_tensors(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> bool:

@@ -20,14 +20,16 @@ VALUES = [math.nan, math.inf, -math.inf, 1e-45, -1e-40, 1e30, -1e30, 3e38, 0.0, 
 # Each reaches a kernel that the others do not.
 CALLS = {
     "soft top-k": (solvers.SoftTopK, TopK(2), (7,)),
-    "quickselect": (solvers.SoftTopK, TopK(50), (70,)),
+    "boundary of a long row": (solvers.SoftTopK, TopK(50), (70,)),
     "sorted top-k": (solvers.SoftTopK, SortedTopK(2), (7,)),
     "transport": (solvers.EntropicOT, Ranks(), (30,)),
     "three targets": (solvers.EntropicOT, Quantiles([0, 0.4]), (7,)),
     "isotonic": (solvers.Projection, Sort(), (7,)),
     "laplace ranks": (solvers.LapSum, Ranks(), (7,)),
     "laplace top-k": (solvers.LapSum, TopK(2), (7,)),
+    "laplace sort": (solvers.LapSum, Sort(), (7,)),
     "quadrature": (solvers.EntropicOT, Sort(), (90,)),
+    "pruning": (solvers.SoftTopK, SortedTopK(2), (520,)),
     "kl isotonic": (lambda epsilon: solvers.Projection(epsilon, "kl"), TopK(2), (7,)),
     "noise and selection": (lambda epsilon: solvers.Perturbed(epsilon, 3), TopK(2), (70,)),
     "sweep": (lambda epsilon: solvers.Perturbed(epsilon, 12), GridPath(), (3, 4)),
@@ -35,7 +37,8 @@ CALLS = {
     "acyclic": (solvers.Blackbox, GraphPath(nx.transitive_closure(nx.path_graph(4, nx.DiGraph)), 0, 3), (6,)),
     "matching": (solvers.Blackbox, Assignment(), (3, 4)),
     "balancing": (lambda epsilon: solvers.GumbelSinkhorn(epsilon, max_iterations=10), Assignment(), (3, 4)),
-    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Assignment(), (2, 3)),
+    "birkhoff": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Assignment(), (2, 3)),
+    "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), GridPath(), (2, 3)),
 }
 
 
@@ -81,7 +84,7 @@ def test_kernels_with_bounds_checks(tmp_path):
     ("solver", "problem"),
     [
         (solvers.Hard(), Permutation()),
-        (solvers.EntropicOT(1e-5), Ranks()),
+        (solvers.EntropicOT(1e-5, power=3), Ranks()),
         (solvers.NeuralSort(), Sort()),
         (solvers.SoftSort(), Ranks()),
         (solvers.SortingNetwork(), Sort()),
