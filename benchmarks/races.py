@@ -36,6 +36,10 @@ def _both_ways(name: str, function: Function, scores: Tensor, deterministic: boo
     return Side(name, with_backward(function, scores), function(scores.double()) if deterministic else None)
 
 
+def _size(scores: Tensor) -> str:
+    return " x ".join(f"{side:,}" for side in scores.shape)
+
+
 def log_sinkhorn(scores: Tensor, demands: list[int], epsilon: float, steps: int) -> Tensor:
     """A fixed number of log-domain steps to the anchors 0, 1, ..., as SOFT top-k is usually run. Returns n P."""
     log_demands = scores.new_tensor(demands).log()
@@ -78,9 +82,9 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
     from ott.tools import soft_sort
 
     for rows, n, epsilon, target in (
-        (128, 100, 1e-2, 5),
+        (128, 100, 1e-2, 50),
         (128, 100, 1e-3, 75),
-        (4, 1000, 1e-2, 3),
+        (4, 1000, 1e-2, 200),
         (4, 1000, 1e-3, 30),
     ):
         scores, size = torch.randn(rows, n, device=device), f"{rows} x {n:,}, epsilon {epsilon:g}"
@@ -89,6 +93,9 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
         forward = Side("its own forward", partial(solve, scores), truth)
         peer = Side("OTT, jitted", lambda f=jitted, x=array: f(x).block_until_ready(), truth - 1)
         yield Race("`EntropicOT` ranks, forward", size, forward, peer, target)
+        for form, shaped, mask in list(_forms(scores))[1:] if epsilon == 1e-2 else ():  # OTT keeps the plain matrix.
+            ours = Side("diffopt", partial(solve, shaped, mask), solve(shaped.double(), mask))
+            yield Race("`EntropicOT` ranks, forward", f"{form}, epsilon {epsilon:g}", ours, peer, target)
 
         leaf, precise, upstream = (
             scores.clone().requires_grad_(),
@@ -102,31 +109,67 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
         )
 
 
-def _forms(shape: tuple[int, ...], device: torch.device) -> Iterator[tuple[str, Tensor, Tensor | None]]:
-    """Normal scores as a matrix, with a tenth of them masked, and with two batch dimensions."""
-    scores, size = torch.randn(shape, device=device), " x ".join(f"{side:,}" for side in shape)
-    yield size, scores, None
-    yield f"{size}, masked", scores, torch.rand_like(scores) > 0.1
-    yield f"4 x {shape[0] // 4:,} x {shape[1]:,}", scores.unflatten(0, (4, -1)), None
+def _forms(scores: Tensor) -> Iterator[tuple[str, Tensor, Tensor | None]]:
+    """The scores as they are, with a tenth of them masked, and with two batch dimensions."""
+    for shaped, is_masked in ((scores, False), (scores, True), (scores.unflatten(0, (4, -1)), False)):
+        yield _size(shaped) + ", masked" * is_masked, shaped, torch.rand_like(shaped) > 0.1 if is_masked else None
 
 
 def everyday_calls(device: torch.device) -> Iterator[Race]:
     """Against the torch function that a user would otherwise call, which is a floor rather than a rival."""
     softmax = "`torch.softmax`", partial(torch.softmax, dim=-1)
     sort, topk = ("`torch.sort`", lambda x: x.sort().values), ("`torch.topk`", lambda x: x.topk(10).values)
-    for name, function, shape, floor, most_times in (
-        ("`SoftTopK`, k = 10", partial(SoftTopK(), TopK(10)), (128, 1000), softmax, (2.5, 4)),
-        ("`SoftTopK`, k = 2", partial(SoftTopK(), TopK(2)), (16_384, 64), softmax, (2.5, 4)),
-        ("`SoftTopK`, k = 3", partial(SoftTopK(), TopK(3)), (32, 10), softmax, (4, 4)),
-        ("`diffopt.rank`", diffopt.rank, (128, 1000), sort, (15, 15)),
-        ("`diffopt.sort`", diffopt.sort, (128, 1000), sort, (20, 20)),
-        ("`diffopt.median`", diffopt.median, (128, 1000), sort, (3, 3)),
-        ("`diffopt.topk`, k = 10", partial(diffopt.topk, k=10), (128, 1000), topk, (10, 10)),
-        ("`SparseMAP`, k = 10", partial(SparseMAP(), TopK(10)), (128, 100), sort, (5, 5)),
+    normal = partial(torch.randn, device=device)
+    for name, function, given, floor, most_times in (
+        ("`SoftTopK`, k = 10", partial(SoftTopK(), TopK(10)), normal(128, 1000), softmax, (2.5, 4)),
+        ("`SoftTopK`, k = 2", partial(SoftTopK(), TopK(2)), normal(16_384, 64), softmax, (2.5, 4)),
+        ("`SoftTopK`, k = 3", partial(SoftTopK(), TopK(3)), normal(32, 10), softmax, (4, 4)),
+        ("`diffopt.rank`", diffopt.rank, normal(128, 1000), sort, (15, 15)),
+        ("`diffopt.rank`, log-normal", diffopt.rank, normal(128, 1000).exp(), sort, (15, 15)),
+        ("`diffopt.sort`", diffopt.sort, normal(128, 1000), sort, (20, 20)),
+        ("`diffopt.sort`, log-normal", diffopt.sort, normal(128, 1000).exp(), sort, (20, 20)),
+        ("`diffopt.median`", diffopt.median, normal(128, 1000), sort, (3, 3)),
+        ("`diffopt.topk`, k = 10", partial(diffopt.topk, k=10), normal(128, 1000), topk, (10, 10)),
+        ("`Perturbed`, k = 10, 100 samples", partial(Perturbed(), TopK(10)), normal(128, 100), sort, (15, 15)),
+        ("`SparseMAP`, k = 10", partial(SparseMAP(), TopK(10)), normal(128, 100), sort, (5, 5)),
     ):
-        for size, scores, mask in _forms(shape, device):
-            ours = _both_ways("diffopt", partial(function, mask=mask), scores)
+        for size, scores, mask in _forms(given):
+            ours = _both_ways("diffopt", partial(function, mask=mask), scores, deterministic="samples" not in name)
             yield Race(name, size, ours, _both_ways(*floor, scores), 1 / most_times[mask is not None])
+
+    scores, causal = normal(4, 8, 256, 256), torch.ones(256, 256, dtype=torch.bool, device=device).tril()
+    ours = _both_ways("diffopt", partial(SoftTopK(), TopK(10), mask=causal), scores)
+    yield Race("`SoftTopK`, k = 10", f"{_size(scores)}, causal", ours, _both_ways(*softmax, scores), 1 / 4)
+
+
+def one_long_row(device: torch.device) -> Iterator[Race]:
+    scores = torch.randn(1_000_000, device=device)
+    peer = _both_ways("`torch.sort`", lambda x: x.sort().values, scores)
+    for function in (diffopt.rank, diffopt.sort):
+        for size, mask in (("1,000,000", None), ("1,000,000, masked", torch.rand_like(scores) > 0.1)):
+            ours = _both_ways("diffopt", partial(function, mask=mask), scores, deterministic=False)
+            yield Race(f"`diffopt.{function.__name__}`", size, ours, peer)
+
+
+def sparse_matching(device: torch.device) -> Iterator[Race]:
+    class KnownByItsOracle(Assignment):
+        """`SparseMAP` cannot tell what a subclass changes, so it takes its general road."""
+
+    for size, scores, mask in _forms(torch.randn(32, 20, 20, device=device)):
+        ours = _both_ways("diffopt", partial(SparseMAP(), Assignment(), mask=mask), scores)
+        general = with_backward(partial(SparseMAP(), KnownByItsOracle(), mask=mask), scores)
+        yield Race("`SparseMAP` on `Assignment`", size, ours, Side("our active set", general, ours.truth, True), 10)
+
+
+def attention(device: torch.device) -> Iterator[Race]:
+    ours, peer = diffopt.TopKAttention(128, 4, batch_first=True), torch.nn.MultiheadAttention(128, 4, batch_first=True)
+    words = torch.randn(8, 512, 128, device=device)
+    for size, padding in (("", None), (", masked", torch.rand(8, 512, device=device) < 0.1)):
+        sides = [
+            Side(name, with_backward(lambda x, f=layer.to(device), p=padding: f(x, x, x, key_padding_mask=p)[0], words))
+            for name, layer in (("diffopt", ours), ("`MultiheadAttention`", peer))
+        ]
+        yield Race("`TopKAttention`", f"8 x 512 words, 4 heads{size}", *sides, 1 / 2)
 
 
 def lap_sum(device: torch.device) -> Iterator[Race]:
@@ -140,13 +183,12 @@ def lap_sum(device: torch.device) -> Iterator[Race]:
 def projection(device: torch.device) -> Iterator[Race]:
     import torchsort
 
-    for n in (100, 1000):
-        scores = torch.randn(128, n, device=device)
-        ours = _both_ways("diffopt", partial(Projection(0.1), Ranks()), scores)
-        peer = Side(
-            "torchsort", with_backward(partial(torchsort.soft_rank, regularization_strength=0.1), scores), ours.truth
-        )
-        yield Race("`Projection` ranks", f"128 x {n:,}", ours, peer, 3)
+    for n, target in ((100, 3), (1000, 4)):
+        plain, solve = torch.randn(128, n, device=device), partial(Projection(0.1), Ranks())
+        run = with_backward(partial(torchsort.soft_rank, regularization_strength=0.1), plain)
+        for size, scores, mask in _forms(plain):  # torchsort takes only plain matrices.
+            ours = _both_ways("diffopt", partial(solve, mask=mask), scores)
+            yield Race("`Projection` ranks", size, ours, Side("torchsort", run, solve(plain.double())), target)
 
 
 def sorting_network(device: torch.device) -> Iterator[Race]:
@@ -232,7 +274,7 @@ def twins(device: torch.device) -> Iterator[Race]:
             compiled.truth,
         )
         name = f"torch twin of `{type(solver).__name__}` on `{type(problem).__name__}`"
-        yield Race(name, " x ".join(f"{side:,}" for side in shape), twin, compiled)
+        yield Race(name, _size(scores), twin, compiled)
 
 
 RACES = [
@@ -240,6 +282,9 @@ RACES = [
     sorted_topk,
     entropic_ranks,
     everyday_calls,
+    one_long_row,
+    sparse_matching,
+    attention,
     lap_sum,
     projection,
     sorting_network,
