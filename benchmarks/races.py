@@ -166,8 +166,8 @@ def attention(device: torch.device) -> Iterator[Race]:
     words = torch.randn(8, 512, 128, device=device)
     for size, padding in (("", None), (", masked", torch.rand(8, 512, device=device) < 0.1)):
         sides = [
-            Side(name, with_backward(lambda x, f=layer.to(device), p=padding: f(x, x, x, key_padding_mask=p)[0], words))
-            for name, layer in (("diffopt", ours), ("`MultiheadAttention`", peer))
+            Side(name, with_backward(lambda x, f=layer, p=padding: f(x, x, x, key_padding_mask=p)[0], words))
+            for name, layer in (("diffopt", ours.to(device)), ("`MultiheadAttention`", peer.to(device)))
         ]
         yield Race("`TopKAttention`", f"8 x 512 words, 4 heads{size}", *sides, 1 / 2)
 

@@ -39,7 +39,7 @@ def kth_and_next(scores: Array, k: int) -> tuple[Any, Any]:
     above_high, passes = np.int32(0), 0
     while low < high:
         # Towards a tail the count falls off faster than linearly. Every third pass halves, which bounds their number.
-        share, passes = (k - above_high) / (from_low - above_high), passes + 1
+        share, passes = float((k - above_high) / (from_low - above_high)), passes + 1
         share = 0.5 if passes % 3 == 0 else 0.5 * math.sqrt(math.sqrt(2 * share)) if passes == 1 else share
         bar = real(high * (1 - share) + low * share)
         if passes > 12 and passes % 3 == 0:

@@ -6,6 +6,8 @@
 import math
 from collections.abc import Callable
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from .runtime.vector_math import exp, log
 from .sorting import INDEX_BITS, sorted_keys
 
 WIDEST_GAP = 60  # In epsilons. A link across it counts for nothing, and weaker ones are slow to compute.
+_NONE_PASSED: Any = np.int64(0)  # For a plain 0, Numba would compile its callee a second time.
 
 
 def sorted_values(scores: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor:
@@ -86,7 +89,7 @@ def _value_rows(
     knots = np.empty((6, scores.shape[1] + 1))
     links, first, second = knots[1], knots[4], knots[5]
     for row in range(len(scores)):
-        count, passed = _fill_knots(order[row], scores[row], mask[row], epsilon, knots), np.int64(0)
+        count, passed = _fill_knots(order[row], scores[row], mask[row], epsilon, knots), _NONE_PASSED
         if not is_backward:
             for place in range(count):
                 passed, first[place], second[place] = _crossing(knots, count, place + 0.5, passed)
@@ -119,7 +122,7 @@ def _top_rows(order: Array, epsilon: float, _: bool, scores: Array, mask: Array,
         count, k = _fill_knots(order[row], scores[row], mask[row], epsilon, knots), ks[row]
         anchor, shift = 0.0, 0.0
         if 0 < k < count:
-            _passed, anchor, ratio = _crossing(knots, count, count - k * 1.0, np.int64(0))
+            _passed, anchor, ratio = _crossing(knots, count, count - k * 1.0, _NONE_PASSED)
             shift = log(ratio)
         for i in range(scores.shape[1]):
             distance = (scores[row, i] - anchor) / epsilon - shift

@@ -18,7 +18,8 @@ def to_host(*arguments: Any) -> list[Any]:
     def arrived(tensor: Tensor) -> Tensor:
         if tensor.numel() == 0:
             return torch.empty(tensor.shape, dtype=tensor.dtype)
-        return next(parts).clone().view(tensor.dtype).view(tensor.shape)
+        own: Tensor = next(parts)
+        return own.clone().view(tensor.dtype).view(tensor.shape)
 
     return [arrived(each) if isinstance(each, Tensor) and not each.is_cpu else each for each in arguments]
 

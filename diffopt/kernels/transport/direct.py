@@ -59,7 +59,7 @@ def _pull_back_on_band(*arguments: Any) -> list[Tensor]:
 
 def _over_rows(loop: Callable[..., None], line: Line, tolerance: float, *arguments: Any) -> None:
     order = np.empty(line.points.shape, np.int64)
-    arrays = [tensor.contiguous().numpy(force=True) for tensor in line[:5]]  # type: ignore[union-attr]
+    arrays = [tensor.contiguous().numpy(force=True) for tensor in line[:5]]
     batch = compiled.Batch._make([*arrays, order, float(line.power), tolerance])
 
     def sort_then_loop(first: int, stop: int, *others: Array) -> None:
