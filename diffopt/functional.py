@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from .deployment import EXACT_CALLS
-from .kernels.selection import stable_argsort
+from .kernels import selection
+from .kernels.runtime import widest
 from .problems import Argmax, GridPath, Permutation, Problem, Quantiles, Ranks, Sort, SortedTopK, TopK
 from .problems.order import interpolate
 from .problems.paths import Cell
@@ -78,10 +79,14 @@ def argsort(x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | N
         >>> argsort(torch.tensor([3.0, -1.0, 2.0]), mask=torch.tensor([True, False, True]))
         tensor([2, 0, 1])
     """
+    return selection.stable_argsort(_ascending_keys(x, dim, descending, mask)).movedim(-1, dim)
+
+
+def _ascending_keys(x: Tensor, dim: int, descending: bool, mask: Tensor | None) -> Tensor:
     mask, keys = check_input(x, mask), x.detach()
     is_padding = keys == -math.inf if mask is None else (keys == -math.inf) | ~mask
     keys = (-keys if descending else keys).clamp(max=torch.finfo(x.dtype).max)
-    return stable_argsort(keys.masked_fill(is_padding, math.inf).movedim(dim, -1)).movedim(-1, dim)
+    return keys.masked_fill(is_padding, math.inf).movedim(dim, -1)
 
 
 @overload
@@ -241,7 +246,11 @@ def topk(
         weights = _solve(SortedTopK(k), x, dim, mask, solver, not largest)
         values = _mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0]
     values = values.movedim(-1, dim)
-    return Ordered(values, argsort(x, dim, largest, mask).narrow(dim, 0, k)) if return_indices else values
+    if not return_indices:
+        return values
+    keys = _ascending_keys(x, dim, largest, mask).to(torch.promote_types(x.dtype, torch.float32))
+    indices = selection.largest(-keys.nan_to_num(math.inf, math.inf, -math.inf).reshape(-1, keys.shape[-1]), k)
+    return Ordered(values, indices.reshape(*keys.shape[:-1], k).movedim(-1, dim))
 
 
 def quantile(
@@ -307,7 +316,7 @@ def quantile_normalize(
     weights = permutation(x, dim, mask=mask, solver=solver)
     places = (weights != 0).any(-2)
     last = places.sum(-1, keepdim=True) - 1
-    steps = torch.arange(places.shape[-1], dtype=torch.float64, device=x.device)
+    steps = torch.arange(places.shape[-1], dtype=widest(x.device), device=x.device)
     positions = torch.where(last > 0, (steps / last).clamp(max=1), 0.5) * (len(reference) - 1)
     values = interpolate(reference.to(x.dtype).sort().values[None], positions.reshape(1, -1)).view(positions.shape)
     return _mix(weights, values[..., None])[..., 0].movedim(-1, dim)

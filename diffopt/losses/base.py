@@ -49,7 +49,7 @@ class Loss(nn.Module):
         losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
         if self.reduction == "none":
             return rows.unflatten(losses)
-        return losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()
+        return (losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()).to(rows.device)
 
 
 class StructuredLoss(Loss, ABC):
@@ -82,7 +82,7 @@ def flat_target(rows: Rows[Any], target: Tensor, name: str = "target", dtype: to
         raise ValueError(
             f"{name} has shape {tuple(target.shape)}; it must start with the batch shape, {rows.batch_shape}"
         )
-    return rows.flatten(target).to(dtype or rows.scores.dtype)
+    return rows.flatten(target).to(rows.scores.device).to(dtype or rows.scores.dtype)
 
 
 def without_nan(target: Tensor, real: Tensor, rows: Rows[Any]) -> Tensor:
@@ -138,7 +138,7 @@ class MetricLoss(Loss, ABC):
             raise ArgumentTypeError(
                 f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)"
             )
-        rows = Rows(Ranks(), scores, mask)
+        rows = Rows(Ranks(), scores, mask, needs_float64=self.target_dtype == torch.float64)
         warn_of_single_scores(self, rows, mask)
         target = flat_target(rows, target, dtype=self.target_dtype)
         target = without_nan(target, Permutation().answer_mask(rows.real()) if target.ndim == 3 else rows.real(), rows)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ..kernels.runtime import GradientRule, guard, without_derivative
-from ..problems import LinearProblem
+from ..problems import LinearProblem, Problem
 from ..problems.rows import Rows, along, total
-from ..solvers.base import DifferentiableSolver, Optima, checked_solver
+from ..solvers.base import DifferentiableSolver, checked_solver
+from ..solvers.records import Optima
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 _ROUNDING = 1e-4
@@ -44,6 +45,10 @@ class FenchelYoungLoss(StructuredLoss):
     def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.solver = checked_solver(solver)
+
+    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
+        needs_float64 = self.solver.needs_float64(problem)
+        return Rows(problem, scores, mask, allow_infinite=self.solver.is_exact, needs_float64=needs_float64)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())

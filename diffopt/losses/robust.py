@@ -12,6 +12,7 @@ from ..solvers import DifferentiableSolver
 from .base import MetricLoss, Reduction, masked_like
 
 _GROSS = 50
+_PARTS = 9_009_000_000  # Decimals and simple fractions are whole numbers of these, and round down exactly.
 
 
 def _residuals(rows: Rows[Any], target: Tensor, last_used: Tensor, solver: DifferentiableSolver) -> Tensor:
@@ -76,7 +77,7 @@ class LeastTrimmedSquaresLoss(MetricLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         count = rows.mask.sum(1)
-        kept = (count - (count.double() * self.trim + 1e-9).long()).clamp(min=1)
+        kept = (count - count * round(self.trim * _PARTS) // _PARTS).clamp(min=1)
         squares = _residuals(rows, target, kept[:, None] - 1, self.solver).square()
         if not self.solver.supports(Sort()):
             return (self.soft_answer(TopK(kept), -squares, rows) * squares).sum(1) / kept

@@ -20,6 +20,7 @@ class Assignment(LinearProblem):
     """
 
     event_dims = 2
+    solves_on_host = True
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         if scores.shape[1] > scores.shape[2]:

@@ -24,6 +24,9 @@ class Problem(Layout, ABC):
     answers_are_scores: ClassVar[bool] = False
     """Whether the answer is made of the scores' own values, as sorted ones are, and so is continuous in them."""
 
+    solves_on_host: ClassVar[bool] = False
+    """Whether `exact` goes to the CPU from any device, so that a solver which calls it in a loop may stay there."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _KEYS[cls] = lasting_key(f"{cls.__module__}.{cls.__qualname__}", cls)

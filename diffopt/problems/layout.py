@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from ..kernels.runtime import moved
+
 
 def per_instance(name: str, values: Tensor, batch_shape: Sequence[int], own_dims: int = 0) -> Tensor:
     """Broadcast an argument to the batch shape, and flatten that. The last `own_dims` dimensions are an instance's."""
@@ -56,7 +58,7 @@ class Layout:
         changes = {}
         for name, value in self.__dict__.items():
             if isinstance(value, Tensor):
-                changes[name] = value.to(scores.device)
+                changes[name] = moved(value, scores.device)
                 if name in self.instance_tensors:
                     batch_shape = scores.shape[: scores.ndim - self.event_dims]
                     changes[name] = per_instance(name, changes[name], batch_shape, self.instance_tensors[name])

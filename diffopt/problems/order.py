@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import real_number
+from ..kernels.runtime import widest
 from ..kernels.selection import stable_argsort
 from .base import LinearProblem, Problem
 
@@ -104,7 +105,7 @@ class Quantiles(Problem):
 
     def positions(self, mask: Tensor) -> Tensor:
         """(rows, levels): the fractional ascending place, from 0, of each level."""
-        return torch.tensor(self.levels, dtype=torch.float64).to(mask.device) * (mask.sum(1, keepdim=True) - 1)
+        return torch.tensor(self.levels, dtype=widest(mask.device)).to(mask.device) * (mask.sum(1, keepdim=True) - 1)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return interpolate(Sort().exact(scores, mask), self.positions(mask))

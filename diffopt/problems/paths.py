@@ -23,6 +23,7 @@ Cell = Sequence[int] | Tensor | None
 
 class _Path(LinearProblem):
     sense = "min"
+    solves_on_host = True
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         """The paths, and whether each reached its goal."""

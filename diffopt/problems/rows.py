@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..kernels.runtime import guard, is_exporting, is_readable
+from ..kernels.runtime import guard, has_float64, is_exporting, is_readable
 from ..limits import fits, refusal
 from .layout import Layout
 
@@ -76,6 +76,7 @@ class Rows(Generic[Bound]):
         mask: True for real entries.
         allow_infinite: Whether an infinite score is kept, as exact answers can, rather than counted as NaN.
         raw: Only set the shape and precision, for a kernel that does the rest.
+        needs_float64: Whether the rows go to the host if their device has no float64. Results come back.
 
     Attributes:
         problem: The problem, bound to these rows.
@@ -84,7 +85,14 @@ class Rows(Generic[Bound]):
     """
 
     def __init__(
-        self, problem: Bound, scores: Tensor, mask: Tensor | None, *, allow_infinite: bool = False, raw: bool = False
+        self,
+        problem: Bound,
+        scores: Tensor,
+        mask: Tensor | None,
+        *,
+        allow_infinite: bool = False,
+        raw: bool = False,
+        needs_float64: bool = False,
     ) -> None:
         check_problem_type(problem)
         mask = check_input(scores, mask)
@@ -94,6 +102,9 @@ class Rows(Generic[Bound]):
                 f"{type(problem).__name__} needs scores whose last {problem.event_dims} dimension(s) are not empty, "
                 f"got shape {tuple(scores.shape)}"
             )
+        self.device = scores.device
+        if needs_float64 and not has_float64(scores.device):
+            scores, mask = scores.cpu(), None if mask is None else mask.cpu()
         self.problem = problem.bind(scores, mask)
         self.batch_shape = tuple(scores.shape[:split])
         entries = math.prod(self.batch_shape) * problem.answer_size(scores.shape[split:])
@@ -142,6 +153,8 @@ class Rows(Generic[Bound]):
         return tensor.reshape(math.prod(self.batch_shape), *tensor.shape[len(self.batch_shape) :])
 
     def unflatten(self, tensor: Tensor) -> Tensor:
+        """With the input's batch shape, on the input's device."""
+        tensor = tensor if tensor.device == self.device else tensor.to(self.device)
         return tensor if len(self.batch_shape) == 1 else tensor.reshape((*self.batch_shape, *tensor.shape[1:]))
 
     def real(self) -> Tensor:

@@ -1,6 +1,6 @@
 """Solvers say how a problem's answer gets a gradient."""
 
-from .base import DifferentiableSolver, Optima, Solution, Traits
+from .base import DifferentiableSolver
 from .blackbox import Blackbox
 from .entropic_ot import EntropicOT
 from .gumbel_sinkhorn import GumbelSinkhorn
@@ -12,6 +12,7 @@ from .lap_sum import LapSum
 from .neural_sort import NeuralSort
 from .perturbed import Perturbed
 from .projection import Projection
+from .records import Optima, Solution, Traits
 from .sigmoid_threshold import SigmoidThreshold
 from .soft_sort import SoftSort
 from .soft_topk import SoftTopK

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ..arguments import one_of, real_number, whole_number
 from ..kernels.transport import Grid, Line, Transport, transport
+from ..problems import Problem
 from ..problems.order import filled_places
-from .base import DifferentiableSolver, Solution
+from .base import DifferentiableSolver
+from .records import Solution
 
 Algorithm = Literal["newton", "sinkhorn"]
 
@@ -25,6 +27,9 @@ class TransportSolver(DifferentiableSolver):
         self.max_iterations = None if max_iterations is None else whole_number("max_iterations", max_iterations, 1)
         if algorithm == "sinkhorn":
             self.remedy = "Use algorithm='newton', or raise max_iterations or epsilon."
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return True
 
     def _stopping(self, scores: Tensor) -> tuple[float, int]:
         tolerance = self.tolerance or (1e-11 if scores.dtype == torch.float64 else 2e-6)

@@ -5,85 +5,26 @@ import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..arguments import ArgumentTypeError, real_number
-from ..kernels.runtime import guard, is_exporting, without_autocast
+from ..kernels.runtime import guard, is_exporting, widest, without_autocast
 from ..limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, check_problem_type
+from .records import CONVERGED, Optima, Solution, Traits
 
 STATE_FORMAT = 1
 LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
 _LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
-_CONVERGED, _NO_RESIDUAL, _NO_ITERATIONS = torch.tensor(True), torch.tensor(0.0), torch.tensor(0)
-
-
-class Solution(NamedTuple):
-    """A solver's answer, and how far to trust it. A solver that does not iterate returns `Solution(value)`.
-
-    Attributes:
-        value: The differentiable answer.
-        converged: For each row, whether it met the solver's tolerance. False for a row that holds NaN.
-        residual: For each row, the error that was compared with the tolerance.
-        iterations: For each row, the steps taken.
-    """
-
-    value: Tensor
-    converged: Tensor = _CONVERGED
-    residual: Tensor = _NO_RESIDUAL
-    iterations: Tensor = _NO_ITERATIONS
-
-
-class Optima(NamedTuple):
-    """Answers that each maximise `<input, y> - R(y)`, or for costs minimise `<input, y> + R(y)`.
-
-    A regularised solver has one for each row. A sampling solver has one for each noisy copy, and R is zero.
-
-    Attributes:
-        inputs: (rows, copies, ...): the scores, or noisy copies of them.
-        answers: The answer to each.
-        penalty: (rows,): R of the answer, in float64.
-        regulariser: R of any other answer. None if it is known only on exact answers, where it is zero.
-        samples: For a sampling solver, the number of copies of a row in all its `Optima` together.
-        input_slopes: The derivative of each input with respect to its score, unless that is 1.
-    """
-
-    inputs: Tensor
-    answers: Tensor
-    penalty: Tensor | None = None
-    regulariser: Callable[[Tensor], Tensor] | None = None
-    samples: int | None = None
-    input_slopes: Tensor | None = None
-
 
 InputHook = Callable[[Problem, Tensor, Tensor | None], None]
 Relax = Callable[[Any, Tensor, Tensor], Solution]
-
-
-@dataclass(frozen=True)
-class Traits:
-    """The parts of the contract that a method may lack by its definition. `check_solver` tests each either way.
-
-    Attributes:
-        deterministic: Neither value nor gradient depends on the random seed.
-        true_gradient: The gradient is the derivative of the value, or an unbiased estimate of its mean's.
-        shares_ties: Tied scores get equal values, on average if there is noise.
-        feasible: Answers lie in the convex hull of the exact ones.
-        tends_to_exact: The answer becomes the exact one as epsilon falls.
-    """
-
-    deterministic: bool = True
-    true_gradient: bool = True
-    shares_ties: bool = True
-    feasible: bool = True
-    tends_to_exact: bool = True
 
 
 class DifferentiableSolver(nn.Module, ABC):
@@ -161,6 +102,10 @@ class DifferentiableSolver(nn.Module, ABC):
         """Whether `relax` itself keeps the contract on padding, infinities and NaN, so that a call need not."""
         return False
 
+    def needs_float64(self, problem: Problem) -> bool:
+        """Whether `relax` computes in float64. If so, it gets CPU tensors in place of those of a device without."""
+        return False
+
     def traits(self, problem: Problem) -> Traits:
         """Which optional parts of the contract hold on this problem."""
         return Traits()
@@ -192,7 +137,7 @@ class DifferentiableSolver(nn.Module, ABC):
         rows = self.clean_rows(problem, scores, mask)
         value, *reports = self.solve_rows(rows.problem, rows.scores, rows.mask)
         converged, residual, iterations = (
-            torch.as_tensor(report).detach().to(scores.device).expand(rows.scores.shape[0]) for report in reports
+            torch.as_tensor(report).detach().to(rows.scores.device).expand(rows.scores.shape[0]) for report in reports
         )
         residual = rows.poisoned(residual.to(rows.scores.dtype)).detach()
         reports = [rows.unflatten(report.clone()) for report in (converged & ~residual.isnan(), residual, iterations)]
@@ -232,10 +177,13 @@ class DifferentiableSolver(nn.Module, ABC):
 
         This is all that `FenchelYoungLoss` asks of a solver. Override it only if `regulariser` is not enough.
         """
-        answer, scores = self(rows.problem, rows.scores, rows.given_mask()), rows.scores.detach().double()
+        answer, scores = (
+            self(rows.problem, rows.scores, rows.given_mask()),
+            rows.scores.detach().to(widest(rows.scores.device)),
+        )
 
         def regulariser(other: Tensor) -> Tensor:
-            return self.regulariser(rows.problem, scores, other.detach().double(), rows.mask)
+            return self.regulariser(rows.problem, scores, other.detach().to(scores.dtype), rows.mask)
 
         optima = Optima(scores[:, None], answer[:, None])
         receive(optima if self.is_exact else optima._replace(penalty=regulariser(answer), regulariser=regulariser))
@@ -250,7 +198,9 @@ class DifferentiableSolver(nn.Module, ABC):
                 f"{type(self).__name__} does not support {type(problem).__name__}. It supports "
                 f"{self.supported_names()}; Perturbed supports every problem."
             )
-        rows = Rows(problem, scores, mask, allow_infinite=self.is_exact, raw=raw)
+        rows = Rows(
+            problem, scores, mask, allow_infinite=self.is_exact, raw=raw, needs_float64=self.needs_float64(problem)
+        )
         if rows.scores.dtype == torch.float64 and not (self.is_exact or raw):
             rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
         self._check_size(problem, rows.scores)
@@ -293,7 +243,7 @@ class DifferentiableSolver(nn.Module, ABC):
 
     def warn_if_unconverged(self, solution: Solution) -> Solution:
         """Give a `ConvergenceWarning` if some row did not converge. Use the result, or the compiler drops the check."""
-        if solution.converged is _CONVERGED:
+        if solution.converged is CONVERGED:
             return solution
         message = f"{type(self).__name__} did not converge on some rows; solve() tells which. {self.remedy}"
         converged = solution.converged
@@ -311,9 +261,10 @@ class DifferentiableSolver(nn.Module, ABC):
 
     def epsilon_tensor(self, shape: tuple[int, ...] = (), device: torch.device | str = "cpu") -> Tensor:
         """Epsilon in the form that kernels take, since a number would be baked into a compiled graph."""
+        dtype = widest(torch.device(device))
         if torch.compiler.is_compiling():
-            return torch.ones(shape, dtype=torch.float64, device=device) * self.epsilon
-        return torch.full(shape, self.epsilon, dtype=torch.float64, device=device)
+            return torch.ones(shape, dtype=dtype, device=device) * self.epsilon
+        return torch.full(shape, self.epsilon, dtype=dtype, device=device)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no input hooks: they watch this solver, and need not be copyable."""

@@ -10,7 +10,8 @@ from ..arguments import real_number
 from ..kernels.runtime import GradientRule
 from ..problems import LinearProblem, Problem
 from ..problems.rows import along, total
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 _RELATIVE_STEPS = (1 / 64, 1 / 16, 1 / 4, 1.0, 4.0)
 

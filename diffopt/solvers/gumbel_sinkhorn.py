@@ -19,7 +19,7 @@ from ..problems.order import filled_places
 from ..problems.rows import Rows, total
 from ._places import columns_of, read_answer
 from ._transport import TransportSolver
-from .base import Optima, Solution, Traits
+from .records import Optima, Solution, Traits
 
 
 class GumbelSinkhorn(TransportSolver):

@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from ..problems import Problem
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class Hard(DifferentiableSolver):

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from ..arguments import boolean
+from ..kernels.runtime import widest
 from ..problems import LinearProblem, Problem
 from ..problems.rows import along, total
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class Identity(DifferentiableSolver):
@@ -38,7 +40,7 @@ class Identity(DifferentiableSolver):
         return Traits(true_gradient=False, shares_ties=False)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        projected = scores.double() * mask
+        projected = scores.to(widest(scores.device)) * mask
         if self.center:
             # From the first real entry's value, so that a constant row becomes exactly zero.
             anchor = projected.detach().flatten(1).gather(1, mask.flatten(1).byte().argmax(1, keepdim=True))

@@ -8,8 +8,9 @@ from torch import Tensor
 from ..arguments import boolean, one_of, real_number, whole_number
 from ..kernels.noise import draw_seeds, sample_noise, sum_of_gamma
 from ..problems import LinearProblem, Problem
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
 from .blackbox import interpolated
+from .records import Solution, Traits
 
 
 class IMLE(DifferentiableSolver):

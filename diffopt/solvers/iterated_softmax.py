@@ -7,7 +7,8 @@ from ..arguments import real_number
 from ..kernels.runtime import GradientRule
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ._places import place_weight_entries, top_mask
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 _LOWEST_LOGIT = -1e30
 _LARGEST_GRADIENT = 1e18

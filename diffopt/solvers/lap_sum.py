@@ -14,7 +14,8 @@ from ..kernels.runtime import Fused
 from ..kernels.sorting import any_ascending_order
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class LapSum(DifferentiableSolver):
@@ -42,6 +43,9 @@ class LapSum(DifferentiableSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(feasible=not problem.answers_are_scores)
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return not self.is_exact
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(device=scores.device)

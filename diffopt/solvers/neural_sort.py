@@ -10,7 +10,8 @@ from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ..problems.order import filled_places
 from ._places import place_weight_entries, read_answer
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class NeuralSort(DifferentiableSolver):
@@ -40,6 +41,9 @@ class NeuralSort(DifferentiableSolver):
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return not self.is_exact
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # The two terms nearly cancel, so they are taken in float64 and from the row's top.

@@ -10,7 +10,8 @@ from ..kernels.isotonic import project
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import filled_places, interpolate
 from ..problems.rows import total
-from .base import DifferentiableSolver, Solution
+from .base import DifferentiableSolver
+from .records import Solution
 
 
 class Projection(DifferentiableSolver):
@@ -37,6 +38,9 @@ class Projection(DifferentiableSolver):
     def __init__(self, epsilon: float = 1.0, regularization: Literal["l2", "kl"] = "l2") -> None:
         super().__init__(real_number("epsilon", epsilon, 0))
         self.regularization = one_of("regularization", regularization, ("l2", "kl"))
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return not self.is_exact
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"

@@ -6,7 +6,8 @@ from torch import Tensor
 from ..arguments import real_number
 from ..problems import Argmax, Problem, TopK
 from ..problems.selection import best_first
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class SigmoidThreshold(DifferentiableSolver):

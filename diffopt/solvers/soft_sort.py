@@ -7,7 +7,8 @@ from torch import Tensor
 from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ._places import place_weight_entries, read_answer
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class SoftSort(DifferentiableSolver):

@@ -15,7 +15,8 @@ from ..limits import require_memory
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import total
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
-from .base import Relax, Solution, Traits
+from .base import Relax
+from .records import Solution, Traits
 
 _WORTH_PRUNING = 512
 
@@ -59,6 +60,9 @@ class SoftTopK(TransportSolver):
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=not self.normalize, tends_to_exact=self.algorithm == "newton")
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return isinstance(problem, SortedTopK) or self.algorithm != "newton" or self.normalize
 
     def takes_raw_scores(self, problem: Problem) -> bool:
         is_closed_form = self.algorithm == "newton" and not self.normalize and type(self).relax is SoftTopK.relax

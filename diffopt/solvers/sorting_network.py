@@ -11,7 +11,8 @@ from ..arguments import one_of, real_number
 from ..problems import ORDER_PROBLEMS, Problem, Ranks, Sort
 from ..problems.order import places_of
 from ._places import place_weight_entries, read_answer
-from .base import DifferentiableSolver, Solution, Traits
+from .base import DifferentiableSolver
+from .records import Solution, Traits
 
 
 class SortingNetwork(DifferentiableSolver):

@@ -9,11 +9,12 @@ from torch import Tensor
 from ..arguments import real_number, whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.birkhoff import nearest_matching
-from ..kernels.runtime import GradientRule, Kernel
+from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
 from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
 from ..problems.rows import along, total
-from .base import DifferentiableSolver, Solution
+from .base import DifferentiableSolver
 from .projection import project_on_answers
+from .records import Solution
 
 _TOLERANCE = 1e-9
 
@@ -46,6 +47,9 @@ class SparseMAP(DifferentiableSolver):
         super().__init__(real_number("epsilon", epsilon, 0))
         self.max_iterations = whole_number("max_iterations", max_iterations, 1)
 
+    def needs_float64(self, problem: Problem) -> bool:
+        return isinstance(problem, Ranks | TopK)
+
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)
         if isinstance(problem, Ranks | TopK):
@@ -59,48 +63,55 @@ class SparseMAP(DifferentiableSolver):
 
 def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
     """What the exact solver is asked in. A user's function may take only the dtype of its scores."""
-    return torch.float64 if Problem.unpack(*packed).takes_float64 else scores.dtype
+    return widest(scores.device) if Problem.unpack(*packed).takes_float64 else scores.dtype
 
 
-def _as_maximisation(scores: Tensor, mask: Tensor, *packed: Any) -> tuple[Maximiser, Tensor]:
-    """The problem's oracle and scores, flat and in float64."""
+def _as_maximiser(scores: Tensor, mask: Tensor, *packed: Any) -> Maximiser:
+    """The problem's oracle for flat float64 rows on the host. The problem is asked on the scores' device."""
     problem: LinearProblem = Problem.unpack(*packed)
 
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
         inputs = (problem.sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
-        return problem.for_rows(len(scores), lambda part: part[rows]).exact(inputs, mask[rows]).flatten(1).double()
+        own = problem.for_rows(len(scores), lambda part: part[rows])
+        return own.exact(moved(inputs, scores.device), mask[rows]).flatten(1).cpu().double()
 
-    return oracle, problem.sign * scores.flatten(1).double()
-
-
-def _project(scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any) -> list[Tensor]:
-    return _solve(None, scores, mask, epsilon, max_iterations, *packed)
+    return oracle
 
 
-def _jacobian_times(direction: Tensor, *arguments: Any) -> list[Tensor]:
-    return _solve(direction, *arguments)[:1]
+def _project(scores: Tensor, *rest: Any) -> Sequence[Tensor]:
+    return _solve(scores, None, *rest)
+
+
+def _jacobian_times(direction: Tensor, scores: Tensor, *rest: Any) -> Sequence[Tensor]:
+    return _solve(scores, direction, *rest)[:1]
 
 
 def _solve(
-    direction: Tensor | None, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
-) -> list[Tensor]:
+    scores: Tensor, direction: Tensor | None, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
+) -> Sequence[Tensor]:
     """The point or, given a direction, the Jacobian times that. Then the residuals and the steps."""
-    if type(Problem.unpack(*packed)) is not Assignment:
-        return _by_active_set(direction, scores, mask, epsilon, max_iterations, *packed)
+    problem: Problem = Problem.unpack(*packed)
+    if problem.solves_on_host and not scores.is_cpu:
+        return through_host(_solve, scores, direction, mask, epsilon, max_iterations, *packed)
+    if type(problem) is not Assignment:
+        return _by_active_set(scores, direction, mask, epsilon, max_iterations, *packed)
+    epsilon = epsilon.double()
     scaled = None if direction is None else direction.double() / along(epsilon, scores)
     value, is_solved, steps = nearest_matching(scores.double(), mask, epsilon, max_iterations, scaled)
     results, rest = [value.to(scores.dtype), torch.zeros_like(epsilon), steps], ~is_solved
     if rest.any():
-        given = [None if each is None else each[rest] for each in (direction, scores, mask, epsilon)]
-        for result, part in zip(results, _by_active_set(*given, max_iterations, *packed), strict=True):  # type: ignore[arg-type]
+        given = scores[rest], None if direction is None else direction[rest], mask[rest], epsilon[rest]
+        for result, part in zip(results, _by_active_set(*given, max_iterations, *packed), strict=True):
             result[rest] = part
     return results
 
 
 def _by_active_set(
-    direction: Tensor | None, scores: Tensor, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
+    scores: Tensor, direction: Tensor | None, mask: Tensor, epsilon: Tensor, max_iterations: int, *packed: Any
 ) -> list[Tensor]:
-    oracle, flat = _as_maximisation(scores, mask, *packed)
+    oracle, sign = _as_maximiser(scores, mask, *packed), Problem.unpack(*packed).sign
+    flat, direction, epsilon = to_host(scores.flatten(1), direction, epsilon)
+    flat, epsilon = sign * flat.double(), epsilon.double()
     mixture = nearest_mixture(oracle, flat, epsilon, _TOLERANCE, max_iterations)
     value = mixture.point()
     if direction is not None:
@@ -109,8 +120,9 @@ def _by_active_set(
         nudge = 1e-6 * epsilon + 16 * torch.finfo(_precision(scores, packed)).eps * slope.abs().amax(1)
         basis = face_basis(oracle, slope, nudge)
         on_face = (basis.mT @ (basis @ direction.flatten(1).double()[:, :, None]))[:, :, 0]
-        value = on_face * Problem.unpack(*packed).sign / epsilon[:, None]
-    return [value.view(scores.shape).to(scores.dtype, copy=True), mixture.residual, mixture.iterations]
+        value = on_face * sign / epsilon[:, None]
+    results = value.view(scores.shape).to(scores.dtype, copy=True), mixture.residual, mixture.iterations
+    return [moved(result, scores.device) for result in results]
 
 
 def _allocate(scores: Tensor, mask: Tensor, epsilon: Tensor, *_: Any) -> list[Tensor]:

@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from ..problems import Problem
-from .base import DifferentiableSolver, Solution, Traits, checked_solver
+from .base import DifferentiableSolver, checked_solver
+from .records import Solution, Traits
 
 
 class StraightThrough(DifferentiableSolver):
@@ -51,6 +52,9 @@ class StraightThrough(DifferentiableSolver):
 
     def supports(self, problem: Problem) -> bool:
         return self.inner.supports(problem)
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return self.inner.needs_float64(problem)
 
     def supported_names(self) -> str:
         return self.inner.supported_names()

@@ -1,11 +1,11 @@
 """What every kernel runs on: dispatch, gradients, compiling, threads and processes."""
 
+from .devices import has_float64, moved, through_host, to_host, widest
 from .dispatch import Kernel, backend, uses_numba
 from .fused import Fused
 from .gradient import GradientRule, is_last_derivative, without_derivative
 from .guards import ConvergenceWarning, guard
 from .handles import Handle, lasting_key, lasting_target, target_of
-from .host import through_host, to_host
 from .jit import Array, jit, jit_inner, jit_inner_vectorised, jit_vectorised, over_rows, unsigned
 from .torch_internals import is_exporting, is_readable, map_leaves, without_autocast
 
@@ -18,6 +18,7 @@ __all__ = [
     "Kernel",
     "backend",
     "guard",
+    "has_float64",
     "is_exporting",
     "is_last_derivative",
     "is_readable",
@@ -28,12 +29,14 @@ __all__ = [
     "lasting_key",
     "lasting_target",
     "map_leaves",
+    "moved",
     "over_rows",
     "target_of",
     "through_host",
     "to_host",
     "unsigned",
     "uses_numba",
+    "widest",
     "without_autocast",
     "without_derivative",
 ]

@@ -1,15 +1,20 @@
-"""Choose between a kernel's two implementations, and carry it through `vmap` and `torch.compile`."""
+"""Choose among a kernel's implementations, and carry it through `vmap` and `torch.compile`."""
 
 import json
+import os
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from .devices import through_host
 from .handles import Handle, Named, handles_among, lasting_target
 from .opaque import opaque_to_compiler
 from .torch_internals import is_readable
@@ -21,8 +26,13 @@ _KEPT_FOR_GRAPHS: set[Handle] = set()  # A compiled graph holds only their keys.
 
 
 @contextmanager
-def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
-    """Choose what runs on CPU tensors in this thread: the Numba loops, or the torch code of other devices.
+def backend(name: Literal["numba", "torch", "triton"]) -> Iterator[None]:
+    """Choose the kernels of this thread's calls, and of their backward passes.
+
+    Args:
+        name: With "numba", the default, CPU tensors go to compiled loops and others to torch code. With "torch", CPU
+            tensors go to that torch code too. "triton" is the default, but with Triton's kernels for CUDA tensors where
+            there is one. Under `TRITON_INTERPRET=1` those take CPU tensors as well.
 
     Example:
         >>> import diffopt, torch
@@ -30,8 +40,10 @@ def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
         ...     diffopt.topk_mask(torch.tensor([1.0, 9.0, 5.0]), 1).round()
         tensor([0., 1., 0.])
     """
-    if name not in ("numba", "torch"):
-        raise ValueError(f"backend must be 'numba' or 'torch', got {name!r}")
+    if name not in ("numba", "torch", "triton"):
+        raise ValueError(f"backend must be 'numba', 'torch' or 'triton', got {name!r}")
+    if name == "triton" and find_spec("triton") is None:
+        raise ModuleNotFoundError("backend('triton') needs Triton: pip install triton")
     token = _BACKEND.set(name)
     try:
         yield
@@ -39,9 +51,17 @@ def backend(name: Literal["numba", "torch"]) -> Iterator[None]:
         _BACKEND.reset(token)
 
 
+def chosen_backend() -> Any:
+    return _BACKEND.get()
+
+
 def uses_numba(tensor: Tensor) -> bool:
     """Whether this tensor goes to the Numba loops."""
-    return tensor.is_cpu and _BACKEND.get() == "numba"
+    return tensor.is_cpu and _BACKEND.get() != "torch"
+
+
+def _uses_triton(tensor: Tensor) -> bool:
+    return _BACKEND.get() == "triton" and (tensor.is_cuda or os.environ.get("TRITON_INTERPRET") == "1")
 
 
 class Kernel(Named):
@@ -53,8 +73,10 @@ class Kernel(Named):
     Args:
         name: For error messages and compiled graphs.
         allocate: Returns empty tensors shaped like the results.
-        portable: Computes the results with torch, on any device.
+        portable: Computes the results with torch, on any device. Without it, other devices make one round trip to
+            `cpu`. For a sequential algorithm that is faster than asking the device at each step.
         cpu: Computes them faster on a CPU.
+        triton: Names the function that computes them with Triton, as "module:function". It is imported when used.
         has_shared_tensors: For a kernel that may also take tensors without rows: tells from the arguments whether
             this call does. `vmap` then makes a call for each of its inputs, instead of one call with more rows.
     """
@@ -64,14 +86,19 @@ class Kernel(Named):
         name: str,
         *,
         allocate: Implementation,
-        portable: Implementation,
+        portable: Implementation | None = None,
         cpu: Implementation | None = None,
+        triton: str | None = None,
         has_shared_tensors: Callable[..., bool] | None = None,
     ) -> None:
         super().__init__(name)
         self.allocate = allocate
-        self.portable = portable
-        self.cpu = cpu or portable
+        first_choice = cpu or portable
+        if first_choice is None:
+            raise ValueError(f"The kernel {name} needs an implementation: give `portable` or `cpu`")
+        self.cpu = first_choice
+        self.portable = portable or partial(through_host, first_choice)
+        self.triton = triton
         self.has_shared_tensors = has_shared_tensors
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
@@ -84,6 +111,8 @@ class Kernel(Named):
     def run(self, *arguments: Any) -> Sequence[Tensor]:
         """Call the right implementation, on tensors that are known to be readable."""
         implementation = self.cpu if uses_numba(arguments[0]) else self.portable
+        if self.triton and _uses_triton(arguments[0]):
+            implementation = pkgutil.resolve_name(self.triton)
         if not torch.is_grad_enabled():
             return implementation(*arguments)
         with torch.no_grad():

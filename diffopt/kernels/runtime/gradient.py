@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import Kernel
+from .dispatch import Kernel, backend, chosen_backend
 from .handles import Named, handles_among, lasting_target
 from .opaque import opaque_to_compiler
 from .torch_internals import is_batched_by_autograd, is_forward_mode_on, is_readable
@@ -66,13 +66,16 @@ def is_last_derivative(*gradients: Tensor | None) -> bool:
 def _remember(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
     ctx.rule, arguments = lasting_target(inputs[0]), inputs[1:]
     ctx.constants = [... if isinstance(argument, Tensor) else argument for argument in arguments]
-    ctx.handles = handles_among(ctx.constants)
+    ctx.handles, ctx.backend = handles_among(ctx.constants), chosen_backend()
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*outputs[ctx.rule.differentiable_outputs :])
     ctx.save_for_backward(*[argument for argument in arguments if isinstance(argument, Tensor)], *outputs)
 
 
 def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    if ctx.backend != chosen_backend():  # A device's backward pass runs in a thread of its own.
+        with backend(ctx.backend):
+            return _backward(ctx, *upstream)
     rule: GradientRule = ctx.rule
     upstream = upstream[: rule.differentiable_outputs]
     gradients: Gradients = ()

@@ -13,7 +13,8 @@ from ...kernels.transport import Grid, Line
 from ...limits import has_room
 from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
 from .._transport import Algorithm, TransportSolver
-from ..base import LINEAR_MEMORY, Solution, Traits
+from ..base import LINEAR_MEMORY
+from ..records import Solution, Traits
 from . import operators
 from .operators import Items, Plan
 from .squash import squashed

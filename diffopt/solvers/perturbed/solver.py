@@ -8,9 +8,11 @@ from torch import Tensor
 
 from ...arguments import one_of, real_number, whole_number
 from ...kernels.noise import draw_seeds
+from ...kernels.runtime import widest
 from ...problems import LinearProblem, Problem, Ranks
 from ...problems.rows import Rows, total
-from ..base import DifferentiableSolver, Optima, Solution, Traits
+from ..base import DifferentiableSolver
+from ..records import Optima, Solution, Traits
 from . import closed_forms
 from .estimators import sample_mean
 from .sampling import Sampler
@@ -85,13 +87,16 @@ class Perturbed(DifferentiableSolver):
             self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_samples, receive))
 
     def _closed_form_optima(self, rows: Rows[LinearProblem]) -> Optima:
-        answer, scores = self(rows.problem, rows.scores, rows.given_mask()), rows.scores.detach().double()
+        answer, scores = (
+            self(rows.problem, rows.scores, rows.given_mask()),
+            rows.scores.detach().to(widest(rows.scores.device)),
+        )
         epsilon = self.epsilon_tensor()
         maximum = closed_forms.expected_maximum(rows.problem, self.noise, scores, rows.mask, epsilon)
         optima = Optima(scores[:, None], answer[:, None], penalty=total(scores * answer.detach()) - maximum)
         if isinstance(rows.problem, Ranks):
             return optima
-        return optima._replace(regulariser=lambda shares: epsilon * total(shares.double().xlogy(shares)))
+        return optima._replace(regulariser=lambda shares: epsilon * total(shares.to(scores.dtype).xlogy(shares)))
 
     def _report_samples(
         self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor

@@ -1,10 +1,26 @@
-"""Run compiled loops on tensors of any device, at the price of one wait for that device."""
+"""What a device lacks, and the way to the host and back, which costs one wait for the device."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+_WITHOUT_FLOAT64 = {"mps"}
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type not in _WITHOUT_FLOAT64
+
+
+def widest(device: torch.device) -> torch.dtype:
+    """The most precise floating-point type of a device."""
+    return torch.float64 if has_float64(device) else torch.float32
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on this device, with float64 rounded if the device has none."""
+    return (tensor.to(widest(device)) if tensor.dtype == torch.float64 else tensor).to(device)
 
 
 def to_host(*arguments: Any) -> list[Any]:
@@ -28,4 +44,4 @@ def through_host(function: Callable[..., Sequence[Tensor]], *arguments: Any) -> 
     """Call a function of CPU tensors, and bring its results to the first argument's device."""
     if arguments[0].is_cpu:
         return function(*arguments)
-    return [result.to(arguments[0].device) for result in function(*to_host(*arguments))]
+    return [moved(result, arguments[0].device) for result in function(*to_host(*arguments))]
