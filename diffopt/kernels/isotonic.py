@@ -48,26 +48,6 @@ def _levels(values: Tensor, blocks: Tensor, kl: bool) -> Tensor:
     return tops + _block_sums((values - tops).exp(), blocks).gather(1, blocks).log()
 
 
-def _torch_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> list[Tensor]:
-    """Every violating pair pools at once, in as many rounds as that takes."""
-    order = points.masked_fill(~mask, math.inf).argsort(dim=1)
-    ascending, filled = points.double().gather(1, order), mask.gather(1, order)
-    weights, epsilon = weights.double().masked_fill(~filled, 0), epsilon[:, None]
-    places, starts = torch.arange(points.shape[1], device=points.device), torch.ones_like(mask)
-    while True:
-        blocks = (places * starts).cummax(1).values
-        tops = _block_tops(ascending, blocks)
-        offsets = (ascending - tops) / epsilon
-        shifts = _levels(weights, blocks, kl) - _levels(offsets, blocks, kl)
-        violates = (tops.diff() / epsilon < shifts.diff()) | shifts[:, :-1].isinf()
-        violates &= starts[:, 1:] & filled[:, 1:]
-        if not violates.any():
-            break
-        starts[:, 1:] &= ~violates
-    inverse = order.argsort(dim=1)
-    return [(offsets + shifts).gather(1, inverse).to(points.dtype), blocks.gather(1, inverse), blocks]
-
-
 def _numba_project(points: Tensor, weights: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> list[Tensor]:
     results, (rows, n) = _allocate(points), points.shape
     over_rows(_sort_and_pool, rows, 50 * n, kl, points, weights, mask, epsilon, *results)
@@ -187,11 +167,12 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
     return [to_points, totals.gather(1, place_blocks) * softmax_in_blocks(weights, place_blocks, 1.0)]
 
 
-_PROJECT = Kernel("isotonic", allocate=_allocate, portable=_torch_project, cpu=_numba_project)
+_PROJECT = Kernel("isotonic", allocate=_allocate, cpu=_numba_project, triton="diffopt.kernels.triton.isotonic:project")
 _PULL_BACK = Kernel(
     "isotonic_backward",
     allocate=lambda upstream, *_: [upstream.new_empty(upstream.shape)],
     portable=_torch_pull_back,
     cpu=_numba_pull_back,
+    triton="diffopt.kernels.triton.isotonic:pull_back",
 )
 _RULE = GradientRule("isotonic", _PROJECT, _backward)

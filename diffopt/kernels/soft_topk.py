@@ -220,12 +220,19 @@ def _pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsi
             gradient[row, i] = change if weights[row, i] != 0 else real(0)  # Padding gets 0, even from a NaN upstream.
 
 
-_SOLVE = Kernel("soft_topk", allocate=_allocate, portable=_torch_solve, cpu=_numba_solve)
+_SOLVE = Kernel(
+    "soft_topk",
+    allocate=_allocate,
+    portable=_torch_solve,
+    cpu=_numba_solve,
+    triton="diffopt.kernels.triton.soft_topk:solve",
+)
 _PULL_BACK = Kernel(
     "soft_topk_backward",
     allocate=lambda weights, *_: [weights.new_empty(weights.shape)],
     portable=_torch_pull_back,
     cpu=_numba_pull_back,
+    triton="diffopt.kernels.triton.soft_topk:pull_back",
 )
 
 
