@@ -46,7 +46,7 @@ def newton(
         received = (shares * masses[:, :, None]).sum(1)
         residual = relative_residual(demands, received)
         unfinished = residual > tolerance
-        if step == max_iterations or not unfinished.any():
+        if step == max_iterations or (settings.is_time_to_look(step, masses) and not unfinished.any()):
             break
         shortfall = demands - received
         ridge = settings.RIDGE_PER_RESIDUAL * residual.clamp(max=1)[:, None] + settings.RIDGE_FLOOR
@@ -64,14 +64,19 @@ def newton(
 def _backtrack(log_shares: Tensor, masses: Tensor, demands: Tensor, direction: Tensor, shortfall: Tensor) -> Tensor:
     """Halve each row's step until the dual value rises enough."""
     rounding = 1e-13 * masses.sum(1)
-    for _ in range(settings.HALVINGS):
-        spent = (masses * (log_shares + direction[:, None]).logsumexp(2)).sum(1)
-        rise = (demands * direction).sum(1) - spent
-        overshot = rise < settings.SUFFICIENT_RISE * (shortfall * direction).sum(1) - rounding
-        if not overshot.any():
-            break
-        direction = torch.where(overshot[:, None], direction / 2, direction)
-    return direction
+
+    def overshoots(step: Tensor) -> Tensor:
+        rise = (demands * step).sum(1) - (masses * (log_shares + step[:, None]).logsumexp(2)).sum(1)
+        return (rise < settings.SUFFICIENT_RISE * (shortfall * step).sum(1) - rounding)[:, None]
+
+    is_too_long = overshoots(direction)
+    if direction.is_cpu and not is_too_long.any():
+        return direction
+    # The dual is concave, so the number of halvings can be found by bisection, without asking the device.
+    for halvings in (16, 8, 4, 2, 1):
+        shorter = direction / 2**halvings
+        direction = torch.where(overshoots(shorter), shorter, direction)
+    return torch.where(is_too_long, direction / 2, direction)
 
 
 def _solve(logits: Tensor, masses: Tensor, demands: Tensor, tolerance: float, max_iterations: int) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """The cheapest assignment of every row to a column of its own, by shortest augmenting paths.
 
-Both twins add the rows in order and prefer the first column on ties, so they return the same matching. With it come
+Rows are added in order, and the first column is preferred on ties. With the matching come
 prices that certify it: `costs[i, j] - prices[j]` is least, over j, at row i's own column.
 """
 
@@ -19,51 +19,23 @@ def best_matching(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         Each row's column, which lies outside the mask if the row is unmatched, and the columns' prices.
     """
-    scores = scores.detach().double().nan_to_num(0, 1e300, -1e300)
-    costs = scores.masked_fill(~mask, -math.inf).amax((1, 2), keepdim=True) - scores
-    spread = costs.masked_fill(~mask, 0).amax((1, 2), keepdim=True)
-    # Dearer than any whole matching, and no dearer than needed, which keeps the real costs' digits.
-    forbidden = (scores.shape[1] + 1) * torch.where(spread > 0, spread, 1)
-    columns, prices = _MATCH(torch.where(mask, costs, forbidden))
+    columns, prices = _MATCH(scores.detach(), mask)
     return columns, prices
 
 
-def _allocate(costs: Tensor) -> list[Tensor]:
+def _allocate(costs: Tensor, *_: Tensor) -> list[Tensor]:
     batch, n, m = costs.shape
     return [costs.new_zeros((batch, n), dtype=torch.int64), costs.new_zeros((batch, m))]
 
 
-def _torch_match(costs: Tensor) -> list[Tensor]:
-    columns, prices = _allocate(costs)
-    batch, n, _ = costs.shape
-    each, owners = torch.arange(batch, device=costs.device), torch.full_like(prices, -1, dtype=torch.int64)
-    for new_row in range(n):
-        distances, via = costs[:, new_row] - prices, torch.full_like(owners, new_row)
-        settled = torch.zeros_like(prices, dtype=torch.bool)
-        for _ in range(new_row + 1):
-            nearest, column = distances.masked_fill(settled, math.inf).min(1)
-            owner = owners[each, column]
-            if not (searching := owner >= 0).any():
-                break
-            settled[each, column] = searching
-            reduced = costs[each, owner] - prices
-            offers = reduced + (nearest - reduced[each, column])[:, None]
-            better = (offers < distances) & ~settled & searching[:, None]
-            distances, via = torch.where(better, offers, distances), torch.where(better, owner[:, None], via)
-        prices += torch.where(settled, distances - nearest[:, None], 0)
-        for _ in range(new_row + 1):
-            # A finished instance writes its last pair again.
-            row = via[each, column]
-            released = columns[each, row]
-            columns[each, row], owners[each, column] = column, row
-            column = torch.where(row == new_row, column, released)
-    return [columns, prices]
-
-
-def _numba_match(costs: Tensor) -> list[Tensor]:
-    results, (batch, n, m) = _allocate(costs), costs.shape
-    over_rows(_match_rows, batch, 10 * n * m, costs, *results)
-    return results
+def _match(scores: Tensor, mask: Tensor) -> list[Tensor]:
+    (columns, prices), (batch, n, m) = _allocate(precise := scores.double().nan_to_num(0, 1e300, -1e300)), scores.shape
+    costs = precise.masked_fill(~mask, -math.inf).amax((1, 2), keepdim=True) - precise
+    spread = costs.masked_fill(~mask, 0).amax((1, 2), keepdim=True)
+    # Dearer than any whole matching, and no dearer than needed, which keeps the real costs' digits.
+    forbidden = (n + 1) * torch.where(spread > 0, spread, 1)
+    over_rows(_match_rows, batch, 10 * n * m, torch.where(mask, costs, forbidden), columns, prices)
+    return [columns, prices.to(scores.dtype)]
 
 
 @jit
@@ -100,4 +72,4 @@ def _match_rows(first: int, stop: int, all_costs: Array, all_columns: Array, all
                 columns[row], column = column, columns[row]
 
 
-_MATCH = Kernel("matching", allocate=_allocate, portable=_torch_match, cpu=_numba_match)
+_MATCH = Kernel("matching", allocate=_allocate, cpu=_match)

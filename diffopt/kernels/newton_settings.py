@@ -14,5 +14,8 @@ HALVINGS = 40
 
 
 def is_time_to_look(step: int, tensor: Tensor) -> bool:
-    """Whether to ask if all rows are done. Waiting for a device's reply costs more than idle steps."""
-    return tensor.is_cpu or (step > 0 and step % 4 == 0)
+    """Whether to ask if all rows are done. Waiting for a device's reply costs more than idle steps.
+
+    A device is asked at each power of two, so at most half of the steps are idle.
+    """
+    return tensor.is_cpu or (step >= 4 and step.bit_count() == 1)

@@ -109,6 +109,8 @@ def _allocate_mask(scores: Tensor, *_: Any) -> list[Tensor]:
 
 
 def _torch_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tensor]:
+    if not is_exporting() and most == scores.shape[1] and len(k):  # One read spares a sort of whole rows.
+        most = min(most, int(k.max()))
     if most == 0:
         return [torch.zeros_like(scores)]
     limit = torch.finfo(scores.dtype).max

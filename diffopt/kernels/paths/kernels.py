@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..runtime import Kernel, over_rows, target_of
-from . import portable, search, sweep
+from . import search, sweep
 from .arcs import grid_arcs
 
 
@@ -14,35 +14,27 @@ def _allocate(costs: Tensor, *_: Any) -> list[Tensor]:
     return [costs.new_empty(costs.shape), costs.new_empty(costs.shape[0], dtype=torch.bool)]
 
 
-def _highest(costs: Tensor) -> float:
+def highest_cost(costs: Tensor) -> float:
     """A bound on costs under which no path's sum overflows."""
     return torch.finfo(costs.dtype).max / (costs.shape[1] + 1)
 
 
-def _torch_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> list[Tensor]:
-    return portable.solve(target_of(arcs_key), costs, mask, ends, _highest(costs))
-
-
 def _numba_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> list[Tensor]:
     results, (rows, edges) = _allocate(costs), costs.shape
-    over_rows(search.graph_rows, rows, 20 * edges, target_of(arcs_key), costs, mask, ends, _highest(costs), *results)
+    over_rows(
+        search.graph_rows, rows, 20 * edges, target_of(arcs_key), costs, mask, ends, highest_cost(costs), *results
+    )
     return results
-
-
-def _torch_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
-    arcs, start = grid_arcs(costs.shape[1] // width, width, neighbors), ends[:, :1]
-    paths, reached = portable.solve(arcs, costs, mask, ends, _highest(costs))
-    return [paths.scatter(1, start, 1.0), reached & mask.gather(1, start)[:, 0]]
 
 
 def _numba_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
     results, (rows, cells) = _allocate(costs), costs.shape
     arcs = grid_arcs(cells // width, width, neighbors)
     over_rows(
-        sweep.grid_rows, rows, 10 * cells, arcs, costs, mask, ends, _highest(costs), width, neighbors == 8, *results
+        sweep.grid_rows, rows, 10 * cells, arcs, costs, mask, ends, highest_cost(costs), width, neighbors == 8, *results
     )
     return results
 
 
-graph_paths = Kernel("graph_paths", allocate=_allocate, portable=_torch_graph, cpu=_numba_graph)
-grid_paths = Kernel("grid_paths", allocate=_allocate, portable=_torch_grid, cpu=_numba_grid)
+graph_paths = Kernel("graph_paths", allocate=_allocate, cpu=_numba_graph)
+grid_paths = Kernel("grid_paths", allocate=_allocate, cpu=_numba_grid, triton="diffopt.kernels.triton.grid:solve")

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from .. import balancing
 from ..balancing import relative_residual, solve_laplacian, through_softmax
+from ..newton_settings import is_time_to_look
 from .line import Line
 
 
@@ -40,7 +41,7 @@ def sinkhorn(line: Line, cuts: Tensor, tolerance: float, max_iterations: int) ->
         log_received = (log_shares + log_masses[:, :, None]).logsumexp(1)
         residual = relative_residual(line.demands, log_received.exp())
         unfinished = residual > tolerance
-        if step == max_iterations or not unfinished.any():
+        if step == max_iterations or (is_time_to_look(step, cuts) and not unfinished.any()):
             break
         potentials = potentials + torch.where(live & unfinished[:, None], log_demands - log_received, 0)
         iterations = iterations + unfinished
