@@ -55,7 +55,7 @@ def compare(
         datasets: Only these of the study's data sets.
         methods: Only these of its methods.
         settings: For every run, over the study's own, such as `{"data.labels": 3}`.
-        workers: Runs at a time. None fills the cores of the machine or cluster.
+        workers: Runs at a time. None is one for each local GPU, or else fills the cores of the machine or cluster.
         cluster: The address of a Ray cluster to run on.
         gpus: GPUs for each run on that cluster; a fraction shares one.
     """
@@ -63,7 +63,7 @@ def compare(
     cells = plan.cells(None if data is None else Path(data), datasets, methods, settings)
     if real_number("gpus", gpus, 0) and cluster is None:
         raise ValueError("gpus is for a cluster; on one machine, set trainer.accelerator")
-    with start_workers(workers, plan.threads, cluster, gpus) as pool:
+    with start_workers(workers, plan.threads, cluster, gpus, any(cell.run.may_use_cuda for cell in cells)) as pool:
         store = Store(out, pool.execute)
         check(cells, store)
         stamp(out)

@@ -54,6 +54,10 @@ class Run:
         return dataclasses.replace(self, config=self.config | {"seed_everything": seed}, seed=seed)
 
     @property
+    def may_use_cuda(self) -> bool:
+        return (self.config.get("trainer") or {}).get("accelerator", "auto") in ("auto", "gpu", "cuda")
+
+    @property
     def runnable_config(self) -> Config:
         """What `diffopt fit` needs to train the same."""
         return self.config | {"seed_everything": self.seed}

@@ -48,6 +48,7 @@ class Job(NamedTuple):
         start: The saved network to begin from.
         with_figure: Whether to draw the task's picture.
         with_checkpoint: Whether to hand back the trained model.
+        gpu: Which of this machine's GPUs it gets, if it takes one and does not choose.
     """
 
     run: Run
@@ -55,6 +56,7 @@ class Job(NamedTuple):
     start: bytes | None = None
     with_figure: bool = False
     with_checkpoint: bool = False
+    gpu: int | None = None
 
 
 class _Curve(Callback):
@@ -107,9 +109,10 @@ def _score_in(logged: dict[str, Any], split: str, score: Score) -> float:
     return float(logged[name])
 
 
-def assemble_run(run: Run, *callbacks: Callback) -> Parts:
+def assemble_run(run: Run, *callbacks: Callback, gpu: int | None = None) -> Parts:
     """Build a run's parts, which checks its settings."""
-    return assemble(run.runnable_config, _TRAINER, callbacks)
+    devices = {"devices": [gpu]} if gpu is not None and run.may_use_cuda else {}
+    return assemble(run.runnable_config, _TRAINER | devices, callbacks)
 
 
 def execute(job: Job) -> Outcome:
@@ -139,7 +142,8 @@ def _train_and_score(job: Job) -> Outcome:
     run = job.run
     curve = _Curve(run.score, keep_best=run.select == "best")
     # Our data modules draw from generators of their own.
-    model, data, trainer = parts = assemble_run(run, curve, *([] if run.data_takes_seed else [_SameBatches(run.seed)]))
+    callbacks: list[Callback] = [curve] if run.data_takes_seed else [curve, _SameBatches(run.seed)]
+    model, data, trainer = parts = assemble_run(run, *callbacks, gpu=job.gpu)
     if isinstance(model, Task) and isinstance(data, TaskData):
         if not len(data.splits.validation[0]) and (run.split == "val" or run.select == "best"):
             raise ValueError("Tuning and `select: best` need validation rows; raise data.validation")

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import joblib
+import torch
 
 from diffopt.arguments import whole_number
 from diffopt.kernels.runtime.processes import WorkerPool
@@ -28,14 +29,17 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def start_workers(count: int | None, threads: int, cluster: str | None, gpus: float) -> Iterator[Workers]:
-    """Without a count, as many as fill the cores with runs of `threads` threads."""
+def start_workers(
+    count: int | None, threads: int, cluster: str | None, gpus: float, may_use_cuda: bool
+) -> Iterator[Workers]:
+    """Without a count, one for each GPU, or else as many as fill the cores. Local workers get the GPUs in turn."""
     count = None if count is None else whole_number("workers", count, 1)
     if cluster is not None:
         with on_ray(cluster, threads, gpus) as (execute_remotely, room):
             yield Workers(execute_remotely, count or room)
         return
-    count = count or max(1, joblib.cpu_count() // threads)
+    local_gpus = torch.cuda.device_count() if may_use_cuda else 0
+    count = count or local_gpus or max(1, joblib.cpu_count() // threads)
     if count == 1:
         yield Workers(execute, 1)
         return
@@ -48,6 +52,7 @@ def start_workers(count: int | None, threads: int, cluster: str | None, gpus: fl
 
     def execute_in_a_worker(job: Job) -> Outcome:
         pool = idle.get()
+        job = job._replace(gpu=pools.index(pool) % local_gpus if local_gpus else None)
         try:
             return pool.map(partial(_execute_in_worker, multiprocessing.get_start_method(allow_none=True)), [job])[0]
         except ChildProcessError as error:
