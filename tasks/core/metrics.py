@@ -8,6 +8,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from diffopt.kernels.runtime import has_float64, moved, to_host
+
 _RESAMPLES = 400
 
 
@@ -27,31 +29,27 @@ class InstanceMeans(Metric):
     names: ClassVar[tuple[str, ...]]
     full_state_update = False
 
-    sums: Tensor
-    count: Tensor
-    firsts: list[Tensor]
+    scores: list[Tensor]
 
     def __init__(self) -> None:
         super().__init__()
-        self.add_state("sums", torch.zeros(len(self.names), dtype=torch.float64), "sum")
-        self.add_state("count", torch.tensor(0), "sum")
-        self.add_state("firsts", [], "cat")
+        self.add_state("scores", [], "cat")
 
     def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        """For each name, one value for each instance."""
+        """For each name, one value for each instance. It may use float64: a device without has sent the CPU copies."""
         raise NotImplementedError
 
     def update(self, *tensors: Tensor) -> None:
-        scores = torch.stack([each.double() for each in self.score(*tensors)])
-        self.sums += scores.sum(1)
-        self.count += scores.shape[1]
-        self.firsts.append(scores[0])
+        device = tensors[0].device
+        scores = self.score(*(tensors if has_float64(device) else to_host(*tensors)))
+        self.scores.append(moved(torch.stack([each.double() for each in scores], 1), device))
 
     def compute(self) -> dict[str, Tensor]:
-        return dict(zip(self.names, self.sums / self.count, strict=True))
+        scores = dim_zero_cat(self.scores) if len(self.scores) else torch.empty(0, len(self.names))
+        return dict(zip(self.names, scores.mean(0), strict=True))
 
     def resamples(self) -> list[float]:
-        return bootstrap(lambda scores: float(scores.mean()), dim_zero_cat(self.firsts))
+        return bootstrap(lambda scores: float(scores.mean()), dim_zero_cat(self.scores)[:, 0])
 
 
 def chance_of_right_order(scores: Tensor, truth: Tensor) -> Tensor:

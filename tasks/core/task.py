@@ -15,6 +15,7 @@ from torchmetrics import Metric
 
 from diffopt import losses
 from diffopt.arguments import ArgumentTypeError
+from diffopt.kernels.runtime import moved
 from diffopt.losses.base import TARGET_KINDS, TargetKind
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
@@ -240,7 +241,9 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     def _log_metrics(self, stage: str, metrics: Metric) -> None:
         for name, value in metrics.compute().items():
-            self.log(f"{stage}/{name}", value, prog_bar=name == self.headline, sync_dist=True)
+            # NCCL can only reduce tensors that are on the GPU.
+            on_device = moved(torch.as_tensor(value), self.device)
+            self.log(f"{stage}/{name}", on_device, prog_bar=name == self.headline, sync_dist=True)
         metrics.reset()
 
     def configure_callbacks(self) -> list[Callback]:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.arguments import whole_number
+from diffopt.kernels.runtime import widest
 from diffopt.problems import Ranks
 from diffopt.problems.ties import places_of_ties
 from diffopt.solvers import DifferentiableSolver
@@ -70,7 +71,7 @@ class DigitSorting(Task):
         return SortingAccuracy()
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        return self.apply_loss(Ranks(), self(batch[0]), Ranks().solve(batch[1].double()))
+        return self.apply_loss(Ranks(), self(batch[0]), Ranks().solve(batch[1].to(widest(self.device))))
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
         return self(batch[0]), batch[1]

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from ..core.data import Schema
@@ -30,14 +31,35 @@ class _MeanOfChannels(nn.Module):
         return features.mean(1)
 
 
+class PoolToGrid(nn.Module):
+    """Torch's adaptive pooling, which has no deterministic gradient on CUDA, and on MPS needs sizes that divide."""
+
+    def __init__(self, grid: tuple[int, ...], reduction: Literal["mean", "max"]) -> None:
+        super().__init__()
+        self.grid, self.reduction = grid, reduction
+
+    def forward(self, features: Tensor) -> Tensor:
+        (height, width), (rows, columns) = features.shape[2:], self.grid
+        if height % rows or width % columns:
+            return self._along_rows(self._along_rows(features, columns).mT, rows).mT
+        pool = nn.functional.max_pool2d if self.reduction == "max" else nn.functional.avg_pool2d
+        pooled: Tensor = pool(features, (height // rows, width // columns))
+        return pooled
+
+    def _along_rows(self, features: Tensor, cells: int) -> Tensor:
+        size = features.shape[-1]
+        windows = [features[..., cell * size // cells : -(-(cell + 1) * size // cells)] for cell in range(cells)]
+        return torch.stack([each.amax(-1) if self.reduction == "max" else each.mean(-1) for each in windows], -1)
+
+
 def map_network(kind: MapEncoder, schema: Schema) -> nn.Sequential:
     """The papers' "resnet18" ends after its first stage and is pooled to the grid. Its output is never negative."""
     grid = tuple(schema["grid"])
     if kind == "resnet18":
         stem = [*_convolution(3, 64, 7, 2, 3), nn.MaxPool2d(3, 2, 1)]
-        layers = [*stem, _ResidualBlock(64), _ResidualBlock(64), nn.AdaptiveMaxPool2d(grid)]
+        layers = [*stem, _ResidualBlock(64), _ResidualBlock(64), PoolToGrid(grid, "max")]
     else:
-        patches = [*_convolution(3, 16, 4, 4), *_convolution(16, 32, 2, 2), nn.AdaptiveAvgPool2d(grid)]
+        patches = [*_convolution(3, 16, 4, 4), *_convolution(16, 32, 2, 2), PoolToGrid(grid, "mean")]
         layers = [*patches, *_convolution(32, 32, 1), nn.Conv2d(32, 1, 1)]
     return nn.Sequential(Standardise(schema, images=True), *layers, _MeanOfChannels())
 
