@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import ConvergenceWarning
+from ..kernels.runtime import ConvergenceWarning, has_float64
 from ..problems import Problem
 from ..solvers import DifferentiableSolver
-from . import answers, copying, derivatives, inputs
+from . import answers, copying, derivatives, devices, inputs
 from .cases import Case, all_cases
 from .trial import NotApplicable, Trial
 
@@ -37,6 +37,12 @@ _AS_DECLARED: tuple[Check, ...] = (
     answers.feasible,
     answers.tends_to_exact,
 )
+_FOR_THE_CPU_ALONE = (
+    answers.reports_convergence,
+    derivatives.under_transforms,
+    copying.works_in_threads,
+    copying.works_after_fork,
+)
 
 
 class ContractError(AssertionError):
@@ -49,8 +55,9 @@ def check_solver(
     *,
     cases: Iterable[Case | tuple[Problem, Tensor]] | None = None,
     compile_backend: str | None = "aot_eager",
+    device: torch.device | str = "cpu",
 ) -> None:
-    """Check a solver against the whole contract, on small seeded CPU inputs. This resets `torch.compile`'s caches.
+    """Check a solver against the whole contract, on small seeded inputs. This resets `torch.compile`'s caches.
 
     Args:
         solver: The solver, which is left unchanged.
@@ -58,6 +65,8 @@ def check_solver(
         cases: Check these in place of the built-in problems. Each is a `Case`, or a problem with a typical input.
         compile_backend: For `torch.compile`. "inductor" is slower and needs a C++ compiler; None skips compiling.
             So does a torch before 2.11.
+        device: Where inputs go. Its answers must equal the CPU's, which is the only check on a device without
+            float64. Transforms, threads, forks and convergence reports are checked on the CPU alone.
 
     Raises:
         ContractError: With every check that failed, and every trait that is declared False but holds on a built-in
@@ -87,9 +96,9 @@ def check_solver(
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("error", ConvergenceWarning)
         for case in chosen:
-            trial = Trial(solver, case, compile_backend)
-            for check in (*_ALWAYS, *_AS_DECLARED):
-                expected = check in _ALWAYS or getattr(trial.traits, check.__name__)
+            trial = Trial(solver, case, compile_backend, device)
+            for check in _checks_for(torch.device(device)):
+                expected = check not in _AS_DECLARED or getattr(trial.traits, check.__name__)
                 error, where = _failure(check, trial), f"{type(case.problem).__name__}, {check.__name__}"
                 if isinstance(error, NotApplicable):
                     continue
@@ -100,6 +109,13 @@ def check_solver(
     if breaches:
         listed = "\n".join(f"- {text}" for text, _ in breaches)
         raise ContractError(f"{solver!r} breaks the contract:\n{listed}") from breaches[0][1]
+
+
+def _checks_for(device: torch.device) -> list[Check]:
+    if device.type == "cpu":
+        return [*_ALWAYS, *_AS_DECLARED]
+    in_float64 = [check for check in (*_ALWAYS, *_AS_DECLARED) if check not in _FOR_THE_CPU_ALONE]
+    return [devices.agrees_with_the_cpu, *(in_float64 if has_float64(device) else ())]
 
 
 def _failure(check: Check, trial: Trial) -> Exception | None:

@@ -23,6 +23,7 @@ class Trial:
     solver: DifferentiableSolver
     case: Case
     compile_backend: str | None
+    device: torch.device | str = "cpu"
 
     @property
     def problem(self) -> Problem:
@@ -48,8 +49,11 @@ class Trial:
 
     def value(self, scores: Tensor, mask: Tensor | None = None, seed: int = 0) -> Tensor:
         torch.manual_seed(seed)
-        value: Tensor = self.solver(self.problem, scores, mask)
-        return value
+        value: Tensor = self.solver(
+            self.problem, scores.to(self.device), mask if mask is None else mask.to(self.device)
+        )
+        require(value.device.type == torch.device(self.device).type, "the answer is not on the input's device")
+        return value.cpu()
 
     def value_and_gradient(
         self, scores: Tensor, mask: Tensor | None = None, seed: int = 0, upstream: Tensor | None = None

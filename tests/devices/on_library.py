@@ -1,0 +1,202 @@
+"""Every solver, loss and function gives the CPU's answers on a device, and seldom waits for it."""
+
+import inspect
+import warnings
+from functools import partial
+
+import networkx
+import pytest
+import torch
+
+import diffopt
+from diffopt import losses, problems, solvers
+from diffopt.testing import ContractError, check_solver
+from diffopt.testing.cases import all_cases
+from diffopt.testing.devices import agrees_with_the_cpu
+from diffopt.testing.trial import Trial
+
+DEFAULTS = [kind() for kind in solvers.built_in_solvers() if kind is not solvers.StraightThrough]
+DEFAULTS += [solvers.StraightThrough(solvers.EntropicOT())]
+VARIANTS = [
+    solvers.EntropicOT(squash="robust", power=3),
+    solvers.EntropicOT(algorithm="sinkhorn"),
+    solvers.GumbelSinkhorn(noise=1.0),
+    solvers.Identity(center=True, normalize=True),
+    solvers.IMLE(noise="sum-of-gamma", adaptive=True),
+    solvers.Perturbed(samples=8, noise="gumbel"),
+    solvers.Perturbed(samples=8, noise="multiplicative"),
+    solvers.Projection(regularization="kl"),
+    solvers.SoftTopK(normalize=True),
+]
+
+
+def pairs(listed, cases):
+    return [
+        pytest.param(solver, case, id=f"{type(solver).__name__}{number}-{type(case.problem).__name__}")
+        for number, solver in enumerate(listed)
+        for case in cases
+        if solver.supports(case.problem)
+    ]
+
+
+def assert_same_on_both(function, device, *tensors):
+    results = []
+    for where in ("cpu", device):
+        first, *others = (tensor.to(where) for tensor in tensors)
+        value = function(first := first.detach().requires_grad_(), *others)
+        assert value.device == first.device
+        results.append([value.cpu(), torch.autograd.grad(value.square().sum(), first)[0].cpu()])
+    torch.testing.assert_close(*results, rtol=2e-4, atol=2e-4 * max(1, float(results[0][1].abs().max())))
+
+
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS + VARIANTS, all_cases()))
+def test_solver(device, simulation, solver, case):
+    if simulation is None and solver in DEFAULTS:
+        check_solver(solver, cases=[case], device=device)
+    else:
+        agrees_with_the_cpu(Trial(solver, case, None, device))
+
+
+def test_the_whole_contract(device):
+    check_solver(solvers.SoftTopK(), [problems.Argmax], device=device)
+
+
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS, all_cases()))
+def test_fenchel_young_loss_and_reports(device, solver, case):
+    scores = case.inputs(3).float()
+    assert all(part.device.type == device.type for part in solver.solve(case.problem, scores.to(device)))
+    loss, target = partial(losses.FenchelYoungLoss(solver), case.problem), case.problem.solve(case.inputs(3, seed=1))
+    try:
+        loss(scores, target.float())
+    except TypeError:
+        return
+    if solver.traits(case.problem).deterministic:
+        assert_same_on_both(loss, device, scores, target.float())
+    else:
+        assert loss(scores.to(device), target.float().to(device)).item() >= 0
+
+
+LOSSES = [getattr(losses, name) for name in losses.__all__]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind
+        for kind in LOSSES
+        if issubclass(kind, losses.StructuredLoss | losses.MetricLoss) and not inspect.isabstract(kind)
+    ],
+)
+def test_loss(device, kind):
+    is_structured, takes = issubclass(kind, losses.StructuredLoss), inspect.signature(kind).parameters
+    offered = {"solver": solvers.Projection() if is_structured else solvers.EntropicOT(0.5, squash="none"), "k": 2}
+    loss = kind(**{name: value for name, value in offered.items() if name in takes})
+    scores, mask = torch.randn(4, 6), torch.arange(6) < torch.tensor([[6], [5], [4], [6]])
+    target = problems.TopK(1).solve(torch.randn(4, 6), mask)
+    assert_same_on_both(partial(loss, problems.TopK(1)) if is_structured else loss, device, scores, target, mask)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        diffopt.rank,
+        diffopt.sort,
+        diffopt.median,
+        lambda x, mask: torch.cat(diffopt.topk(x, 5, mask=mask, return_indices=True), 1),
+        lambda x, mask: diffopt.topk_mask(x, mask.sum(1) // 9, mask=mask),
+        lambda x, mask: diffopt.quantile_normalize(x[:, :9], x[0, :4], mask=mask[:, :9]),
+        lambda x, mask: diffopt.sort_by(x[:, 9:18], x[:, :9]),
+    ],
+)
+def test_function_on_long_rows(device, function):
+    assert_same_on_both(lambda x, mask: function(x, mask=mask), device, torch.randn(3, 600), torch.rand(3, 600) > 0.1)
+
+
+def test_attention(device):
+    layer = diffopt.TopKAttention(8, 2, batch_first=True)
+    assert_same_on_both(lambda x: layer.to(x.device)(x, x, x)[0], device, torch.randn(2, 10, 8))
+
+
+LARGER = {
+    "Argmax": (problems.Argmax(), (4, 40)),
+    "TopK": (problems.TopK(torch.tensor([3, 5, 9, 20])), (4, 40)),
+    "SortedTopK": (problems.SortedTopK(5), (4, 40)),
+    "Ranks": (problems.Ranks(), (4, 120)),
+    "Sort": (problems.Sort(), (4, 120)),
+    "Permutation": (problems.Permutation(), (4, 20)),
+    "Quantiles": (problems.Quantiles([0.1, 0.5]), (4, 40)),
+    "GridPath": (problems.GridPath(), (4, 12, 12)),
+    "GraphPath": (problems.GraphPath(networkx.grid_2d_graph(5, 5), (0, 0), (4, 4)), (4, 40)),
+    "Assignment": (problems.Assignment(), (4, 12, 12)),
+}
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(
+    ("solver", "name"),
+    [(solver, name) for solver in DEFAULTS for name in LARGER if solver.supports(LARGER[name][0])],
+    ids=lambda each: each if isinstance(each, str) else type(each).__name__,
+)
+def test_the_host_waits_at_most_16_times(device, simulator, solver, name, is_tied):
+    problem, shape = LARGER[name]
+    scores = torch.randn(shape).abs() if problem.absent > 0 else torch.randn(shape)
+    scores = (scores.round() if is_tied else scores).to(device).requires_grad_()
+    value = solver(problem, scores)
+    value.backward(torch.randn_like(value))
+    assert simulator.READS.total() <= 16, simulator.READS
+
+
+@pytest.mark.parametrize("function", [diffopt.rank, diffopt.sort])
+@pytest.mark.parametrize("spread", [lambda x: x, torch.exp, torch.round])
+def test_long_rows_are_ranked_in_linear_memory(device, simulator, function, spread):
+    scores = spread(torch.randn(2, 3000)).to(device).requires_grad_()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Outliers")
+        function(scores).square().sum().backward()
+    assert simulator.SIZES["largest"] <= 300 * scores.numel()
+    assert simulator.READS.total() <= 16, simulator.READS
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(diffopt.topk_mask, k=5),
+        partial(diffopt.topk_mask, k=torch.tensor([3, 5])),
+        partial(diffopt.topk_mask, k=torch.tensor([3, 5]), solver=solvers.Perturbed(samples=4)),
+        partial(diffopt.topk_mask, k=5, solver=solvers.Hard()),
+        partial(solvers.SoftTopK(), problems.SortedTopK(5)),
+        partial(solvers.Hard(), problems.SortedTopK(5)),
+        lambda x: diffopt.topk(x, 5, return_indices=True).values,
+    ],
+)
+def test_top_k_does_not_sort_whole_rows(device, simulator, call):
+    call(torch.randn(2, 5000).to(device).requires_grad_()).square().sum().backward()
+    assert simulator.SIZES["sorted"] <= 500
+
+
+class Careless(solvers.DifferentiableSolver):
+    problems = (problems.Argmax,)
+
+    def __init__(self, bug):
+        super().__init__(1.0)
+        self.bug = bug
+
+    def relax(self, problem, scores, mask):
+        return solvers.Solution((self.bug(scores) / self.epsilon).masked_fill(~mask, -torch.inf).softmax(1))
+
+
+def test_the_simulator_catches_planted_bugs(device, simulator):
+    bugs = {
+        "same device": lambda scores: scores + torch.zeros(scores.shape[1]),
+        "NumPy": lambda scores: scores + 0 * scores.detach().numpy().sum(),
+    }
+    if not simulator.RULES.has_float64:
+        bugs["no float64"] = lambda scores: scores.double().to(scores.dtype)
+    for symptom, bug in bugs.items():
+        with pytest.raises(ContractError, match=f"agrees_with_the_cpu.*{symptom}"):
+            check_solver(Careless(bug), device=device)
+    simulator.READS.clear()
+    Careless(lambda scores: scores - max(each.item() for each in scores[0]))(
+        problems.Argmax(), torch.randn(20).to(device)
+    )
+    assert simulator.READS.total() == 20

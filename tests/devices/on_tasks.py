@@ -1,0 +1,64 @@
+"""Every task trains, tests and predicts on a device, deterministically, and logs tensors that NCCL could reduce."""
+
+import math
+
+import pytest
+import torch
+from diffopt.tasks.core.assembly import assemble
+from diffopt.tasks.core.settings import files, layers
+from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.strategies import SingleDeviceStrategy
+
+BEAM = {"data.dataset": "generated", "width": 16, "solver": "SoftTopK", "teacher_forcing": 0.5}
+SMALL = {
+    "knn-digits": [{}],
+    "label-ranking": [{"data.dataset": "iris"}],
+    "learning-to-rank": [{}],
+    "quantile-regression": [{}],
+    "topk-classification": [{}],
+    "digit-sorting": [{"data.batch_size": 4}],
+    "shortest-path": [
+        {"data.sizes": [8, 2, 2], "data.batch_size": 4, "encoder": kind} for kind in ("small", "resnet18")
+    ],
+    "beam-search": [BEAM, BEAM | {"solver_in": "attention"}],
+}
+
+
+class OnSimulatedDevice(CPUAccelerator):
+    def setup_device(self, device):
+        pass
+
+
+class AsStrictAsNccl(SingleDeviceStrategy):
+    def reduce(self, tensor, *arguments, **options):
+        assert tensor.device == self.root_device
+        return tensor
+
+
+def test_every_task_is_listed():
+    def model(name):
+        return files.read(files.locate(name, "tasks"))["model"]["class_path"]
+
+    assert set(map(model, SMALL)) == set(map(model, files.bundled("tasks")))
+
+
+@pytest.mark.parametrize(("task", "settings"), [(task, each) for task in SMALL for each in SMALL[task]])
+def test_task(device, simulation, task, settings, request):
+    config = layers.overridden(files.read(files.locate(task, "tasks")), settings)
+    if config["data"]["init_args"].get("dataset") not in ("generated", "digits"):
+        request.getfixturevalue("real_data")
+    config["trainer"] = {"max_steps": 2, "logger": False, "enable_checkpointing": False, "deterministic": True}
+    config["trainer"] |= {f"limit_{stage}_batches": 1 for stage in ("val", "test", "predict")}
+    if simulation is None:
+        config["trainer"] |= {"accelerator": device.type, "devices": [device.index or 0]}
+    else:
+        config["trainer"]["strategy"] = AsStrictAsNccl(device, OnSimulatedDevice())
+    try:
+        model, data, trainer = assemble(config, {"enable_progress_bar": False, "num_sanity_val_steps": 0})
+        data.evaluation_batch_size = 8
+        trainer.fit(model, datamodule=data)
+        (scores,) = trainer.test(model, datamodule=data, verbose=False)
+        assert math.isfinite(scores[f"test/{model.headline}"])
+        assert len(trainer.predict(model, datamodule=data)[0]) > 0
+    finally:
+        torch.use_deterministic_algorithms(False)
