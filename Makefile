@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint docs bench check-floors
+.PHONY: demo test test-slow lint docs bench check-gpu check-floors
 
 demo: .venv/installed
 	$(BIN)/diffopt compare quickstart
@@ -12,7 +12,7 @@ test: .venv/test-tools
 	$(PYTEST)
 
 test-slow: .venv/test-tools
-	$(INSTALL) --editable '.[cluster,onnx]'
+	$(INSTALL) --editable '.[cluster,onnx,triton]'
 	$(PYTEST) -m slow
 
 lint: .venv/installed
@@ -33,6 +33,9 @@ bench: .venv/test-tools
 	PATH=/usr/bin:/bin $(INSTALL) --no-build-isolation torchsort
 	$(BIN)/python -m pytest --quiet benchmarks/test_migrating.py
 	$(BIN)/python -m benchmarks $(ARGS)
+
+check-gpu: .venv/test-tools
+	$(BIN)/python -m benchmarks.check_gpu $(ARGS)
 
 check-floors:
 	.ci/check-floors $(ARGS)

@@ -8,6 +8,7 @@ nav:
   - beam-search.md
   - transformers.md
   - deployment.md
+  - devices.md
   - adding-a-problem.md
   - adding-a-solver.md
   - adding-a-task.md

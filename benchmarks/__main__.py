@@ -1,27 +1,15 @@
 """Measure everything, and write the tables and the plot of docs/performance.md."""
 
 import argparse
-import math
 from pathlib import Path
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
-from .pages import DOCS, replace_section
+from .pages import DOCS, markdown_line, markdown_lines, replace_section
 from .tables import TABLES, Row, peers
 
 _PAGE = DOCS / "performance.md"
-
-
-def _cell(heading: str, value: Any) -> str:
-    if isinstance(value, str) or math.isnan(value):
-        return value if isinstance(value, str) else ""
-    return f"{value:.0e}" if "error" in heading and value else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _line(row: Row) -> str:
-    return f"| {' | '.join(_cell(*item) for item in row.items())} |"
 
 
 def _plot(rows: list[Row], path: Path) -> None:
@@ -42,21 +30,20 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--tables", default=",".join(table.__name__ for table in TABLES), help="default: %(default)s")
-    parser.add_argument("--race", help="only print the races whose function in races.py has this in its name")
+    parser.add_argument("--race", help="only print the races whose function in races/ has this in its name")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     if options.race:
         for row in peers(options.device, options.race):
-            print(_line(row), flush=True)
+            print(markdown_line(row), flush=True)
         return
 
     for table in (table for table in TABLES if table.__name__ in options.tables.split(",")):
         rows = []
         for row in table(options.device):
-            print(_line(row), flush=True)
+            print(markdown_line(row), flush=True)
             rows.append(row)
-        lines = [f"| {' | '.join(rows[0])} |", "|" + "---|" * len(rows[0]), *map(_line, rows)]
-        replace_section(_PAGE, table.__name__, "\n".join(lines))
+        replace_section(_PAGE, table.__name__, "\n".join(markdown_lines(rows)))
         if table is peers:
             _plot(rows, _PAGE.with_suffix(".png"))
 
