@@ -4,8 +4,6 @@ That runs twice: for the costs, and for the fewest steps along cheapest paths. V
 matter in which order the threads see each other's. Solvers get their gradient by solving again, with this same kernel.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -26,14 +24,16 @@ def solve(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int)
 
 
 @triton.jit
-def _neighbour(cells: Any, move: tl.constexpr, width: Any, n: Any) -> Any:
+def _neighbour(cells: tl.tensor, move: tl.constexpr, width: tl.tensor, n: tl.tensor) -> tl.tensor:
     """The cell in one of the nine places around, in raster order, and whether that lies in the grid."""
     column, other = cells % width + (move % 3 - 1), cells + (move // 3 - 1) * width + (move % 3 - 1)
     return other, (cells < n) & (column >= 0) & (column < width) & (other >= 0) & (other < n)
 
 
 @triton.jit
-def _steps_by(costs: Any, distances: Any, steps: Any, cells: Any, other: Any, exists: Any) -> Any:
+def _steps_by(
+    costs: tl.tensor, distances: tl.tensor, steps: tl.tensor, cells: tl.tensor, other: tl.tensor, exists: tl.tensor
+) -> tl.tensor:
     """The steps to each cell from that neighbour, or infinity if no cheapest path comes that way."""
     offer = tl.load(distances + other, exists, _INFINITY) + tl.load(costs + cells, exists, 0)
     is_tight = exists & (offer < _INFINITY) & (offer == tl.load(distances + cells, exists, 0))
@@ -42,9 +42,15 @@ def _steps_by(costs: Any, distances: Any, steps: Any, cells: Any, other: Any, ex
 
 @triton.jit
 def _settle(
-    costs: Any, distances: Any, values: Any, width: Any, n: Any,
-    BLOCK: tl.constexpr, DIAGONAL: tl.constexpr, COUNTS_STEPS: tl.constexpr,
-) -> None:  # fmt: skip
+    costs: tl.tensor,
+    distances: tl.tensor,
+    values: tl.tensor,
+    width: tl.tensor,
+    n: tl.tensor,
+    BLOCK: tl.constexpr,
+    DIAGONAL: tl.constexpr,
+    COUNTS_STEPS: tl.constexpr,
+) -> None:
     changes = tl.full((), 1, tl.int32)
     while changes > 0:
         changes = tl.zeros_like(changes)
@@ -67,9 +73,16 @@ def _settle(
 
 @triton.jit
 def grid_rows(
-    costs: Any, ends: Any, distances: Any, steps: Any, paths: Any, width: Any, n: Any,
-    BLOCK: tl.constexpr, DIAGONAL: tl.constexpr,
-) -> None:  # fmt: skip
+    costs: tl.tensor,
+    ends: tl.tensor,
+    distances: tl.tensor,
+    steps: tl.tensor,
+    paths: tl.tensor,
+    width: tl.tensor,
+    n: tl.tensor,
+    BLOCK: tl.constexpr,
+    DIAGONAL: tl.constexpr,
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     costs, distances, steps, paths = costs + row * n, distances + row * n, steps + row * n, paths + row * n
     _settle(costs, distances, distances, width, n, BLOCK, DIAGONAL, False)

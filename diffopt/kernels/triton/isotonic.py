@@ -1,7 +1,6 @@
 """The isotonic projection. Torch sorts, one warp pools each row in turn, and its lanes then share the places."""
 
 import math
-from typing import Any
 
 import torch
 import triton
@@ -28,16 +27,26 @@ def pull_back(upstream: Tensor, blocks: Tensor, epsilon: Tensor) -> list[Tensor]
 
 
 @triton.jit
-def _log_add(first: Any, second: Any) -> Any:
+def _log_add(first: tl.tensor, second: tl.tensor) -> tl.tensor:
     top = tl.maximum(first, second)
     return tl.where(top == -_INFINITY, top, top + tl.log(1 + tl.exp(-tl.abs(first - second))))
 
 
 @triton.jit
 def pool_rows(
-    ascending: Any, order: Any, weights: Any, counts: Any, epsilons: Any, stacks: Any,
-    projections: Any, point_blocks: Any, place_blocks: Any, n: Any, BLOCK: tl.constexpr, KL: tl.constexpr,
-) -> None:  # fmt: skip
+    ascending: tl.tensor,
+    order: tl.tensor,
+    weights: tl.tensor,
+    counts: tl.tensor,
+    epsilons: tl.tensor,
+    stacks: tl.tensor,
+    projections: tl.tensor,
+    point_blocks: tl.tensor,
+    place_blocks: tl.tensor,
+    n: tl.tensor,
+    BLOCK: tl.constexpr,
+    KL: tl.constexpr,
+) -> None:
     """The stack holds each block's first place, its top, and the levels of its points and its weights."""
     row = tl.program_id(0).to(tl.int64)
     ascending, weights, stack = ascending + row * n, weights + row * n, stacks + 4 * row * n
@@ -86,7 +95,13 @@ def pool_rows(
 
 @triton.jit
 def pull_back_rows(
-    upstream: Any, blocks: Any, epsilons: Any, totals: Any, gradient: Any, n: Any, BLOCK: tl.constexpr
+    upstream: tl.tensor,
+    blocks: tl.tensor,
+    epsilons: tl.tensor,
+    totals: tl.tensor,
+    gradient: tl.tensor,
+    n: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     """`totals` gathers each block's sum and size."""
     row = tl.program_id(0).to(tl.int64)

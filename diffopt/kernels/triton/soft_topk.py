@@ -1,7 +1,5 @@
 """The SOFT top-k mask. The k-th score is found by bisection on integers that sort as the scores do."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -35,13 +33,13 @@ def _by_row(values: Tensor | float, like: Tensor) -> Tensor:
 
 
 @triton.jit
-def _real_scores(scores: Any, mask: Any, places: Any, n: Any) -> Any:
+def _real_scores(scores: tl.tensor, mask: tl.tensor, places: tl.tensor, n: tl.tensor) -> tl.tensor:
     """With `-inf` for padding, and beyond the row's end."""
     return tl.load(scores + places, tl.load(mask + places, places < n, 0) != 0, -_INFINITY)
 
 
 @triton.jit
-def _keys(values: Any) -> Any:
+def _keys(values: tl.tensor) -> tl.tensor:
     if values.dtype == tl.float64:
         bits = values.to(tl.int64, bitcast=True)
         keys = bits ^ ((bits >> 63) & _LARGEST_KEY)
@@ -52,7 +50,9 @@ def _keys(values: Any) -> Any:
 
 
 @triton.jit
-def _kth_and_next(scores: Any, mask: Any, k: Any, low: Any, high: Any, n: Any, BLOCK: tl.constexpr) -> Any:
+def _kth_and_next(
+    scores: tl.tensor, mask: tl.tensor, k: tl.tensor, low: tl.tensor, high: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """At least k keys reach `low`, and fewer than k exceed `high`."""
     while low < high:
         bar = (low >> 1) + (high >> 1) + ((low | high) & 1)
@@ -73,15 +73,24 @@ def _kth_and_next(scores: Any, mask: Any, k: Any, low: Any, high: Any, n: Any, B
 
 
 @triton.jit
-def _logits(values: Any, last_in: Any, first_out: Any, slope: Any) -> Any:
+def _logits(values: tl.tensor, last_in: tl.tensor, first_out: tl.tensor, slope: tl.tensor) -> tl.tensor:
     return ((values - last_in) + (last_in / 2 - first_out / 2)) * slope
 
 
 @triton.jit
 def solve_rows(
-    scores: Any, mask: Any, ks: Any, slopes: Any, tolerances: Any, max_iterations: Any,
-    weights: Any, residuals: Any, iterations: Any, n: Any, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    scores: tl.tensor,
+    mask: tl.tensor,
+    ks: tl.tensor,
+    slopes: tl.tensor,
+    tolerances: tl.tensor,
+    max_iterations: tl.tensor,
+    weights: tl.tensor,
+    residuals: tl.tensor,
+    iterations: tl.tensor,
+    n: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     scores, mask, weights = scores + row * n, mask + row * n, weights + row * n
     k, slope, tolerance = tl.load(ks + row), tl.load(slopes + row), tl.load(tolerances + row)
@@ -135,7 +144,9 @@ def solve_rows(
 
 
 @triton.jit
-def pull_back_rows(weights: Any, upstream: Any, slopes: Any, gradient: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def pull_back_rows(
+    weights: tl.tensor, upstream: tl.tensor, slopes: tl.tensor, gradient: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     weights, upstream, gradient, slope = (
         weights + row * n,
