@@ -5,10 +5,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import moved
+from ..arguments import ArgumentTypeError, suggestion
+from ..kernels.runtime import moved, widest
+
+INSTANCE_NUMBERS = "instance_numbers"
+"""The tensor in which a problem may remember which instance each row is, for its messages. It changes no answer."""
 
 
 def per_instance(name: str, values: Tensor, batch_shape: Sequence[int], own_dims: int = 0) -> Tensor:
@@ -23,6 +28,15 @@ def per_instance(name: str, values: Tensor, batch_shape: Sequence[int], own_dims
             f"shape, {tuple(batch_shape)}"
         )
     return values.expand((*batch_shape, *own)).reshape(math.prod(batch_shape), *own)
+
+
+def as_numbers(name: str, values: Any) -> Tensor:
+    """A problem's constants as a floating-point tensor, with all the digits that they were given in."""
+    try:
+        tensor = values.detach() if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(f"{name} must be a number or an array of numbers, got {values!r}") from error
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.to(widest(tensor.device))
 
 
 class Layout:
@@ -49,6 +63,14 @@ class Layout:
     def absent(self) -> float:
         """The input that means the same as a False in the mask."""
         return -math.inf
+
+    def given(self, **tensors: Any) -> Self:
+        """The same problem with other values for some of its `instance_tensors`, such as those of the next batch."""
+        for name in tensors:
+            if name not in self.instance_tensors:
+                advice = suggestion(name, list(self.instance_tensors)) if self.instance_tensors else "It has none."
+                raise ValueError(f"{type(self).__name__} has no {name} for each instance. {advice}")
+        return self.replace(**{name: torch.as_tensor(values) for name, values in tensors.items()})
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         """The problem for a user's input: its tensors on the input's device, and each instance's in a row.

@@ -1,0 +1,126 @@
+"""The 0/1 knapsack, exactly, for any weights: dynamic programming outwards from the greedy packing (Pisinger 1997).
+
+Items are ordered by value per weight, and packed until one does not fit. The items around that break are then toggled
+in turn. A state is a packing's weight and value. It is dropped if a lighter one is worth as much, or if even fractions
+of the items to come could not make it the best. With whole weights there is at most one state for each weight.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .runtime import Array, Kernel, jit, jit_inner, over_rows
+from .sorting import INDEX_BITS, sorted_keys
+
+_MOST_STATES = 2**22
+_LARGEST_VALUE = 1e150
+_ROUNDING = 1e-14
+
+
+def _allocate(values: Tensor, *_: Tensor) -> list[Tensor]:
+    return [values.new_empty(values.shape)]
+
+
+def _pack(values: Tensor, mask: Tensor, weights: Tensor, capacity: Tensor) -> list[Tensor]:
+    # Weights such as 0.1 and 0.2 are meant to fit into 0.3, whatever their rounding.
+    slack = max(torch.finfo(weights.dtype).eps, torch.finfo(capacity.dtype).eps, _ROUNDING)
+    (chosen,), (rows, n) = _allocate(values), values.shape
+    over_rows(_sort_and_pack, rows, 60 * n, slack, values, mask, weights.double(), capacity.double(), chosen)
+    return [chosen]
+
+
+def _sort_and_pack(first: int, stop: int, slack: float, *arrays: Array) -> None:
+    values, mask, weights, capacities, chosen = (array[first:stop] for array in arrays)
+    with np.errstate(all="ignore"):
+        rough_order = sorted_keys((-values / weights).astype(np.float32), mask)
+    if not _pack_rows(rough_order, values, mask, weights, capacities, slack, chosen):
+        raise ValueError(
+            f"A knapsack needs more than {_MOST_STATES:,} states, as happens when values are nearly proportional to "
+            "weights with many digits. Round the weights, and scale them to whole numbers."
+        )
+
+
+@jit
+def _pack_rows(
+    rough_order: Array, values: Array, mask: Array, weights: Array, capacities: Array, slack: float, chosen: Array
+) -> bool:
+    n = values.shape[1]
+    items, table = np.empty(n, np.int64), np.empty((3, n + 1))
+    worth, load, rates = table[0], table[1], table[2]
+    # A state is its weight, its value and its last toggle. A toggle is an item's place and the toggle before.
+    states, toggles = np.empty((2, 64, 3)), np.empty((256, 2), np.int64)
+    for row in range(len(values)):
+        is_whole, count = True, 0
+        for i in range(n):
+            is_whole &= weights[row, i] == np.floor(weights[row, i])
+        room = np.floor(capacities[row]) if is_whole else capacities[row] * (1 + slack)
+        for key in rough_order[row]:
+            item = key & INDEX_BITS
+            value, weight = min(np.float64(values[row, item]), _LARGEST_VALUE), weights[row, item]
+            is_wanted = mask[row, item] and value > 0 and weight <= room
+            chosen[row, item] = is_wanted and weight == 0
+            if is_wanted and weight > 0:
+                place, rate = count, value / weight
+                while place > 0 and rates[place - 1] < rate:  # The rough order is that of float32.
+                    items[place], rates[place] = items[place - 1], rates[place - 1]
+                    worth[place], load[place], place = worth[place - 1], load[place - 1], place - 1
+                items[place], worth[place], load[place], rates[place], count = item, value, weight, rate, count + 1
+        rates[count] = 0
+        while True:
+            packed, toggle = _search(worth[:count], load, rates, room, states, toggles)
+            if packed >= 0:
+                break
+            if states.shape[1] >= _MOST_STATES:
+                return False
+            states, toggles = np.empty((2, 4 * states.shape[1], 3)), np.empty((4 * len(toggles), 2), np.int64)
+        for place in range(packed):
+            chosen[row, items[place]] = 1
+        while toggle >= 0:
+            chosen[row, items[toggles[toggle, 0]]], toggle = toggles[toggle, 0] >= packed, toggles[toggle, 1]
+    return True
+
+
+@jit_inner
+def _search(worth: Array, load: Array, rates: Array, room: float, states: Array, toggles: Array) -> tuple[int, int]:
+    """How many leading items the greedy packing has, or -1 if the arrays are too small, and the best last toggle."""
+    packed, weight, best = 0, 0.0, 0.0
+    while packed < len(worth) and weight + load[packed] <= room:
+        packed, weight, best = packed + 1, weight + load[packed], best + worth[packed]
+    states[0, 0, 0], states[0, 0, 1], states[0, 0, 2] = weight, best, -1
+    size, used, best_toggle, to_remove, to_add, turn = 1, 0, -1, packed - 1, packed, 0
+    while size > 0 and (to_remove >= 0 or to_add < len(worth)):
+        if 2 * size > states.shape[1] or used + size > len(toggles):
+            return -1, -1
+        if to_remove < 0 or (turn == 0 and to_add < len(worth)):
+            place, sign, to_add = to_add, 1, to_add + 1
+        else:
+            place, sign, to_remove = to_remove, -1, to_remove - 1
+        gain, loss = rates[to_add], rates[to_remove] if to_remove >= 0 else math.inf
+        old, new, kept, toggled, written, richest = states[turn], states[1 - turn], 0, 0, 0, -math.inf
+        # Merge the states as they are with the toggled ones, by weight.
+        while kept < size or toggled < size:
+            is_toggled = kept == size or (toggled < size and old[toggled, 0] + sign * load[place] < old[kept, 0])
+            source = toggled if is_toggled else kept
+            kept, toggled = kept + (not is_toggled), toggled + is_toggled
+            weight, value, toggle = old[source, 0], old[source, 1], int(old[source, 2])
+            if is_toggled:
+                weight, value = weight + sign * load[place], value + sign * worth[place]
+            if value <= richest:
+                continue
+            richest, is_best = value + _ROUNDING * best, weight <= room and value > best * (1 + _ROUNDING)
+            if not (is_best or value + (room - weight) * (gain if weight <= room else loss) > best * (1 + _ROUNDING)):
+                continue
+            if is_toggled:
+                toggles[used, 0], toggles[used, 1], toggle, used = place, toggle, used, used + 1
+            if is_best:
+                best, best_toggle = value, toggle
+            written -= written > 0 and new[written - 1, 0] == weight
+            new[written, 0], new[written, 1], new[written, 2], written = weight, value, toggle, written + 1
+        size, turn = written, 1 - turn
+    return packed, best_toggle
+
+
+# (values, mask, weights, capacity) -> (chosen,)
+best_packing = Kernel("knapsack", allocate=_allocate, cpu=_pack)

@@ -1,0 +1,53 @@
+"""Choosing items under a budget."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from torch import Tensor
+
+from ..kernels.knapsack import best_packing
+from ..kernels.runtime import guard
+from .base import LinearProblem
+from .layout import as_numbers
+
+
+class Knapsack(LinearProblem):
+    """The items of the largest total value whose weights fit the capacity, for values (..., n).
+
+    It is exact for whole and for real weights. Real ones may exceed the capacity by their own rounding, so that 0.1 and
+    0.2 fit into 0.3. An item of no positive value is left out. For several budgets, use `LinearProgram`.
+
+    Args:
+        weights: (n,), or (..., n) with a row for each instance. None is negative.
+        capacity: A number, or one for each instance.
+
+    Example:
+        >>> import torch
+        >>> Knapsack([3, 2, 2], torch.tensor([3, 4])).solve(torch.tensor([5.0, 3.0, 3.0]).expand(2, 3))
+        tensor([[1., 0., 0.],
+                [0., 1., 1.]])
+    """
+
+    instance_tensors: ClassVar[Mapping[str, int]] = {"weights": 1, "capacity": 0}
+    solves_on_host = True
+
+    def __init__(self, weights: Any, capacity: Any) -> None:
+        weights = as_numbers("weights", weights)
+        self.weights, self.capacity = weights if weights.ndim else weights[None], as_numbers("capacity", capacity)
+
+    def given(self, **tensors: Any) -> Self:
+        return super().given(**{name: as_numbers(name, values) for name, values in tensors.items()})
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if self.weights.shape[-1] not in (1, scores.shape[-1]):
+            raise ValueError(f"The knapsack has {self.weights.shape[-1]} weights, but {scores.shape[-1]} values")
+        return super().bind(scores, mask)
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        is_valid = ((self.weights >= 0) | ~mask).all(1) & (self.capacity >= 0)
+        message = "Knapsack: {instance} has a weight or a capacity that is negative or NaN."
+        return guard(scores, is_valid, "error", message, batch_shape)
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        weights, capacity = self.weights.expand(scores.shape), self.capacity.expand(scores.shape[:1])
+        return best_packing(scores.detach(), mask, weights, capacity)[0]
