@@ -1,0 +1,147 @@
+"""Linear programs, with or without whole-number variables."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arguments import one_of, real_number
+from ..kernels.highs import Program, minimisers
+from ..kernels.runtime import Handle, guard
+from .base import LinearProblem
+from .layout import INSTANCE_NUMBERS, as_numbers
+from .rows import Rows
+
+_LIMITS = ("low", "high", "lower", "upper", "integral")
+
+
+class LinearProgram(LinearProblem):
+    """The best y with `low <= matrix @ y <= high`, for costs (..., n), found by HiGHS on all of torch's threads.
+
+    Every argument may have leading dimensions that broadcast over the batch. `given` takes new `low`, `high`, `lower`
+    or `upper` and keeps HiGHS's model. If the matrix has more than n columns, the further variables cost nothing and
+    are no part of the answer; `variables` returns them too. A masked variable is held at 0. An instance that is
+    infeasible, unbounded or out of time raises an error that names it.
+
+    Args:
+        matrix: (..., constraints, variables): an array, a dense or sparse tensor, a SciPy sparse matrix, or a list with
+            such a matrix for each instance.
+        low: The least value of each constraint, or one for all. None is no limit.
+        high: The greatest.
+        bounds: The `lower` and the `upper` limit of each variable, in the same forms.
+        integral: Whether the variables are whole numbers: one flag, or one for each.
+        sense: "min" for costs, "max" for values.
+        time_limit: Seconds for each instance.
+
+    Example:
+        >>> at_least_two = LinearProgram([[1, 1, 1]], low=2)
+        >>> at_least_two.solve(torch.tensor([3.0, 9.0, 1.0]))
+        tensor([1., 0., 1.])
+    """
+
+    instance_tensors: ClassVar[Mapping[str, int]] = dict.fromkeys((*_LIMITS, "entries"), 1) | {INSTANCE_NUMBERS: 0}
+    solves_on_host = True
+
+    def __init__(
+        self,
+        matrix: Any,
+        low: Any = None,
+        high: Any = None,
+        *,
+        bounds: Any = (0, 1),
+        integral: Any = False,
+        sense: Literal["max", "min"] = "min",
+        time_limit: float | None = None,
+    ) -> None:
+        self.sense = one_of("sense", sense, ("max", "min"))
+        if low is None and high is None:
+            raise ValueError("LinearProgram needs `low` or `high`, or its matrix would constrain nothing")
+        if not hasattr(bounds, "__len__") or len(bounds) != 2:
+            raise ValueError(
+                f"bounds must be a pair (lower, upper), each a number or one for each variable; got {bounds!r}"
+            )
+        self.shape, starts, columns, entries = _by_rows(matrix)
+        self.entries = entries if entries.ndim > 1 else None
+        seconds = math.inf if time_limit is None else real_number("time_limit", time_limit, 0)
+        self._program = Handle(
+            Program(self.shape, starts, columns, None if entries.ndim > 1 else entries.numpy(), seconds)
+        )
+        self.program_key = self._program.key
+        self.low, self.high, self.lower, self.upper, self.integral = map(
+            self._limit, _LIMITS, (low, high, *bounds, integral)
+        )
+        self.instance_numbers: Tensor | None = None
+        self.batch_shape: tuple[int, ...] = ()
+
+    def _limit(self, name: str, values: Any) -> Tensor:
+        size = self.shape[0 if name in ("low", "high") else 1]
+        tensor = as_numbers(name, (-math.inf if name.startswith("low") else math.inf) if values is None else values)
+        if tensor.shape[-1:] not in ((), (1,), (size,)):
+            raise ValueError(
+                f"{name} has shape {tuple(tensor.shape)}, but the matrix has {self.shape[0]} constraints and "
+                f"{self.shape[1]} variables. For a value for each instance, its last dimension must be 1 or {size}."
+            )
+        return tensor.expand(*tensor.shape[:-1], size)
+
+    def given(self, **tensors: Any) -> Self:
+        return super().given(
+            **{name: self._limit(one_of("given", name, _LIMITS), each) for name, each in tensors.items()}
+        )
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if scores.shape[-1] > self.shape[1]:
+            raise ValueError(f"The matrix has {self.shape[1]} columns, but each instance has {scores.shape[-1]} costs")
+        bound, batch_shape = super().bind(scores, mask), tuple(scores.shape[:-1])
+        if self.instance_numbers is not None:
+            return bound
+        numbers = torch.arange(math.prod(batch_shape), device=scores.device)
+        return bound.replace(instance_numbers=numbers, batch_shape=batch_shape)
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        has_nan = torch.cat([getattr(self, name).isnan() for name in _LIMITS], 1).any(1)
+        message = "LinearProgram: a limit of {instance} is NaN. For no limit, give infinity."
+        return guard(scores, ~has_nan, "error", message, batch_shape)
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return _all_variables(self, scores, mask)[:, : scores.shape[1]]
+
+    def variables(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """As `solve`, but with the variables that have no cost too."""
+        rows = Rows(self, scores, mask, allow_infinite=True)
+        return rows.restore(_all_variables(rows.problem, rows.scores, rows.mask))
+
+    def __repr__(self) -> str:
+        return f"LinearProgram({self.shape[0]} constraints, {self.shape[1]} variables, sense={self.sense!r})"
+
+
+def _all_variables(problem: LinearProgram, scores: Tensor, mask: Tensor) -> Tensor:
+    bound = problem.bind(scores, mask) if problem.instance_numbers is None else problem
+    given = [getattr(bound, name) for name in ("program_key", "batch_shape", INSTANCE_NUMBERS, "entries", *_LIMITS)]
+    return minimisers(-problem.sign * scores.detach(), mask, *given)[0]
+
+
+def _as_sparse(matrix: Any) -> Tensor:
+    if hasattr(matrix, "tocoo"):
+        listed = matrix.tocoo()
+        places = np.stack([listed.row, listed.col])
+        return torch.sparse_coo_tensor(places, listed.data, listed.shape, check_invariants=True).double()
+    if isinstance(matrix, list | tuple) and any(hasattr(each, "tocoo") or isinstance(each, Tensor) for each in matrix):
+        return torch.stack([_as_sparse(each) for each in matrix])
+    return as_numbers("matrix", matrix).cpu().to_sparse_coo().double()
+
+
+def _by_rows(matrix: Any) -> tuple[tuple[int, int], Any, Any, Tensor]:
+    """The shape, and in compressed rows the places that any instance uses. Then each instance's entries there."""
+    sparse = _as_sparse(matrix).coalesce()
+    if sparse.ndim < 2 or not sparse.values().isfinite().all():
+        raise ValueError(
+            f"matrix must hold finite numbers in (..., constraints, variables), got shape {tuple(sparse.shape)}"
+        )
+    (*batch_shape, m, n), (*instances, rows, columns) = sparse.shape, sparse.indices()
+    used, places = (rows * n + columns).unique(return_inverse=True)
+    entries = torch.zeros(*batch_shape, len(used), dtype=torch.float64)
+    entries[(*instances, places)] = sparse.values()
+    return (m, n), np.searchsorted((used // n).numpy(), np.arange(m + 1)), (used % n).numpy(), entries
