@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..kernels.runtime import GradientRule, guard, without_derivative
 from ..problems import LinearProblem, Problem
+from ..problems.base import check_answer_shape
 from ..problems.rows import Rows, along, total
 from ..solvers.base import DifferentiableSolver, checked_solver
 from ..solvers.records import Optima
@@ -55,6 +56,7 @@ class FenchelYoungLoss(StructuredLoss):
         parts: list[tuple[Tensor, Tensor]] = []
 
         def add(optima: Optima) -> None:
+            check_answer_shape(problem, optima.answers.shape[2:], target.shape[1:])
             gap, slope = _gap_and_slope(problem, optima, target)
             if optima.samples is not None:
                 slope = without_derivative(slope, rows.scores, "sampled Fenchel-Young")

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor
@@ -91,3 +92,22 @@ class LinearProblem(Problem):
     def floor(self) -> float | None:
         """The least input with a meaning. `exact` reads anything lower, such as a solver's noise, as this."""
         return None
+
+    def without_pool(self) -> "LinearProblem":
+        """The problem whose every answer is solved for, which is this one unless it comes from an `AnswerPool`."""
+        return self
+
+
+def optimum(problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+    """The answers to checked rows, for a caller that takes their inner product with the input."""
+    answers = problem.exact(scores, mask)
+    check_answer_shape(problem, answers.shape[1:], scores.shape[1:])
+    return answers
+
+
+def check_answer_shape(problem: Problem, found: Sequence[int], wanted: Sequence[int]) -> None:
+    if found != wanted:
+        raise ValueError(
+            f"{type(problem).__name__} answered an input of shape {tuple(wanted)} with shape {tuple(found)}. This "
+            "needs a number for each input, such as 1 for a chosen item, rather than indices or an objective."
+        )

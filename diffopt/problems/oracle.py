@@ -1,19 +1,21 @@
 """A user's own solver as a problem."""
 
+import math
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import ArgumentTypeError, boolean, one_of, whole_number
-from ..kernels.runtime import Handle, Kernel, target_of
+from ..arguments import ArgumentTypeError, boolean, one_of, real_number, whole_number
+from ..kernels.runtime import Handle, Kernel, guard, target_of
 from .base import LinearProblem
 
 Arrays = Literal["auto", "torch", "numpy"]
+_ONE_FOR_EACH = "An answer has a number for each input, such as 1 for a chosen item and 0 for the others."
 
 
 class Oracle(LinearProblem):
@@ -28,28 +30,39 @@ class Oracle(LinearProblem):
         sense: Whether it maximises or minimises.
         event_dims: How many trailing dimensions of the input make one instance.
         batched: Whether `fn` takes a stack of instances, or one at a time.
-        arrays: What `fn` is given. "auto" offers a tensor, and a NumPy array if that raises.
+        arrays: What `fn` is given. "auto" offers the first call a tensor, and a NumPy array if that raises. Later
+            calls get what worked.
         workers: Processes that share the instances, for a slow `fn`. They start on first use, and one that dies
             is replaced. With 0 it runs in this process.
+        floor: The least input that `fn` takes, such as 0 for Dijkstra's algorithm. A lower one from you is refused, and
+            one that a solver makes is raised to it.
 
     Example:
         >>> positives = Oracle(lambda scores: scores > 0)
         >>> positives.solve(torch.tensor([0.3, -1.0, 2.0]))
         tensor([1., 0., 1.])
+        >>> above = Oracle(lambda scores, bar: scores > bar[:, None]).given(bar=torch.tensor([0.0, 1.0]))
+        >>> above.solve(torch.tensor([[0.3, 2.0], [0.3, 2.0]]))
+        tensor([[1., 1.],
+                [0., 1.]])
     """
 
     may_be_heuristic = True
     takes_float64 = False
+    _floor: float | None = None
+    _names: tuple[str, ...] = ()
+    _own_dims: tuple[int, ...] | None = None  # Of each given tensor. They are known once it has met a batch.
 
     def __init__(
         self,
-        fn: Callable[[Any], Any],
+        fn: Callable[..., Any],
         sense: Literal["max", "min"] = "max",
         event_dims: int = 1,
         batched: bool = True,
         *,
         arrays: Arrays = "auto",
         workers: int = 0,
+        floor: float | None = None,
     ) -> None:
         if not callable(fn):
             raise ArgumentTypeError(f"fn must be a function from scores to the best answer, got {fn!r}")
@@ -58,74 +71,140 @@ class Oracle(LinearProblem):
         arrays = one_of("arrays", arrays, ("auto", "torch", "numpy"))
         self._caller = Handle(_Caller(fn, boolean("batched", batched), arrays, whole_number("workers", workers, 0)))
         self._caller_key = self._caller.key
+        self._floor = None if floor is None else real_number("floor", floor, -math.inf)
+
+    @property
+    def floor(self) -> float | None:
+        return self._floor
+
+    @property
+    def instance_tensors(self) -> Mapping[str, int]:  # type: ignore[override]
+        own_dims = self._own_dims or (0,) * len(self._names)
+        return {f"given_{name}": dims for name, dims in zip(self._names, own_dims, strict=True)}
+
+    def given(self, **tensors: Any) -> Self:
+        """The oracle for instances with data of their own. It calls `fn(scores, **tensors)`, with each row's.
+
+        Each tensor starts with the input's batch shape. Do not close over a batch's data instead: solvers repeat,
+        reorder and drop rows.
+        """
+        attributes = {f"given_{name}": torch.as_tensor(values) for name, values in tensors.items()}
+        return self.replace(**attributes, _names=tuple(dict.fromkeys((*self._names, *tensors))), _own_dims=None)
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if self._own_dims is not None or not self._names:
+            return super().bind(scores, mask)
+        batch_shape = scores.shape[: scores.ndim - self.event_dims]
+        tensors = [getattr(self, name) for name in self.instance_tensors]
+        for name, tensor in zip(self._names, tensors, strict=True):
+            if tensor.ndim and tensor.shape[: len(batch_shape)] != batch_shape:
+                raise ValueError(
+                    f"{name} has shape {tuple(tensor.shape)}; it must start with the batch shape, "
+                    f"{tuple(batch_shape)}. Pass what all instances share to the function itself."
+                )
+        own_dims = tuple([max(tensor.ndim - len(batch_shape), 0) for tensor in tensors])
+        return self.replace(_own_dims=own_dims).bind(scores, mask)
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        if self._floor is None:
+            return scores
+        is_valid = ((scores >= self._floor) | (scores == 0) | ~mask).flatten(1).all(1)  # Zeros stand in for NaN.
+        return guard(scores, is_valid, "error", f"Oracle: {{instance}} is below the floor, {self._floor}.", batch_shape)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
-        (answers,) = _ORACLE(scores.detach().masked_fill(~mask, self.absent), self._caller_key)
+        inputs = scores.detach() if self._floor is None else scores.detach().clamp(min=self._floor)
+        tensors = [getattr(self, name) for name in self.instance_tensors]
+        (answers,) = _ORACLE(inputs.masked_fill(~mask, self.absent), self._caller_key, self._names, *tensors)
         return answers * mask if answers.shape == mask.shape else answers
 
 
 class _Caller:
     """Calls the function, here or in a pool of workers that lives as long as the Oracle."""
 
-    def __init__(self, fn: Callable[[Any], Any], batched: bool, arrays: Arrays, workers: int) -> None:
-        self.settings = (fn, batched, arrays, workers)
-        self.solve = partial(_solve, fn, batched, arrays)
-        self.workers = workers
+    def __init__(self, fn: Callable[..., Any], batched: bool, arrays: Arrays, workers: int) -> None:
+        self.fn, self.batched, self.arrays, self.workers = fn, batched, arrays, workers
         self.pools: dict[int | None, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Caller, self.settings
+        return _Caller, (self.fn, self.batched, self.arrays, self.workers)
 
-    def __call__(self, scores: Tensor) -> Tensor:
-        process = multiprocessing.current_process()
-        if len(scores) == 0:
-            return torch.empty_like(scores)
+    def __call__(self, names: Sequence[str], *tensors: Tensor) -> Tensor:
+        """The scores are the first of the tensors."""
+        process, settings = multiprocessing.current_process(), (self.fn, self.batched, self.arrays, names)
+        if len(tensors[0]) == 0:
+            return torch.empty_like(tensors[0])
         if self.workers == 0 or process.daemon:  # A data loader's worker may not have children.
-            return self.solve(scores)
+            answers, self.arrays = _solve(*settings, tensors)
+            return answers
         if process.pid not in self.pools:
             from ..kernels.runtime.processes import WorkerPool  # Importing joblib would slow `import diffopt`.
 
             self.pools[process.pid] = WorkerPool(self.workers, {"OMP_NUM_THREADS": "1"})
-        shares = [share.numpy(force=True) for share in scores.chunk(4 * self.workers)]
-        answers = self.pools[process.pid].map(partial(_solve_array, self.solve), shares)
-        return torch.from_numpy(np.concatenate(answers)).to(scores.device)
+        shares = zip(
+            *([part.numpy(force=True) for part in each.chunk(4 * self.workers)] for each in tensors), strict=True
+        )
+        parts, kinds = zip(*self.pools[process.pid].map(partial(_solve_arrays, settings), shares), strict=True)
+        self.arrays = kinds[0]
+        return torch.from_numpy(np.concatenate(parts)).to(tensors[0].device)
 
 
-def _solve_array(solve: Callable[[Tensor], Tensor], scores: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    return solve(torch.from_numpy(scores)).numpy(force=True)
+def _solve_arrays(settings: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, Arrays]:
+    answers, kind = _solve(*settings, tensors=[torch.from_numpy(each) for each in arrays])
+    return answers.numpy(force=True), kind
 
 
-def _solve(fn: Callable[[Any], Any], batched: bool, arrays: Arrays, scores: Tensor) -> Tensor:
-    if arrays == "auto":
-        try:
-            return _solve(fn, batched, "torch", scores.clone())
-        except (TypeError, AttributeError, ValueError, RuntimeError) as with_tensor:
-            try:
-                return _solve(fn, batched, "numpy", scores)
-            except Exception as with_array:
-                with_tensor.add_note(f"Given a NumPy array instead of a tensor, the oracle raised {with_array!r}")
+def _solve(
+    fn: Callable[..., Any], batched: bool, arrays: Arrays, names: Sequence[str], tensors: Sequence[Tensor]
+) -> tuple[Tensor, Arrays]:
+    """The answers, and the kind of array that the function took."""
+
+    def call(kind: Arrays) -> list[Any]:
+        # Copies, since the function may write to what it gets.
+        given = [each.clone().numpy(force=True) if kind == "numpy" else each.clone() for each in tensors]
+        calls = [given] if batched else zip(*given, strict=True)
+        return [fn(own[0], **dict(zip(names, own[1:], strict=True))) for own in calls]
+
+    try:
+        returned, arrays = call(arrays), "torch" if arrays == "auto" else arrays
+    except (TypeError, AttributeError, ValueError, RuntimeError) as with_tensor:
+        if arrays != "auto":
             raise
-    given = scores.numpy(force=True) if arrays == "numpy" else scores
-    if not batched:
-        return torch.stack([_as_answer(fn(instance), scores) for instance in given])
-    answers = _as_answer(fn(given), scores)
-    if answers.shape[:1] != scores.shape[:1]:
+        try:
+            returned, arrays = call("numpy"), "numpy"
+        except Exception as with_array:
+            with_tensor.add_note(f"Given a NumPy array instead of a tensor, the oracle raised {with_array!r}")
+            raise with_tensor from None
+    scores, answers = tensors[0], [_as_answer(each, tensors[0]) for each in returned]
+    if len(shapes := {tuple(each.shape) for each in answers}) > 1:
+        raise ValueError(f"The oracle returned answers of the shapes {sorted(shapes)}. {_ONE_FOR_EACH}")
+    if batched and answers[0].shape[:1] != scores.shape[:1]:
         raise ValueError(
-            f"The oracle returned shape {tuple(answers.shape)} for a batch of shape {tuple(scores.shape)}; "
+            f"The oracle returned shape {tuple(answers[0].shape)} for a batch of shape {tuple(scores.shape)}; "
             "if it solves one instance at a time, pass batched=False"
         )
-    return answers
+    return answers[0] if batched else torch.stack(answers), arrays
 
 
 def _as_answer(answer: Any, scores: Tensor) -> Tensor:
     if answer is None:
         raise ValueError("The oracle returned None; it must return an answer for every instance")
-    tensor = answer if isinstance(answer, Tensor) else torch.from_numpy(np.array(answer))
-    return tensor.to(scores.device, scores.dtype, copy=True)
+    if isinstance(answer, tuple | list) and len(answer) == 2 and _depth(answer[0]) != _depth(answer[1]):
+        raise ValueError("The oracle returned a pair, such as (solution, objective); it must return the solution alone")
+    try:
+        tensor = answer if isinstance(answer, Tensor) else torch.from_numpy(np.array(answer))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The oracle returned a {type(answer).__name__} that is no array of numbers. {_ONE_FOR_EACH}"
+        ) from error
+    return tensor.to(scores.dtype, copy=True).to(scores.device)
+
+
+def _depth(value: Any) -> int:
+    return 1 + _depth(value[0]) if isinstance(value, tuple | list) and value else int(getattr(value, "ndim", 0))
 
 
 _ORACLE = Kernel(
     "oracle",
-    allocate=lambda scores, key: [scores.new_empty(scores.shape)],
-    portable=lambda scores, key: [target_of(key)(scores)],
+    allocate=lambda scores, *_: [scores.new_empty(scores.shape)],
+    portable=lambda scores, key, names, *tensors: [target_of(key)(names, scores, *tensors)],
 )

@@ -4,7 +4,7 @@ A negative cost from the user raises, except on an acyclic graph. One that a sol
 step, counts as zero.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ Cell = Sequence[int] | Tensor | None
 class _Path(LinearProblem):
     sense = "min"
     solves_on_host = True
+    _is_known_to_reach = True  # Whether the goal can be reached if nothing is masked.
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         """The paths, and whether each reached its goal."""
@@ -37,9 +38,10 @@ class _Path(LinearProblem):
         if self.floor is not None:
             message = f"{name}: {{instance}} has a negative cost. Keep costs at 0 or above, for example with softplus."
             scores = guard(scores, costs.flatten(1).amin(1) >= 0, "error", message, batch_shape)
-        if is_readable(mask) and mask.is_cpu and mask.all():
+        if self._is_known_to_reach and is_readable(mask) and mask.is_cpu and mask.all():
             return scores
-        message = f"{name}: in {{instance}} walls or masked entries cut the goal off from the start."
+        causes = "walls or masked entries" if self._is_known_to_reach else "missing or closed edges"
+        message = f"{name}: in {{instance}} {causes} cut the goal off from the start."
         return guard(scores, self._search(costs, mask)[1], "error", message, batch_shape)
 
 
@@ -122,8 +124,9 @@ class GraphPath(_Path):
 
     Args:
         graph: Directed or not, with any node labels. Parallel edges are allowed.
-        source: The label of the first node.
-        target: The label of the last.
+        source: The label of the first node. For one for each instance, a list, an array or a tensor of labels. `given`
+            takes other endpoints without reading the graph again.
+        target: Likewise, of the last.
 
     Example:
         >>> import networkx
@@ -132,39 +135,63 @@ class GraphPath(_Path):
         tensor([1., 0., 1.])
     """
 
-    def __init__(self, graph: Any, source: Hashable, target: Hashable) -> None:
+    instance_tensors: ClassVar[Mapping[str, int]] = {"source": 0, "target": 0}
+
+    def __init__(self, graph: Any, source: Any, target: Any) -> None:
         import networkx
 
         if not isinstance(graph, networkx.Graph):
             raise ArgumentTypeError(f"graph must be a networkx graph, got {type(graph).__name__}")
-        for name, node in (("source", source), ("target", target)):
-            if node not in graph:
-                raise ValueError(f"The {name} {node!r} is not a node of the graph")
-        if not networkx.has_path(graph, source, target):
+        self.is_acyclic = networkx.is_directed_acyclic_graph(graph)
+        nodes = networkx.topological_sort(graph) if self.is_acyclic else graph
+        numbers = {node: number for number, node in enumerate(nodes)}
+        self._numbers = Handle(numbers)
+        self.source, self.target = self._numbered("source", source), self._numbered("target", target)
+        self._is_known_to_reach = self.source.ndim == self.target.ndim == 0 and source in graph and target in graph
+        if self._is_known_to_reach and not networkx.has_path(graph, source, target):
             raise ValueError(f"The target {target!r} cannot be reached from {source!r} in any instance")
-        acyclic = networkx.is_directed_acyclic_graph(graph)
-        numbers = {node: number for number, node in enumerate(networkx.topological_sort(graph) if acyclic else graph)}
-        arcs = [(numbers[edge[0]], numbers[edge[1]], entry) for entry, edge in enumerate(graph.edges)]
-        self.edges = len(arcs)
+        tails, heads = (
+            np.array([(numbers[each[0]], numbers[each[1]]) for each in graph.edges], np.int64).reshape(-1, 2).T
+        )
+        self.edges, entries = len(tails), np.arange(len(tails))
         if not graph.is_directed():
-            arcs += [(head, tail, entry) for tail, head, entry in arcs]
-        self._arcs = Handle(make_arcs(len(numbers), *np.array(arcs, np.int64).reshape(-1, 3).T))
-        self._arcs_key, self._acyclic = self._arcs.key, acyclic
-        self._source, self._target = numbers[source], numbers[target]
+            tails, heads, entries = np.r_[tails, heads], np.r_[heads, tails], np.r_[entries, entries]
+        self._arcs = Handle(make_arcs(len(numbers), tails, heads, entries))
+        self.arcs_key = self._arcs.key
+
+    def _numbered(self, name: str, labels: Any) -> Tensor:
+        numbers = self._numbers.target
+
+        def number(label: Any) -> Any:
+            if isinstance(label, list):  # An array holds a label such as (row, column) in its last dimension.
+                is_one = all(isinstance(each, int) for each in label) and tuple(label) in numbers
+                return numbers[tuple(label)] if is_one else [number(each) for each in label]
+            if label not in numbers:
+                raise ValueError(f"The {name} {label!r} is not a node of the graph")
+            return numbers[label]
+
+        return torch.tensor(number(labels.tolist() if hasattr(labels, "tolist") else labels), dtype=torch.int64)
+
+    def given(self, **tensors: Any) -> Self:
+        """The same graph with another `source`, `target` or both, given as labels."""
+        changed = super().given(**{name: self._numbered(name, labels) for name, labels in tensors.items()})
+        return changed.replace(_is_known_to_reach=False)
 
     @property
     def floor(self) -> float | None:
-        return None if self._acyclic else 0.0
+        return None if self.is_acyclic else 0.0
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if scores.shape[-1] != self.edges:
             raise ValueError(f"The graph has {self.edges} edges, but each instance has {scores.shape[-1]} costs")
-        return self
+        return super().bind(scores, mask)
+
+    def ends(self, costs: Tensor) -> Tensor:
+        """(rows, 2): the numbers of each row's source and target."""
+        return torch.stack([each.to(costs.device).expand(costs.shape[0]) for each in (self.source, self.target)], 1)
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
-        return graph_paths(
-            costs,
-            mask,
-            torch.tensor([self._source, self._target]).to(costs.device).expand(costs.shape[0], 2),
-            self._arcs_key,
-        )
+        return graph_paths(costs, mask, self.ends(costs), self.arcs_key)
+
+    def __repr__(self) -> str:
+        return f"GraphPath(edges={self.edges})"

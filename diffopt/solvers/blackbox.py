@@ -9,6 +9,7 @@ from torch import Tensor
 from ..arguments import real_number
 from ..kernels.runtime import GradientRule
 from ..problems import LinearProblem, Problem
+from ..problems.base import optimum
 from ..problems.rows import along, total
 from .base import DifferentiableSolver
 from .records import Solution, Traits
@@ -58,7 +59,7 @@ def interpolated(problem: Problem, scores: Tensor, mask: Tensor, step: Tensor | 
 
 
 def _forward(scores: Tensor, mask: Tensor, step: Tensor | None, *packed: Any) -> list[Tensor]:
-    return [Problem.unpack(*packed).exact(scores, mask)]
+    return [optimum(Problem.unpack(*packed), scores, mask)]
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:

@@ -6,6 +6,7 @@ from torch import Tensor
 from ..arguments import boolean
 from ..kernels.runtime import widest
 from ..problems import LinearProblem, Problem
+from ..problems.base import optimum
 from ..problems.rows import along, total
 from .base import DifferentiableSolver
 from .records import Solution, Traits
@@ -50,4 +51,4 @@ class Identity(DifferentiableSolver):
             squared_norm = total(projected.square())
             projected = projected * along(torch.where(squared_norm > 0, squared_norm, 1).rsqrt(), scores)
         change = (projected - projected.detach()).to(scores.dtype)
-        return Solution(problem.exact(scores.detach(), mask) + problem.sign * change)
+        return Solution(optimum(problem, scores.detach(), mask) + problem.sign * change)

@@ -11,6 +11,7 @@ from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
 from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
+from ..problems.base import optimum
 from ..problems.rows import along, total
 from .base import DifferentiableSolver
 from .projection import project_on_answers
@@ -73,7 +74,7 @@ def _as_maximiser(scores: Tensor, mask: Tensor, *packed: Any) -> Maximiser:
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
         inputs = (problem.sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
         own = problem.for_rows(len(scores), lambda part: part[rows])
-        return own.exact(moved(inputs, scores.device), mask[rows]).flatten(1).cpu().double()
+        return optimum(own, moved(inputs, scores.device), mask[rows]).flatten(1).cpu().double()
 
     return oracle
 
