@@ -4,6 +4,7 @@ from . import losses, problems, solvers
 from .attention import TopKAttention
 from .beams import Beams, StepModel, beam_search
 from .calibration import calibrate
+from .decisions import regret
 from .deployment import exact
 from .functional import (
     argmax,
@@ -42,6 +43,7 @@ __all__ = [
     "quantile",
     "quantile_normalize",
     "rank",
+    "regret",
     "set_max_entries",
     "shortest_path",
     "solvers",

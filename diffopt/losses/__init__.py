@@ -2,29 +2,35 @@
 
 from .base import Loss, MetricLoss, StructuredLoss
 from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
+from .decisions import ContrastiveLoss, DecisionLoss, ListwiseLoss, PerturbationGradientLoss, RegretLoss, SPOPlusLoss
 from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
-from .margins import MaxMarginLoss, PerceptronLoss, SPOPlusLoss
+from .margins import MaxMarginLoss, PerceptronLoss
 from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
 
 __all__ = [
     "BinaryCrossEntropyLoss",
+    "ContrastiveLoss",
     "CrossEntropyLoss",
+    "DecisionLoss",
     "FenchelYoungLoss",
     "HammingLoss",
     "KendallLoss",
     "LeastQuantileLoss",
     "LeastTrimmedSquaresLoss",
+    "ListwiseLoss",
     "Loss",
     "MaxMarginLoss",
     "MetricLoss",
     "NDCGLoss",
     "PerceptronLoss",
     "PermutationCrossEntropyLoss",
+    "PerturbationGradientLoss",
     "PrecisionLoss",
     "RecallLoss",
+    "RegretLoss",
     "SPOPlusLoss",
     "SpearmanLoss",
     "SquaredLoss",

@@ -2,24 +2,30 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..arguments import real_number
 from ..problems import LinearProblem
-from ..problems.rows import Rows, along, total
+from ..problems.base import optimum
+from ..problems.rows import Rows, total
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 
-def _lead(problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
-    """By how much the best answer to `scores` beats the target."""
-    best = problem.exact(scores.detach(), mask)
-    lead = problem.sign * total(scores * (best - target))
-    if problem.floor is not None:
-        # The solver reads lower scores as the floor. Taking every such cost, and no such score, beyond the floor is
-        # exact over the supersets or subsets of answers, so the result is still a convex bound.
-        below = (scores - problem.floor) * ((scores < problem.floor) & mask)
-        lead = lead - total(below * (best if problem.sense == "max" else 1 - best))
+def best_value(problem: LinearProblem, scores: Tensor, mask: Tensor, rival: Tensor | float = 0.0) -> Tensor:
+    """By how much the best answer to `scores` beats a rival. It is convex in them."""
+    best = optimum(problem, scores.detach(), mask)
+    value = problem.sign * total(scores * (best - rival))
+    if problem.floor is None:
+        return value
+    # The solver reads lower scores as the floor. Taking every such cost, and no such score, beyond the floor is
+    # exact over the supersets or subsets of answers, so the result is still a convex bound.
+    below = (scores - problem.floor) * ((scores < problem.floor) & mask)
+    return value - total(below * (best if problem.sense == "max" else 1 - best))
+
+
+def lead_over(problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """By how much the best answer to `scores` beats a feasible target."""
+    lead = best_value(problem, scores, mask, target)
     return lead - lead.detach().clamp(max=0)  # Rounding on ties must not make it negative.
 
 
@@ -48,7 +54,7 @@ class MaxMarginLoss(StructuredLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        return _lead(problem, rows.scores - problem.sign * self.margin * target, target, rows.mask)
+        return lead_over(problem, rows.scores - problem.sign * self.margin * target, target, rows.mask)
 
 
 class PerceptronLoss(MaxMarginLoss):
@@ -63,32 +69,3 @@ class PerceptronLoss(MaxMarginLoss):
 
     def __init__(self, reduction: Reduction = "mean") -> None:
         super().__init__(0.0, reduction)
-
-
-class SPOPlusLoss(StructuredLoss):
-    """A convex bound on regret. Its target is the true scores or costs c, not an answer.
-
-    The loss is by how much the best answer to `2 x - c` beats the best answer to c, both judged by `2 x - c`. Where
-    that is negative and the problem takes no negative costs, the best answer may add any such entry.
-
-    Args:
-        reduction: "mean", "sum" or "none".
-
-    Example:
-        >>> import torch
-        >>> from diffopt.problems import Argmax
-        >>> SPOPlusLoss()(Argmax(), torch.tensor([1.0, 2.0]), torch.tensor([3.0, 0.0]))
-        tensor(5.)
-
-    Reference:
-        Elmachtoub and Grigas 2022, Smart "predict, then optimize".
-    """
-
-    target_kinds = ("costs",)
-
-    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        is_open = rows.mask & (truth != problem.absent)  # A wall among the true costs closes that entry for both.
-        is_open = is_open | ~along(is_open.flatten(1).any(1), is_open)
-        truth = problem.checked(torch.where(truth != problem.absent, truth, 0), is_open, rows.batch_shape)
-        return _lead(problem, (2 * rows.scores - truth) * is_open, problem.exact(truth, is_open), is_open)

@@ -1,0 +1,43 @@
+"""What a wrong prediction costs."""
+
+import torch
+from torch import Tensor
+
+from .arguments import ArgumentTypeError
+from .problems import LinearProblem
+from .problems.base import check_answer_shape
+from .problems.rows import check_input
+
+
+def regret(problem: LinearProblem, predicted: Tensor, true: Tensor, mask: Tensor | None = None) -> Tensor:
+    """For each instance, by how much the answer to `predicted` is worse than the best, both judged by `true`.
+
+    It is never negative, and has no gradient: train on `RegretLoss` or `SPOPlusLoss`. `diffopt.metrics` has the
+    normalised regret of a data set.
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> regret(TopK(1), torch.tensor([1.0, 2.0]), torch.tensor([5.0, 3.0]))
+        tensor(2.)
+    """
+    return regret_and_optimum(problem, predicted, true, mask)[0]
+
+
+def regret_and_optimum(
+    problem: LinearProblem, predicted: Tensor, true: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each instance's regret, and the true value of its best answer."""
+    if not isinstance(problem, LinearProblem):
+        raise ArgumentTypeError(f"Regret needs a problem whose answer optimises an inner product, got {problem!r}")
+    for costs in (predicted, true):
+        check_input(costs, mask)
+    if predicted.shape != true.shape:
+        raise ValueError(f"predicted has shape {tuple(predicted.shape)}, but true has {tuple(true.shape)}")
+    problem, dtype = problem.without_pool(), torch.promote_types(true.dtype, torch.float32)
+    chosen, best = (problem.solve(costs.detach(), mask).to(dtype) for costs in (predicted, true))
+    check_answer_shape(problem, best.shape[true.ndim - problem.event_dims :], true.shape[-problem.event_dims :])
+
+    def true_value(answers: Tensor) -> Tensor:
+        return torch.where(answers != 0, true.detach() * answers, 0).flatten(-problem.event_dims).sum(-1)
+
+    return true_value(problem.sign * (best - chosen)).clamp(min=0), true_value(best)

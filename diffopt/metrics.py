@@ -1,0 +1,45 @@
+"""TorchMetrics metrics. `import diffopt` leaves this module out, since TorchMetrics is slow to import."""
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from .decisions import regret_and_optimum
+from .problems import LinearProblem
+
+__all__ = ["NormalisedRegret"]
+
+
+class NormalisedRegret(Metric):
+    """The sum of the regrets over the sum of the optima's absolute values, across all batches and processes.
+
+    Args:
+        problem: What is decided. A batch with data of its own passes its problem to `update` instead.
+
+    Example:
+        >>> from diffopt.problems import TopK
+        >>> NormalisedRegret(TopK(1))(torch.tensor([[1.0, 2.0]]), torch.tensor([[5.0, 3.0]]))
+        tensor(0.4000)
+    """
+
+    higher_is_better, is_differentiable, full_state_update = False, False, False
+    pairs: list[Tensor]
+
+    def __init__(self, problem: LinearProblem | None = None) -> None:
+        super().__init__()
+        self.problem = problem
+        self.add_state("pairs", [], "cat")
+
+    def update(
+        self, predicted: Tensor, true: Tensor, mask: Tensor | None = None, problem: LinearProblem | None = None
+    ) -> None:
+        problem = problem or self.problem
+        if problem is None:
+            raise ValueError("NormalisedRegret needs a problem, in its constructor or in `update`")
+        regrets, optima = regret_and_optimum(problem, predicted, true, mask)
+        self.pairs.append(torch.stack([regrets.flatten(), optima.flatten().abs()], 1))
+
+    def compute(self) -> Tensor:
+        regret, size = dim_zero_cat(self.pairs).sum(0)
+        return torch.where(regret == 0, 0, regret / size)

@@ -1,0 +1,178 @@
+"""Answer from the answers seen so far, and call a slow solver only now and then."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..arguments import ArgumentTypeError, real_number
+from ..kernels.runtime import is_readable, to_host
+from .base import LinearProblem, optimum
+from .layout import INSTANCE_NUMBERS
+from .rows import Rows
+
+POOL_FORMAT = 1
+
+
+class AnswerPool(nn.Module):
+    """A store of answers. Its `problem` solves a set share of its rows, and gives the others the store's best.
+
+    Answers are shared only among instances with the same mask and the same data of their own, such as a capacity, since
+    they might not be feasible for others. An instance for which there is none yet is solved. In eval mode every row is
+    solved and nothing is stored. The answers are part of `state_dict`. A pool changes as it is used, so it does not
+    work under `torch.func` or in a compiled graph.
+
+    Args:
+        problem: Any whose answer optimises an inner product.
+        share: Of the rows that are solved, from 0 to 1. They are evenly spread.
+
+    Example:
+        >>> from diffopt.problems import Argmax
+        >>> pool = AnswerPool(Argmax(), share=0.0)
+        >>> pool.add(torch.eye(3)[:2])
+        >>> pool.problem.solve(torch.tensor([1.0, 2.0, 3.0]))
+        tensor([0., 1., 0.])
+
+    Reference:
+        Mulamba et al. 2021, Contrastive losses and solution caching for predict-and-optimize.
+    """
+
+    def __init__(self, problem: LinearProblem, share: float = 0.1) -> None:
+        super().__init__()
+        if not isinstance(problem, LinearProblem):
+            raise ArgumentTypeError(f"A pool needs a problem whose answer optimises an inner product, got {problem!r}")
+        self.inner, self.share = problem.without_pool(), real_number("share", share, 0, 1)
+        self.rows_asked = 0
+        self._answers: dict[str, Tensor] = {}
+
+    @property
+    def problem(self) -> "Pooled":
+        """The problem to pass to solvers and losses."""
+        return self.around(self.inner)
+
+    def around(self, problem: LinearProblem) -> "Pooled":
+        """The same for a batch with data of its own. `problem` is the pool's own, after `given`."""
+        return Pooled(problem.without_pool(), self)
+
+    def __len__(self) -> int:
+        return sum(len(answers) for answers in self._answers.values())
+
+    def add(self, answers: Tensor, mask: Tensor | None = None, problem: LinearProblem | None = None) -> None:
+        """Store feasible answers, such as the training set's optima. Pass their `problem` if it has data of its own."""
+        rows = Rows(Pooled((problem or self.inner).without_pool(), self, checks=False), answers, mask)
+        if not rows.are_sound().all():
+            raise ValueError("An answer for the pool holds NaN, or is fully masked")
+        rows.problem.store(rows.scores, rows.mask)
+
+    def answers_for(self, key: str) -> Tensor | None:
+        return self._answers.get(key)
+
+    def extend(self, key: str, answers: Tensor) -> None:
+        """Add the flat answers that are new."""
+        known = self._answers.get(key, answers[:0]).to(answers.dtype)
+        joined = torch.cat([known, answers]) + 0.0  # Adding 0 turns -0 into 0.
+        self._answers[key] = joined[np.sort(_distinct_rows(_as_bytes(joined))[0])]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"format": POOL_FORMAT, "rows_asked": self.rows_asked, "answers": dict(self._answers)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state["format"] > POOL_FORMAT:
+            raise ValueError(f"This pool was saved in format {state['format']} by a newer diffopt; upgrade to load it")
+        self.rows_asked, self._answers = (
+            state["rows_asked"],
+            {key: each.cpu() for key, each in state["answers"].items()},
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.inner!r}, share={self.share}, {len(self)} answers"
+
+
+class Pooled(LinearProblem):
+    """A problem that answers through an `AnswerPool`, which makes it."""
+
+    may_be_heuristic = True
+    takes_float64 = False
+
+    def __init__(self, inner: LinearProblem, pool: AnswerPool, checks: bool = True) -> None:
+        self.inner, self.pool, self.checks = inner, pool, checks
+        self.sense, self.event_dims = inner.sense, inner.event_dims
+
+    @property
+    def floor(self) -> float | None:
+        return self.inner.floor
+
+    def without_pool(self) -> LinearProblem:
+        return self.inner
+
+    def given(self, **tensors: Any) -> Self:
+        return self.replace(inner=self.inner.given(**tensors))
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if not is_readable(scores):
+            raise ValueError("An AnswerPool changes as it is used, so it cannot run under torch.func or torch.compile")
+        return self.replace(inner=self.inner.bind(scores, mask))
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        return self.inner.checked(scores, mask, batch_shape) if self.checks else scores
+
+    def for_rows(self, rows: int, select: Callable[[Tensor], Tensor]) -> Self:
+        return self.replace(inner=self.inner.for_rows(rows, select))
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        pool, scores = self.pool, scores.detach()
+        if not pool.training:
+            return optimum(self.inner, scores, mask)
+        turns = np.floor(np.arange(pool.rows_asked, pool.rows_asked + len(scores) + 1) * pool.share + 1e-9)
+        is_solved, groups = torch.from_numpy(np.diff(turns) > 0), list(self._groups(mask))
+        pool.rows_asked += len(scores)
+        for key, rows in groups:
+            is_solved[rows] |= pool.answers_for(key) is None
+        inputs = scores.flatten(1).cpu().nan_to_num().clamp(min=-torch.inf if self.floor is None else self.floor)
+        answers, chosen = torch.zeros_like(inputs), is_solved.nonzero()[:, 0]
+        if len(chosen):
+            own = self.inner.for_rows(len(scores), lambda tensor: tensor[chosen])
+            answers[chosen] = optimum(own, scores[chosen], mask[chosen]).flatten(1).cpu()
+        for key, rows in groups:
+            if is_solved[rows].any():
+                pool.extend(key, answers[rows[is_solved[rows]]])
+            known, rest = self._known(key, inputs), rows[~is_solved[rows]]
+            answers[rest] = known[(self.sign * inputs[rest] @ known.T).argmax(1)]
+        return answers.to(scores.device).view(scores.shape)
+
+    def store(self, answers: Tensor, mask: Tensor) -> None:
+        flat = answers.detach().flatten(1).cpu()
+        for key, rows in self._groups(mask):
+            self.pool.extend(key, flat[rows])
+
+    def rivals(self, like: Tensor, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each set of rows that share their answers: those rows, and the flat answers, which may be none."""
+        return ((rows.to(like.device), self._known(key, like.flatten(1))) for key, rows in self._groups(mask))
+
+    def _known(self, key: str, like: Tensor) -> Tensor:
+        known = self.pool.answers_for(key)
+        return like.detach()[:0] if known is None else known.to(like.dtype).to(like.device)
+
+    def _groups(self, mask: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """The rows that have the same mask and data, with a digest of those."""
+        if len(mask) == 0:
+            return
+        names = [name for name in self.inner.row_tensors(len(mask)) if name != INSTANCE_NUMBERS]
+        described = np.concatenate([*map(_as_bytes, to_host(mask, *(getattr(self.inner, n) for n in names)))], 1)
+        firsts, groups = _distinct_rows(described)
+        for group, first in enumerate(firsts):
+            key = hashlib.blake2b(described[first].tobytes(), digest_size=16).hexdigest()
+            yield key, torch.from_numpy(np.flatnonzero(groups == group))
+
+
+def _as_bytes(rows: Tensor) -> Any:
+    return np.array(rows.numpy(force=True).reshape(len(rows), -1), order="C").view(np.uint8)
+
+
+def _distinct_rows(rows: Any) -> Sequence[Any]:
+    """The first row of each kind, and each row's kind."""
+    whole_rows = np.ascontiguousarray(rows).view(f"V{rows.shape[1]}")[:, 0]
+    return np.unique(whole_rows, return_index=True, return_inverse=True)[1:]
