@@ -11,7 +11,7 @@ import torch
 import diffopt
 from diffopt import losses, problems, solvers
 from diffopt.testing import ContractError, check_solver
-from diffopt.testing.cases import all_cases
+from diffopt.testing.cases import Case, all_cases
 from diffopt.testing.devices import agrees_with_the_cpu
 from diffopt.testing.trial import Trial
 
@@ -27,6 +27,10 @@ VARIANTS = [
     solvers.Perturbed(samples=8, noise="multiplicative"),
     solvers.Projection(regularization="kl"),
     solvers.SoftTopK(normalize=True),
+]
+MORE_CASES = [
+    Case.around(problems.Knapsack([3.1, 2, 2.5, 1, 4], 6), torch.tensor([2.0, 1, 3, -1, 2])),
+    Case.around(problems.LinearProgram([[1, 2, 3, 1]], 1, 4), torch.tensor([2.0, 1, -3, 5])),
 ]
 
 
@@ -49,7 +53,7 @@ def assert_same_on_both(function, device, *tensors):
     torch.testing.assert_close(*results, rtol=2e-4, atol=2e-4 * max(1, float(results[0][1].abs().max())))
 
 
-@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS + VARIANTS, all_cases()))
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS + VARIANTS, all_cases()) + pairs(DEFAULTS, MORE_CASES))
 def test_solver(device, simulation, solver, case):
     if simulation is None and solver in DEFAULTS:
         check_solver(solver, cases=[case], device=device)
@@ -61,7 +65,7 @@ def test_the_whole_contract(device):
     check_solver(solvers.SoftTopK(), [problems.Argmax], device=device)
 
 
-@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS, all_cases()))
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS, all_cases() + MORE_CASES))
 def test_fenchel_young_loss_and_reports(device, solver, case):
     scores = case.inputs(3).float()
     assert all(part.device.type == device.type for part in solver.solve(case.problem, scores.to(device)))
@@ -93,7 +97,12 @@ def test_loss(device, kind):
     loss = kind(**{name: value for name, value in offered.items() if name in takes})
     scores, mask = torch.randn(4, 6), torch.arange(6) < torch.tensor([[6], [5], [4], [6]])
     target = problems.TopK(1).solve(torch.randn(4, 6), mask)
-    assert_same_on_both(partial(loss, problems.TopK(1)) if is_structured else loss, device, scores, target, mask)
+
+    def structured(*tensors):
+        is_pooled = kind in (losses.ContrastiveLoss, losses.ListwiseLoss)
+        return loss(problems.AnswerPool(problems.TopK(1), 0.5).problem if is_pooled else problems.TopK(1), *tensors)
+
+    assert_same_on_both(structured if is_structured else loss, device, scores, target, mask)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +137,7 @@ LARGER = {
     "GridPath": (problems.GridPath(), (4, 12, 12)),
     "GraphPath": (problems.GraphPath(networkx.grid_2d_graph(5, 5), (0, 0), (4, 4)), (4, 40)),
     "Assignment": (problems.Assignment(), (4, 12, 12)),
+    "Knapsack": (problems.Knapsack(torch.arange(1, 13), 20), (4, 12)),
 }
 
 

@@ -20,6 +20,7 @@ SMALL = {
     "shortest-path": [
         {"data.sizes": [8, 2, 2], "data.batch_size": 4, "encoder": kind} for kind in ("small", "resnet18")
     ],
+    "predict-then-optimize": [{"data.dataset": "generated-grid"}, {"loss": "ListwiseLoss", "solve_share": 0.5}],
     "beam-search": [BEAM, BEAM | {"solver_in": "attention"}],
 }
 

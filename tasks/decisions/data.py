@@ -1,0 +1,209 @@
+"""Instances with features and true costs: electricity prices, generated ones, or a user's table."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.model_selection import train_test_split
+from torch import Tensor
+
+from diffopt.arguments import one_of, real_number, whole_number
+
+from ..core.batches import Batch, take
+from ..core.data import Schema, Splits, checksums_of, scaling
+from ..core.table_data import TableData
+from ..readers.columns import column_named, encode, fit_encoding
+from ..readers.values import matching, numbers, with_one_spelling
+from . import energy
+from .generators import generate_grid, generate_knapsack, grid_arcs
+
+
+@dataclass(eq=False, kw_only=True)
+class DecisionData(TableData):
+    """Batches are (features, costs, mask, rows, *given), with an entry for each instance.
+
+    A table and the prices have features for each item. Generated data has them for each instance.
+
+    Args:
+        dataset: "energy", "generated-grid" or "generated-knapsack". Each comes with its problem.
+        file: A table with a row for each item. Its instances are cut into folds.
+        instance: A table's column that names the instance. By default the one named instance or instance_id.
+        item: A column that names the item, where the problem tells items apart by their place. Places follow the order
+            in which the names first appear, and an item that an instance lacks is masked. Without it, an instance's
+            rows are its items in order.
+        target: The column of true costs or values. By default the last.
+        given: For each of the problem's tensors that differs between instances, its column, such as
+            `{weights: weight, capacity: budget}`.
+        sizes: Of generated data: how many instances to train and validate on, and how many to test on.
+        features: How many features it has.
+        degree: Of the polynomial from features to costs.
+        noise: Costs are multiplied by a uniform number within this of 1.
+        generator_seed: Of the data and of its split, as in PyEPO's tutorial.
+        grid: Nodes down and across.
+        items: Of the generated knapsack.
+        capacities: One for each of its budgets.
+    """
+
+    dataset: str = "energy"
+    batch_size: int = 32
+    instance: str | None = None
+    item: str | None = None
+    target: str | None = None
+    given: dict[str, str] | None = None
+    sizes: tuple[int, int] = (1000, 1000)
+    features: int = 5
+    degree: int = 4
+    noise: float = 0.5
+    generator_seed: int = 42
+    grid: tuple[int, int] = (5, 5)
+    items: int = 32
+    capacities: tuple[float, ...] = (30.0,)
+
+    examples = "instances"
+
+    def load(self) -> Splits:
+        if self.file is not None:
+            return self._load_table(Path(self.file))
+        if one_of("dataset", self.dataset, ("energy", "generated-grid", "generated-knapsack")) == "energy":
+            (inputs, costs), names = energy.read_days(), None
+            problem = _spec("Knapsack", weights=energy.WEIGHTS, capacity=energy.CAPACITY)
+            ends = [energy.TRAINING_DAYS, energy.TRAINING_DAYS + energy.VALIDATION_DAYS]
+            parts = torch.arange(len(costs)).tensor_split(ends)
+        else:
+            inputs, costs, problem, names = self._generate()
+            known, test = train_test_split(
+                np.arange(len(costs)), test_size=self.sizes[1], random_state=self.generator_seed
+            )
+            parts = (*self.hold_out(torch.from_numpy(known)), torch.from_numpy(test).sort().values)
+        rows = torch.arange(costs.size).view(costs.shape)
+        tested = [parts[2].tolist(), names or range(costs.shape[1])]
+        self.carried = pd.MultiIndex.from_product(tested, names=["instance", "item"]).to_frame()
+        return _split((torch.tensor(inputs).float(), torch.tensor(costs), rows >= 0, rows), parts, {"problem": problem})
+
+    def _generate(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any], list[str] | None]:
+        count, features = (
+            sum(whole_number("a size", size, 1) for size in self.sizes),
+            whole_number("features", self.features, 1),
+        )
+        recipe = whole_number("degree", self.degree, 1), real_number("noise", self.noise, 0), self.generator_seed
+        if self.dataset == "generated-grid":
+            (inputs, costs), arcs = generate_grid(count, features, self.grid, *recipe), grid_arcs(*self.grid)
+            problem = _spec("diffopt.tasks.decisions.grid_problem", height=self.grid[0], width=self.grid[1])
+            order = sorted(range(len(arcs)), key=arcs.__getitem__)
+            return inputs, costs[:, order], problem, [f"{tail} to {head}" for tail, head in sorted(arcs)]
+        weights, inputs, values = generate_knapsack(count, features, self.items, len(self.capacities), *recipe)
+        if len(weights) == 1:
+            return inputs, values, _spec("Knapsack", weights=weights[0].tolist(), capacity=self.capacities[0]), None
+        budgets = {"matrix": weights.tolist(), "high": list(self.capacities)}
+        return inputs, values, _spec("LinearProgram", **budgets, integral=True, sense="max"), None
+
+    def _load_table(self, path: Path) -> Splits:
+        table, stored = self.read_table(path), self.stored_schema or {}
+        schema = self._roles(table, stored, path)
+        keys = [schema["instance"], *filter(None, [schema["item"]])]
+        others = table.drop(columns=[*keys, *schema["given"].values()])
+        schema["cost"] = self.target_column(others, self.target, stored.get("cost"))
+        self.assumed.append(
+            f"the instance is in {keys[0]} (data.instance), and the true cost in {schema['cost']} (data.target)"
+        )
+        self.preview, table = table.head(), self.with_targets(table, [schema["cost"]])
+        rows = self._rows_by_instance(table, schema, path)
+        parts, features = self.split_rows(len(rows)), self.features_in(table.drop(columns=[*keys, schema["cost"]]))
+        training = rows[parts[0]]
+        schema["columns"] = stored.get("columns") or fit_encoding(features, training[training >= 0], path)
+        costs = torch.tensor(numbers(table[schema["cost"]], path, missing_allowed=False).values).float()
+        tensors = _padded(
+            encode(features, schema["columns"], path, self.tests_every_row), costs, rows, table, schema, path
+        )
+
+        def contents() -> Iterator[bytes]:
+            for own in torch.cat([tensors[0], tensors[1][:, :, None]], 2).numpy():
+                yield b"".join(sorted(item.tobytes() for item in own if item.any()))
+
+        return _split(tensors, self.recognised(parts, lambda: checksums_of(contents())), schema)
+
+    def _roles(self, table: pd.DataFrame, stored: Schema, path: Path) -> Schema:
+        """The columns that name the instance and the item, and those that the problem is given."""
+        if stored and "columns" not in stored:
+            raise ValueError(f"The model was trained on {self.dataset}, not on a table such as {path}")
+        usual = [name for name in table if re.fullmatch(r"(?i)instance[ _]?(id)?", name)]
+        instance, item = (
+            self.instance or stored.get("instance") or next(iter(usual), None),
+            self.item or stored.get("item"),
+        )
+        if instance is None:
+            raise ValueError(f"{path} has no column named instance. Set data.instance to the one that groups its rows.")
+        given = stored.get("given", self.given or {})
+        return stored | {
+            "instance": column_named(table, instance, path),
+            "item": item and column_named(table, item, path),
+            "given": {name: column_named(table, column, path) for name, column in given.items()},
+        }
+
+    def _rows_by_instance(self, table: pd.DataFrame, schema: Schema, path: Path) -> Tensor:
+        """(instances, items): each item's row in the table, or -1. It notes the items in a new schema."""
+        for column in filter(None, (schema["instance"], schema["item"])):
+            if (is_empty := table[column] == "").any():
+                raise ValueError(f"{path}, line {table.index[is_empty][0]}: {column} is missing")
+        instances = pd.factorize(with_one_spelling(table[schema["instance"]]), sort=True)[0]
+        if schema["item"] is None:
+            places = pd.Series(instances).groupby(instances).cumcount().to_numpy()
+            self.assumed.append("the rows of an instance are its items in order (data.item)")
+        else:
+            codes, names = pd.factorize(with_one_spelling(table[schema["item"]]))
+            places = np.array(matching(list(names), schema.setdefault("item_names", list(names))))[codes]
+            is_wrong = (places < 0) | pd.MultiIndex.from_arrays([instances, places]).duplicated()
+            if is_wrong.any():
+                line, fault = (
+                    table.index[is_wrong][0],
+                    "new to the model" if places[is_wrong][0] < 0 else "in its instance twice",
+                )
+                raise ValueError(f"{path}, line {line}: the item {table[schema['item']][line]} is {fault}")
+        rows = torch.full((instances.max() + 1, max(places.max() + 1, schema.get("items", 0))), -1)
+        rows[torch.tensor(instances), torch.tensor(places)] = torch.arange(len(table))
+        return rows
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        table = self.read_table(path)
+        schema = self._roles(table, schema, path)
+        self.carry = self.carry or [*filter(None, (schema["instance"], schema["item"]))]
+        features, rows = self.encoded_inputs(table, schema, path), self._rows_by_instance(table, schema, path)
+        return _padded(features, torch.zeros(len(table)), rows, table, schema, path)
+
+    def predict_dataloader(self) -> Any:
+        self.stored_schema = self.stored_schema or self.splits.schema
+        return super().predict_dataloader()
+
+
+def _spec(class_path: str, **arguments: Any) -> dict[str, Any]:
+    return {"class_path": class_path, "init_args": arguments}
+
+
+def _padded(features: Tensor, costs: Tensor, rows: Tensor, table: pd.DataFrame, schema: Schema, path: Path) -> Batch:
+    given = [
+        torch.tensor(numbers(table[name], path, missing_allowed=False).values) for name in schema["given"].values()
+    ]
+    # Their float64 bits travel as whole numbers, which no device or mixed precision rounds or refuses.
+    bits = [(each[rows] * (rows >= 0)).view(torch.int64) for each in given]
+    return features[rows] * (rows >= 0)[:, :, None], costs[rows] * (rows >= 0), rows >= 0, rows, *bits
+
+
+def _split(tensors: Batch, parts: tuple[Tensor, ...], schema: Schema) -> Splits:
+    train, validation, test = (take(tensors, each) for each in parts)
+    features, costs, mask = train[:3]
+    size, has_item_features = float(costs[mask].abs().mean()), features.ndim == 3
+    described = {
+        "items": costs.shape[1],
+        "has_item_features": has_item_features,
+        "cost_mean": float(costs[mask].mean()),
+    }
+    described["cost_size"] = size if 0 < size < math.inf else 1.0
+    return Splits(
+        train, validation, test, schema | described | scaling(features[mask] if has_item_features else features)
+    )

@@ -1,0 +1,205 @@
+"""The predict-then-optimize task."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from diffopt.arguments import ArgumentTypeError, boolean, real_number
+from diffopt.losses import ContrastiveLoss, DecisionLoss, ListwiseLoss
+from diffopt.metrics import NormalisedRegret
+from diffopt.problems import AnswerPool, LinearProblem
+from diffopt.solvers import DifferentiableSolver
+
+from ..core.batches import Batch
+from ..core.data import Schema, TaskData
+from ..core.metrics import bootstrap
+from ..core.networks import Standardise, mlp
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.settings.objects import build
+from ..core.task import LossSpec, NetworkSpec, Task
+
+
+class _Regret(NormalisedRegret):
+    def compute(self) -> dict[str, Tensor]:  # type: ignore[override]
+        return {"normalised_regret": super().compute(), "regret": dim_zero_cat(self.pairs)[:, 0].mean()}
+
+    def resamples(self) -> list[float]:
+        return bootstrap(lambda pairs: float(pairs[:, 0].sum() / pairs[:, 1].sum()), dim_zero_cat(self.pairs))
+
+
+class _Costs(nn.Module):
+    """From features to costs, in units of their mean size. An untrained network predicts about their mean."""
+
+    def __init__(self, body: nn.Module, schema: Schema, context: bool, is_positive: bool) -> None:
+        super().__init__()
+        self.standardise, self.body = Standardise(schema), body
+        self.mean, self.context, self.is_positive = schema["cost_mean"] / schema["cost_size"], context, is_positive
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        inputs = self.standardise(features)
+        if self.context:
+            real = mask[:, :, None]
+            centred = (inputs - (inputs * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)) * real
+            inputs = torch.cat([inputs, centred], 2)
+        outputs = self.body(inputs).float().reshape(mask.shape) + self.mean
+        return nn.functional.softplus(outputs) if self.is_positive else outputs
+
+
+class PredictThenOptimize(Task):
+    """Predict each item's cost or value from features, and solve a problem with the predictions.
+
+    The loss and the solver see costs in units of their mean size, so their settings carry over between data sets.
+
+    Args:
+        solver: One for the loss, or None.
+        loss: It is given the true costs if it takes those, and otherwise the best answers to them. `SquaredLoss`
+            without a solver is regression on the costs.
+        optimizer: AdamW's settings, or any torch optimizer.
+        problem: A `LinearProblem`, or a class or function that makes one, by name or with `class_path` and
+            `init_args`. By default the data set's own. Arguments that `data.given` names may be left out.
+        shape: Of an instance's costs, for a problem that takes a matrix. Items fill it row by row.
+        hidden: Widths of the hidden layers. Without any, the model is linear.
+        dropout: After each hidden layer.
+        context: Also show the network how each item's features differ from their mean over its instance.
+        solve_share: Solve only this share of the instances in training, and answer the others from a pool that starts
+            as the training optima.
+        network: Your own, from standardised features to costs: (..., items, features) to (..., items, 1) where items
+            have features, and otherwise (..., features) to (..., items).
+        scheduler: Any torch scheduler.
+    """
+
+    headline = "normalised_regret"
+    higher_is_better = False
+    score_range = (0.0, math.inf)
+    target_kinds = ("costs", "answer")
+    builds_itself = (*Task.builds_itself, "problem")
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "SPOPlusLoss",
+        optimizer: OptimizerSpec = Optimizer(lr=0.01),
+        problem: Any = None,
+        shape: Sequence[int] | None = None,
+        hidden: Sequence[int] = (),
+        dropout: float = 0.0,
+        context: bool = False,
+        solve_share: float = 1.0,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
+    ) -> None:
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
+        self.problem, self.shape = problem, shape
+        self.hidden, self.dropout, self.context = hidden, dropout, boolean("context", context)
+        self.solve_share = real_number("solve_share", solve_share, 0, 1)
+        self._optima: dict[int, Tensor] = {}
+
+    def _build_problem(self, schema: Schema) -> LinearProblem:
+        problem = self.problem or schema.get("problem")
+        if problem is None:
+            raise ValueError("A table needs model.problem, such as {class_path: Knapsack, init_args: {capacity: 30}}")
+        if not isinstance(problem, LinearProblem):
+            spec = problem if isinstance(problem, str | dict) else {"class_path": problem}
+            problem = build(spec, "model.problem", (LinearProblem,), **dict.fromkeys(schema.get("given", ()), 1))
+        if not isinstance(problem, LinearProblem):
+            raise ArgumentTypeError(
+                f"model.problem must optimise an inner product, as a LinearProblem does; got {problem!r}"
+            )
+        if problem.floor not in (None, 0):
+            raise ValueError(f"Costs are rescaled here, so the problem's floor must be 0 or None; got {problem.floor}")
+        if (
+            len(self.shape or (0,)) != problem.event_dims
+            or math.prod(self.shape or [schema["items"]]) != schema["items"]
+        ):
+            raise ValueError(f"model.shape must lay out {schema['items']} items in {problem.event_dims} dimension(s)")
+        return problem
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        if self.context and not schema["has_item_features"]:
+            raise ValueError("model.context needs features for each item, and this data has them for each instance")
+        self.pool, self._optima = AnswerPool(self._build_problem(schema), self.solve_share), {}
+        inputs, outputs = (
+            len(schema["mean"]) * (1 + self.context),
+            1 if schema["has_item_features"] else schema["items"],
+        )
+        own = self.users_network(schema, inputs=inputs, outputs=outputs)
+        body = mlp(inputs, self.hidden, outputs, self.dropout) if own is None else own
+        return _Costs(body, schema, self.context, is_positive=self.pool.inner.floor is not None)
+
+    def make_metrics(self) -> Metric:
+        return _Regret()
+
+    @property
+    def _uses_pool(self) -> bool:
+        return self.solve_share < 1 or isinstance(self.criterion, ContrastiveLoss | ListwiseLoss)
+
+    def _instances(self, batch: Batch) -> tuple[LinearProblem, Tensor, Tensor | None]:
+        """The batch's problem, its true costs in the network's units, and its mask if that hides anything."""
+        assert self.schema is not None
+        _, costs, mask, _, *bits = batch
+        problem, given = self.pool.inner, {}
+        for (name, column), own in zip(self.schema.get("given", {}).items(), bits, strict=True):
+            values, real = own.cpu().view(torch.float64), mask.cpu()
+            first = values.gather(1, real.byte().argmax(1, keepdim=True))
+            is_of_instance = problem.instance_tensors.get(name) == 0 or name in ("low", "high")
+            if is_of_instance and ((values != first) & real).any():
+                raise ValueError(f"{column} varies within an instance, but the problem's {name} is one number for each")
+            values = (first if name in ("low", "high") else first[:, 0]) if is_of_instance else values
+            given[name] = values.long() if (values == values.round()).all() else values
+        shaped_mask = None if mask.all() else self._shaped(mask)
+        return problem.given(**given) if given else problem, self._shaped(costs) / self.schema["cost_size"], shaped_mask
+
+    def _shaped(self, items: Tensor) -> Tensor:
+        return items if self.shape is None else items.unflatten(1, tuple(self.shape))
+
+    def _predicted(self, batch: Batch) -> Tensor:
+        return self._shaped(self.network(batch[0], batch[2]))
+
+    def _known_optima(self, batch: Batch, problem: LinearProblem, costs: Tensor, mask: Tensor | None) -> Tensor:
+        """Each instance is solved once. It is known by its last row in the data."""
+        keys = batch[3].amax(1).tolist()
+        if not all(key in self._optima for key in keys):
+            optima = problem.solve(costs, mask)
+            self._optima |= dict(zip(keys, optima.cpu(), strict=True))
+            if self._uses_pool:
+                self.pool.add(optima, mask, problem)
+        return torch.stack([self._optima[key] for key in keys]).to(costs.device)
+
+    def on_train_start(self) -> None:
+        self._optima = {}
+        if self._uses_pool and isinstance(getattr(self.trainer, "datamodule", None), TaskData):
+            for batch in self.data.in_order(self.data.splits.train):
+                self._known_optima(batch, *self._instances(batch))
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        (problem, costs, mask), predicted = self._instances(batch), self._predicted(batch)
+        kinds = getattr(self.criterion, "target_kinds", None)
+        if kinds is None:
+            return self.apply_loss(problem, predicted, costs, mask)
+        optima = self._known_optima(batch, problem, costs, mask)
+        problem = self.pool.around(problem) if self._uses_pool else problem
+        if isinstance(self.criterion, DecisionLoss):
+            loss: Tensor = self.criterion(problem, predicted, costs, mask, optima)
+            return loss
+        return self.apply_loss(problem, predicted, costs if "costs" in kinds else optima, mask)
+
+    def evaluate(self, batch: Batch) -> tuple[Any, ...]:
+        problem, _, mask = self._instances(batch)
+        return self._predicted(batch), self._shaped(batch[1]), mask, problem
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        assert self.schema is not None
+        (problem, _, mask), predicted, real = self._instances(batch), self._predicted(batch), batch[2]
+        decisions = problem.solve(predicted, mask).flatten(1)[real]
+        columns = {
+            "predicted": (predicted.flatten(1)[real] * self.schema["cost_size"]).tolist(),
+            "decision": decisions.tolist(),
+        }
+        return pd.DataFrame(columns, pd.Index(batch[3][real].tolist(), name="row"))

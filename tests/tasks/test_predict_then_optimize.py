@@ -1,0 +1,119 @@
+"""The decision task, on its public data, its generators and a user's table."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from diffopt.tasks.cli import main
+from diffopt.tasks.decisions import DecisionData, PredictThenOptimize, energy, generate_grid, generate_knapsack
+
+from diffopt.metrics import NormalisedRegret
+from diffopt.problems import Knapsack
+
+FIT = ["fit", "--config=predict-then-optimize", "--model.hidden=[]", "--model.optimizer.lr=0.1"]
+OWN_BUDGETS = ["--data.file=items.csv", "--model.problem=Knapsack", "--data.given={weights: weight, capacity: budget}"]
+
+
+def last_checkpoint():
+    return max(Path().rglob("last.ckpt"))
+
+
+def regret_of_the_last_run():
+    return pd.read_csv(max(Path().rglob("metrics.csv")))["test/normalised_regret"].iloc[-1]
+
+
+@pytest.fixture
+def items():
+    """Generated: 60 instances of 4 to 6 items, whose rows are shuffled."""
+    chance = np.random.default_rng(0)
+    rows = [(f"day {day}", f"job {job}", 0.1 * (4 + day % 5)) for day in range(60) for job in range(4 + day % 3)]
+    table = pd.DataFrame(rows, columns=["instance", "job", "budget"]).round(1)
+    table = table.assign(weight=chance.integers(1, 5, len(table)) / 10, size=chance.normal(size=len(table)).round(3))
+    table = table.assign(value=(20 + 5 * table["size"]).round(2)).sample(frac=1, random_state=0).reset_index(drop=True)
+    table.to_csv("items.csv", index=False)
+    return table
+
+
+def test_generators_draw_pyepos_numbers():
+    """These were printed by PyEPO 2.2. `make bench` compares whole arrays."""
+    inputs, costs = generate_grid(2000, 5, (5, 5), 4, 0.5, 42)
+    assert [inputs[7, 3], costs[7, 3], costs.sum()] == pytest.approx([-0.446515, 0.1829073, 57675.152])
+    weights, inputs, values = generate_knapsack(100, 5, 16, 2, 4, 0.5, 135)
+    assert [weights[1, 3], inputs[7, 3], values.sum()] == pytest.approx([6.66, 0.7538873, 6495])
+
+
+def test_the_day_ahead_price_has_the_published_regret(real_data):
+    splits = DecisionData().splits
+    assert [len(split[0]) for split in splits[:3]] == [441, 111, 237]
+    regret = NormalisedRegret(Knapsack(energy.WEIGHTS, energy.CAPACITY))(splits.test[0][:, :, 6], splits.test[1])
+    assert 100 * regret == pytest.approx(9.59, abs=0.05)  # Equal forecasts leave some choice.
+
+
+def test_a_table_with_its_own_budgets_is_learned_and_decided(items):
+    assert main([*FIT, *OWN_BUDGETS, "--data.item=job", "--model.loss=SquaredLoss", "--trainer.max_epochs=60"]) == 0
+    assert regret_of_the_last_run() < 0.005
+    items.drop(columns="value").to_csv("new.csv", index=False)
+    assert main(["predict", f"--ckpt_path={last_checkpoint()}", "--data.file=new.csv"]) == 0
+    written = pd.read_csv("predictions.csv")
+    assert written[["instance", "job"]].equals(items[["instance", "job"]])
+    assert written["predicted"].to_numpy() == pytest.approx(items["value"], abs=0.5)
+    spare = (
+        items["budget"].groupby(items["instance"]).first()
+        - (items["weight"] * written["decision"]).groupby(items["instance"]).sum()
+    )
+    assert (spare.min(), spare.median() < 0.15) == (pytest.approx(0, abs=1e-9), True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--model.problem=my_rules.best_two"],
+        ["--model.problem={class_path: LinearProgram, init_args: {matrix: [[1, 1, 1, 1, 1, 1]], high: 2, sense: max}}"],
+        ["--model.problem=Assignment", "--model.shape=[2, 3]"],
+        ["--model.problem=TopK", "--data.given={k: count}"],
+    ],
+)
+def test_the_problem_comes_from_configuration(items, flags, monkeypatch):
+    items.assign(count=2)[["count", *items]].to_csv("items.csv", index=False)
+    Path("my_rules.py").write_text("from diffopt.problems import TopK\n\ndef best_two():\n    return TopK(2)\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert main([*FIT, "--data.file=items.csv", "--data.item=job", *flags]) == 0
+    assert regret_of_the_last_run() < 0.02
+    assert main(["predict", f"--ckpt_path={last_checkpoint()}"]) == 0
+    assert (pd.read_csv("predictions.csv").groupby("instance")["decision"].sum() == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        (lambda table: table, ["--data.file=items.csv"], "needs model.problem"),
+        (lambda table: table.rename(columns={"instance": "day"}), OWN_BUDGETS, "Set data.instance"),
+        (lambda table: table.assign(job="same"), [*OWN_BUDGETS, "--data.item=job"], "is in its instance twice"),
+        (lambda table: table.assign(budget=table["weight"]), OWN_BUDGETS, "budget varies within an instance"),
+        (
+            lambda table: table.assign(weight=table["weight"].where(table.index != 3)),
+            OWN_BUDGETS,
+            "line 5: weight must",
+        ),
+    ],
+)
+def test_a_bad_table_is_explained(items, change, flags, message, capsys):
+    change(items).to_csv("items.csv", index=False)
+    assert main([*FIT, *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_its_pool():
+    flags = ["--data.dataset=generated-knapsack", "--data.sizes=[70, 10]", "--model.solve_share=0.2"]
+    flags += ["--model.loss=ListwiseLoss", "--model.optimizer.schedule=constant"]
+    assert main([*FIT, *flags, "--trainer.max_epochs=4"]) == 0
+    whole = PredictThenOptimize.load_from_checkpoint(last_checkpoint())
+    assert main([*FIT, *flags, "--trainer.max_epochs=2"]) == 0
+    shutil.copy(last_checkpoint(), "half.ckpt")
+    assert main(["fit", "--ckpt_path=half.ckpt", "--trainer.max_epochs=4"]) == 0
+    resumed = PredictThenOptimize.load_from_checkpoint(last_checkpoint())
+    assert len(resumed.pool) == len(whole.pool) > 30
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
