@@ -1,6 +1,7 @@
 """Losses that train through a solver."""
 
 from .base import Loss, MetricLoss, StructuredLoss
+from .beam import BeamCostLoss, BeamLikelihoodLoss, BeamLoss, BeamWeightLoss
 from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
 from .decisions import ContrastiveLoss, DecisionLoss, ListwiseLoss, PerturbationGradientLoss, RegretLoss, SPOPlusLoss
 from .distances import HammingLoss, SquaredLoss
@@ -11,6 +12,10 @@ from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
 
 __all__ = [
+    "BeamCostLoss",
+    "BeamLikelihoodLoss",
+    "BeamLoss",
+    "BeamWeightLoss",
     "BinaryCrossEntropyLoss",
     "ContrastiveLoss",
     "CrossEntropyLoss",

@@ -5,23 +5,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchmetrics import Metric
 
-from diffopt import Beams, beam_search
-from diffopt.arguments import one_of, real_number, whole_number
+from diffopt import beam_search
+from diffopt.arguments import boolean, one_of, real_number, whole_number
 from diffopt.attention import topk_softmax
+from diffopt.losses import BeamLoss
 from diffopt.solvers import DifferentiableSolver, Hard
 
 from ..core.batches import Batch
 from ..core.data import Schema
 from ..core.files import write_atomically
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.settings.objects import build
 from ..core.task import LossSpec, NetworkSpec, Task
 from .metrics import Bleu, sentence_statistics
-from .network import Decoder, EncoderDecoder, softmax_weights
+from .network import Decoder, EncoderDecoder, RawScores, softmax_weights
 from .tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
 
 _SHORTLIST = 32
@@ -29,10 +30,6 @@ _SHORTLIST = 32
 
 class Translation(Task):
     """Translate sentences. Evaluation is ordinary beam search.
-
-    The beam loss is minus the log-weight of each gold token along the best final beam, summed up to the longer of the
-    two sentences with the shorter padded by the end token, over the number of gold tokens. It grows as 1 / epsilon,
-    so it is multiplied by the solver's epsilon.
 
     Args:
         solver: None for plain teacher forcing with softmax attention.
@@ -48,11 +45,16 @@ class Translation(Task):
         dropout: Between layers.
         network: Your own, with the `encode` of `diffopt.tasks.beam_search.network.EncoderDecoder`.
         scheduler: Any torch scheduler.
+        through_beam: The `BeamLoss`, by name or with `class_path` and `init_args`. It is given the solver.
+        raw_scores: Search on the logits as they are, which `BeamLikelihoodLoss` needs, and not on log-probabilities.
+        self_normalise: A factor on the squared log-sum-exp of each step's logits under teacher forcing. It keeps raw
+            scores near log-probabilities.
     """
 
     headline = "bleu"
     score_range = (0.0, 100.0)
     calls_solver = True
+    builds_itself = (*Task.builds_itself, "through_beam")
     prediction_file = "translations.txt"
 
     network: EncoderDecoder
@@ -73,6 +75,9 @@ class Translation(Task):
         *,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
+        through_beam: str | dict[str, Any] = "BeamWeightLoss",
+        raw_scores: bool = False,
+        self_normalise: float = 0.0,
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.solver_in = one_of("solver_in", solver_in, ("beam", "attention"))
@@ -85,6 +90,10 @@ class Translation(Task):
             raise ValueError(f"width must be even, got {width}")
         self.width = width
         self.dropout = dropout
+        if not isinstance(build(through_beam, "model.through_beam", (BeamLoss,)), BeamLoss):
+            raise ValueError(f"model.through_beam must be a BeamLoss, such as BeamLikelihoodLoss; got {through_beam}")
+        self.through_beam, self.raw_scores = through_beam, boolean("raw_scores", raw_scores)
+        self.self_normalise = real_number("self_normalise", self_normalise, 0)
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.target_tokenizer = Tokenizer(schema["target"])
@@ -103,10 +112,18 @@ class Translation(Task):
             source, lambda scores, mask: topk_softmax(scores, self.attention_share, solver, mask)
         )
 
-    def _search(self, source: Tensor, **options: Any) -> Beams:
-        decoder, shortlist = self._decoder(source), max(_SHORTLIST, 2 * self.beam)
-        tokens: dict[str, Any] = {"start": START, "end": END, "forbidden": (PADDING, UNKNOWN, START)}
-        return beam_search(decoder, decoder.first_state(), beam=self.beam, shortlist=shortlist, **tokens | options)
+    def _search(self, source: Tensor) -> dict[str, Any]:
+        """What `beam_search` and the beam losses share."""
+        decoder = self._decoder(source)
+        return {
+            "model": RawScores(decoder) if self.raw_scores else decoder,
+            "state": decoder.first_state(),
+            "beam": self.beam,
+            "shortlist": max(_SHORTLIST, 2 * self.beam),
+            "start": START,
+            "end": END,
+            "forbidden": (PADDING, UNKNOWN, START),
+        }
 
     def batch_loss(self, batch: Batch) -> Tensor:
         source, _, target, _ = batch
@@ -121,23 +138,25 @@ class Translation(Task):
     def teacher_forced_loss(self, source: Tensor, target: Tensor) -> Tensor:
         decoder, real = self._decoder(source), target != PADDING
         features, _ = decoder.features(decoder.embed(pad(target[:, :-1], (1, 0), value=START)), decoder.first_state())
-        loss: Tensor = self.criterion(decoder.logits(features[real]), target[real])
-        return loss
+        logits = decoder.logits(features[real])
+        loss: Tensor = self.criterion(logits, target[real])
+        return loss + self.self_normalise * logits.logsumexp(1).square().mean() if self.self_normalise else loss
 
     def beam_loss(self, source: Tensor, target: Tensor) -> Tensor:
-        real, steps = target != PADDING, target.shape[1]
-        beams = self._search(source, solver=self.solver, max_length=steps, target=target.masked_fill(~real, END))
-        assert beams.target_log_weights is not None
-        log_weights = beams.target_log_weights[:, 0]
-        counted = (real | (torch.arange(steps, device=real.device) < beams.lengths[:, :1])) & (log_weights != -math.inf)
-        scale: float = self.beam_weight * getattr(self.solver, "epsilon", 1.0)
-        return -scale * log_weights.masked_fill(~counted, 0).sum() / real.sum()
+        """For each gold token."""
+        loss, real = (
+            build(self.through_beam, "model.through_beam", (BeamLoss,), solver=self.solver, reduction="sum"),
+            target != PADDING,
+        )
+        summed: Tensor = loss(target=target, mask=real, **self._search(source))
+        return self.beam_weight * summed / real.sum()
 
     def translate(self, source: Tensor) -> list[str]:
         """The best hypothesis for each row of tokens. An empty line stays empty."""
         if len(source) == 0:
             return []
-        beams = self._search(source, max_length=int(1.5 * source.shape[1]) + 10, length_penalty=self.length_penalty)
+        longest = int(1.5 * source.shape[1]) + 10
+        beams = beam_search(**self._search(source), max_length=longest, length_penalty=self.length_penalty)
         return self.target_tokenizer.decode(beams.tokens[:, 0].masked_fill(source[:, :1] == END, END))
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:

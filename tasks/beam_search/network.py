@@ -90,6 +90,19 @@ class Decoder(NamedTuple):
         return self.logits(features[:, 0]).float().log_softmax(1), state
 
 
+class RawScores(NamedTuple):
+    """The same `diffopt.StepModel` with its logits as they are."""
+
+    decoder: Decoder
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.decoder.embed(tokens)
+
+    def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        features, state = self.decoder.features(inputs[:, None], state)
+        return self.decoder.logits(features[:, 0]).float(), state
+
+
 def _run(lstm: nn.LSTM, inputs: Tensor, *state: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Many CPUs have no fused LSTM in bfloat16, and autocast does not fall back."""
     dtype = next(lstm.parameters()).dtype
