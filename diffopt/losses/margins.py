@@ -54,7 +54,9 @@ class MaxMarginLoss(StructuredLoss):
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        return lead_over(problem, rows.scores - problem.sign * self.margin * target, target, rows.mask)
+        return lead_over(
+            problem, rows.scores - problem.sign * self.margin * problem.margin_entries(target), target, rows.mask
+        )
 
 
 class PerceptronLoss(MaxMarginLoss):

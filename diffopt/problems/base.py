@@ -93,6 +93,22 @@ class LinearProblem(Problem):
         """The least input with a meaning. `exact` reads anything lower, such as a solver's noise, as this."""
         return None
 
+    @property
+    def has_marginals(self) -> bool:
+        """Whether `marginals` is defined, which is all that `Gibbs` needs."""
+        return False
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        """For p(y) proportional to `exp(scale <scores, y>)`: the mean answer, and the log of the sum over all answers.
+
+        Both are differentiable. `scale` and the second result are (rows,) in float64.
+        """
+        raise NotImplementedError
+
+    def margin_entries(self, target: Tensor) -> Tensor:
+        """The part of a true answer that counts as missed, for a margin, where another answer lacks it."""
+        return target
+
     def without_pool(self) -> "LinearProblem":
         """The problem whose every answer is solved for, which is this one unless it comes from an `AnswerPool`."""
         return self

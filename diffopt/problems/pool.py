@@ -105,6 +105,9 @@ class Pooled(LinearProblem):
     def floor(self) -> float | None:
         return self.inner.floor
 
+    def margin_entries(self, target: Tensor) -> Tensor:
+        return self.inner.margin_entries(target)
+
     def without_pool(self) -> LinearProblem:
         return self.inner
 

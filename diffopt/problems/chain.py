@@ -1,0 +1,96 @@
+"""Sequences of tags."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..kernels.chain import best_chain, chain_marginals
+from ..kernels.runtime import guard, is_readable
+from .base import LinearProblem
+
+
+class Chain(LinearProblem):
+    """The sequence of tags with the largest total of emissions and transitions.
+
+    The input is (..., steps + tags, tags): each step's emissions, then the transitions [from, to]. The answer has each
+    step's tag as a one-hot row, then how often each transition is taken. `join`, `split`, `mask_of` and `answer`
+    convert. A score of `-inf` forbids a tag or a transition, and a step with no tag left is skipped as padding. Add
+    scores for starting and ending to the first and the last step's emissions.
+
+    Example:
+        >>> emissions, stay = torch.tensor([[2.0, 0.0], [0.0, 1.0], [2.0, 0.0]]), torch.eye(2)
+        >>> tags, transitions = Chain.split(Chain().solve(Chain.join(emissions, stay)))
+        >>> tags.argmax(1), transitions[0, 0]
+        (tensor([0, 0, 0]), tensor(2.))
+    """
+
+    event_dims = 2
+    solves_on_host = True
+
+    @staticmethod
+    def join(emissions: Tensor, transitions: Tensor) -> Tensor:
+        """The input, from (..., steps, tags) emissions and (tags, tags) transitions, or one such for each instance."""
+        tags = emissions.shape[-1]
+        if emissions.ndim < 2 or transitions.shape[-2:] != (tags, tags):
+            raise ValueError(
+                f"Emissions must be (..., steps, tags) and transitions (tags, tags); got {tuple(emissions.shape)} and "
+                f"{tuple(transitions.shape)}"
+            )
+        return torch.cat([emissions, transitions.expand(*emissions.shape[:-2], tags, tags)], -2)
+
+    @staticmethod
+    def split(joined: Tensor) -> tuple[Tensor, Tensor]:
+        """The steps' part and the transitions' part of an input or an answer."""
+        return joined[..., : -joined.shape[-1], :], joined[..., -joined.shape[-1] :, :]
+
+    @staticmethod
+    def mask_of(steps: Tensor, tags: int) -> Tensor:
+        """The mask for the input, from one shaped (..., steps)."""
+        return torch.cat([steps, steps.any(-1, keepdim=True).expand(*steps.shape[:-1], tags)], -1)[..., None]
+
+    @staticmethod
+    def answer(sequence: Tensor, tags: int, mask: Tensor | None = None) -> Tensor:
+        """A loss's target, from (..., steps) tag indices and a mask of that shape."""
+        mask = torch.ones_like(sequence, dtype=torch.bool) if mask is None else mask.expand_as(sequence)
+        sequence, steps = (
+            sequence.long().masked_fill(~mask, 0),
+            torch.arange(sequence.shape[-1], device=sequence.device),
+        )
+        is_valid = ((sequence >= 0) & (sequence < tags)).all(-1).flatten()
+        message = f"A tag of {{instance}} is not from 0 to {tags - 1}. Mark padding by `mask`."
+        sequence = guard(sequence, is_valid, "error", message, sequence.shape[:-1])
+        earlier = pad(torch.where(mask, steps, -1).cummax(-1).values[..., :-1], (1, 0), value=-1)
+        places = torch.cat([steps.expand_as(sequence), len(steps) + sequence.gather(-1, earlier.clamp(min=0))], -1)
+        counts = torch.zeros(*sequence.shape[:-1], (len(steps) + tags) * tags, device=sequence.device)
+        is_taken = torch.cat([mask, mask & (earlier >= 0)], -1).to(counts.dtype)
+        return counts.scatter_add_(-1, places * tags + torch.cat([sequence, sequence], -1), is_taken).unflatten(
+            -1, (-1, tags)
+        )
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if scores.shape[-2] <= scores.shape[-1]:
+            raise ValueError(f"Chain needs (..., steps + tags, tags), as Chain.join makes; got {tuple(scores.shape)}")
+        return self
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        if is_readable(mask) and mask.is_cpu and self.split(mask)[1].numpy().all():
+            return scores
+        message = "Chain: the tags and transitions that {instance} allows make no sequence."
+        return guard(scores, best_chain(scores.detach(), mask)[1], "error", message, batch_shape)
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return best_chain(scores.detach(), mask)[0]
+
+    def margin_entries(self, target: Tensor) -> Tensor:
+        """The tags alone. A wrong sequence can take a transition more often than the true one does."""
+        return pad(self.split(target)[0], (0, 0, 0, target.shape[-1]))
+
+    @property
+    def has_marginals(self) -> bool:
+        return True
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        return chain_marginals(scores, mask, scale)
