@@ -14,6 +14,7 @@ from torch import Tensor
 from ..arguments import ArgumentTypeError, one_of
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
+from ..kernels.paths.marginals import path_marginals
 from ..kernels.runtime import Handle, guard, is_readable
 from .base import LinearProblem
 from .layout import per_instance
@@ -21,7 +22,9 @@ from .layout import per_instance
 Cell = Sequence[int] | Tensor | None
 
 
-class _Path(LinearProblem):
+class PathProblem(LinearProblem):
+    """What paths share: costs, and the checks that a goal can be reached."""
+
     sense = "min"
     solves_on_host = True
     _is_known_to_reach = True  # Whether the goal can be reached if nothing is masked.
@@ -45,7 +48,7 @@ class _Path(LinearProblem):
         return guard(scores, self._search(costs, mask)[1], "error", message, batch_shape)
 
 
-class GridPath(_Path):
+class GridPath(PathProblem):
     """The cells on the cheapest path through a grid of costs (..., h, w), both ends included.
 
     A cost of `+inf` is a wall, as is a masked cell. Diagonal steps may pass between two walls.
@@ -77,7 +80,7 @@ class GridPath(_Path):
         *batch_shape, height, width = scores.shape
         bound = {}
         for name, given, last in (("start", self.start, False), ("goal", self.goal, True)):
-            cells = _corner(scores, mask, last) if given is None else given.to(scores.device)
+            cells = corner(scores, mask, last) if given is None else given.to(scores.device)
             bound[name] = per_instance(name, cells, batch_shape, own_dims=1)
             if given is not None:
                 row, column = bound[name].unbind(1)
@@ -107,7 +110,7 @@ def _as_cells(name: str, cells: Cell) -> Tensor | None:
     return tensor.long()
 
 
-def _corner(costs: Tensor, mask: Tensor | None, last: bool) -> Tensor:
+def corner(costs: Tensor, mask: Tensor | None, last: bool) -> Tensor:
     if mask is None:
         return torch.tensor([costs.shape[-2] - 1, costs.shape[-1] - 1] if last else [0, 0]).to(costs.device)
     used = [mask.any(-1).byte(), mask.any(-2).byte()]
@@ -116,7 +119,7 @@ def _corner(costs: Tensor, mask: Tensor | None, last: bool) -> Tensor:
     )
 
 
-class GraphPath(_Path):
+class GraphPath(PathProblem):
     """The edges on the cheapest path through a networkx graph, for costs (..., edges) in the order of `graph.edges`.
 
     A cost of `+inf` closes an edge, as does the mask. Costs may be negative if the graph is directed and acyclic.
@@ -192,6 +195,13 @@ class GraphPath(_Path):
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         return graph_paths(costs, mask, self.ends(costs), self.arcs_key)
+
+    @property
+    def has_marginals(self) -> bool:
+        return self.is_acyclic
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        return path_marginals(scores, mask, scale, self.ends(scores), self.arcs_key, 0, 0)
 
     def __repr__(self) -> str:
         return f"GraphPath(edges={self.edges})"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, whole_number
+from ..kernels.paths.marginals import path_marginals
 from ..kernels.runtime import guard, is_exporting
 from ..kernels.selection import largest, top_mask
 from .base import LinearProblem, Problem
@@ -65,6 +66,16 @@ class TopK(LinearProblem):
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return top_mask(scores.detach(), mask, self.row_k(mask), self.most_k(mask))
 
+    @property
+    def has_marginals(self) -> bool:
+        return True
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        """A subset is a path through the lattice of how many of the first items it has taken."""
+        n, taken = scores.shape[1], self.row_k(mask).minimum(mask.sum(1))
+        ends = torch.stack([torch.zeros_like(taken), taken * (n + 1) + n], 1)
+        return path_marginals(scores, mask, scale, ends, "subsets", self.most_k(mask) + 1, n + 1)
+
 
 class Argmax(TopK):
     """The one-hot vector of the largest score. A solver for `TopK` solves this too.
@@ -76,6 +87,10 @@ class Argmax(TopK):
 
     def __init__(self) -> None:
         super().__init__(1)
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        logits = (scores.double() * scale[:, None]).masked_fill(~mask, -math.inf)
+        return logits.softmax(1).to(scores.dtype), logits.logsumexp(1)
 
     def __repr__(self) -> str:
         return "Argmax()"

@@ -1,0 +1,146 @@
+"""Monotone paths between two corners of a matrix: dynamic time warping, and its soft form.
+
+`ends` holds each row's first and last cell, counted row by row.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .gibbs import IMPOSSIBLE, marginals_rule
+from .paths import marginals as lattice
+from .runtime import Array, Kernel, jit, jit_inner, over_rows, unsigned
+from .runtime.vector_math import exp, larger, log, smaller
+
+_LARGEST_COST = 1e290
+_NEGLIGIBLE = -60.0  # Lower exponents count as no share at all, so that denormal numbers cannot slow the passes.
+
+
+def _allocate(costs: Tensor, *_: Tensor) -> list[Tensor]:
+    return [costs.new_zeros(costs.shape), costs.new_empty(costs.shape[0], dtype=torch.bool)]
+
+
+def _cheapest(costs: Tensor, mask: Tensor, ends: Tensor) -> list[Tensor]:
+    results = _allocate(costs)
+    over_rows(_warp_rows, len(costs), 3 * math.prod(costs.shape[1:]), costs, mask, ends, *results)
+    return results
+
+
+@jit
+def _warp_rows(first: int, stop: int, costs: Array, mask: Array, ends: Array, paths: Array, reached: Array) -> None:
+    totals = np.empty((costs.shape[1] + 1, costs.shape[2] + 1))
+    for row in range(first, stop):
+        (top, left), (bottom, right) = divmod(ends[row, 0], costs.shape[2]), divmod(ends[row, 1], costs.shape[2])
+        totals[top, :], totals[:, left] = math.inf, math.inf
+        totals[top, left] = 0
+        for i in range(top, bottom + 1):
+            above, here, latest = totals[i], totals[i + 1], math.inf
+            for column in range(left, right + 1):
+                j = unsigned(column)
+                cost = min(costs[row, i, j], _LARGEST_COST) if costs[row, i, j] > -_LARGEST_COST else -_LARGEST_COST
+                latest = smaller(smaller(above[j], above[j + unsigned(1)]), latest) + (
+                    cost if mask[row, i, j] else math.inf
+                )
+                here[j + unsigned(1)] = latest
+        i, j = bottom, right
+        reached[row] = totals[i + 1, j + 1] < math.inf
+        while reached[row] and i >= top:
+            paths[row, i, j], diagonal, up, back = 1, totals[i, j], totals[i, j + 1], totals[i + 1, j]
+            i, j = i - (min(diagonal, up) <= back), j - (diagonal <= up or back < up)
+
+
+def _soft(costs: Tensor, mask: Tensor, scale: Tensor, ends: Tensor) -> list[Tensor]:
+    results = [costs.new_empty(costs.shape), torch.empty_like(scale)]
+    over_rows(_soft_rows, len(costs), 8 * math.prod(costs.shape[1:]), costs, mask, scale, ends, *results)
+    return results
+
+
+@jit
+def _soft_rows(
+    first: int,
+    stop: int,
+    costs: Array,
+    mask: Array,
+    scales: Array,
+    ends: Array,
+    marginals: Array,
+    log_partitions: Array,
+) -> None:
+    """The cells of an antidiagonal do not depend on each other, so each antidiagonal is one loop that vectorises."""
+    height, width = costs.shape[1:]
+    lines, shares = np.empty((4, height + 2)), np.empty((3, height * width))
+    for row in range(first, stop):
+        (top, left), (bottom, right) = divmod(ends[row, 0], width), divmod(ends[row, 1], width)
+        n, m, logits, used, scale = bottom - top + 1, right - left + 1, lines[3], 0, scales[row]
+        flat, is_real, chances = costs[row].ravel(), mask[row].ravel(), marginals[row].ravel()
+        lines[:] = IMPOSSIBLE
+        lines[0, 0] = 0
+        # Place i + 1 of a line is its cell in row i.
+        for line in range(n + m - 1):
+            low, high = max(0, line - m + 1), min(line, n - 1) + 1
+            for i in range(low, high):
+                cell = unsigned(ends[row, 0] + line + i * (width - 1))
+                logits[unsigned(i - low)] = flat[cell] * scale if is_real[cell] else IMPOSSIBLE
+            older, old, new = lines[line % 3], lines[(line + 1) % 3], lines[(line + 2) % 3]
+            _merge(
+                older[low:high], old[low:], logits, new[low + 1 :], shares[0, used:], shares[1, used:], shares[2, used:]
+            )
+            new[0], used = IMPOSSIBLE, used + high - low
+        log_partitions[row] = lines[(n + m) % 3, n]
+        lines[:], chances[:] = 0, 0
+        lines[(n + m) % 3, n] = 1
+        for line in range(n + m - 2, -1, -1):
+            low, high = max(0, line - m + 1), min(line, n - 1) + 1
+            older, old, new, used = lines[line % 3], lines[(line + 1) % 3], lines[(line + 2) % 3], used - high + low
+            own = new[low + 1 : high + 1]
+            _hand_back(own, shares[0, used:], older[low:])
+            _hand_back(own, shares[1, used:], old[low:])
+            _hand_back(own, shares[2, used:], old[low + 1 :])
+            for i in range(low, high):
+                chances[unsigned(ends[row, 0] + line + i * (width - 1))] = own[unsigned(i - low)]
+            own[:] = 0
+
+
+@jit_inner
+def _merge(older: Array, old: Array, logits: Array, new: Array, diagonal: Array, up: Array, back: Array) -> None:
+    """Each cell's log-sum over its three predecessors, and their shares. The largest needs no exponential."""
+    for i in range(len(older)):
+        first, second, third = older[i], old[i], old[i + 1]
+        high, low = larger(first, second), smaller(first, second)
+        top, other = larger(high, third), smaller(high, third)
+        of_low = exp(low - top) if low - top > _NEGLIGIBLE else 0.0
+        of_other = exp(other - top) if other - top > _NEGLIGIBLE else 0.0
+        total = 1 + of_low + of_other
+        new[i] = larger(top + log(total) + logits[i], IMPOSSIBLE)
+        of_high, of_third = (1.0, of_other) if high >= third else (of_other, 1.0)
+        inverse = 1 / total
+        diagonal[i] = (of_high if first >= second else of_low) * inverse
+        up[i] = (of_low if first >= second else of_high) * inverse
+        back[i] = of_third * inverse
+
+
+@jit_inner
+def _hand_back(chances: Array, shares: Array, earlier: Array) -> None:
+    for i in range(len(chances)):
+        part = chances[i] * shares[i]
+        earlier[i] += part if part > 1e-30 else 0.0
+
+
+def _definition(logits: Tensor, mask: Tensor, marginals: Tensor, ends: Tensor) -> Tensor:
+    flat = logits.flatten(1)
+    return flat.gather(1, ends[:, :1])[:, 0] + lattice.log_partition(
+        flat, mask, marginals, ends, "alignment", *logits.shape[1:]
+    )
+
+
+def _covariance(direction: Tensor, costs: Tensor, mask: Tensor, scale: Tensor, ends: Tensor) -> list[Tensor]:
+    flat = [each.flatten(1) for each in (direction, costs, mask)]
+    return [lattice.covariance(*flat, scale, ends, "alignment", *costs.shape[1:])[0].view(costs.shape)]
+
+
+# (costs, mask, ends) -> (paths, reached)
+cheapest_alignment = Kernel("alignment", allocate=_allocate, cpu=_cheapest)
+# (costs, mask, scale, ends) -> (marginals, log-partition)
+alignment_marginals = marginals_rule("alignment_marginals", _soft, _definition, _covariance)

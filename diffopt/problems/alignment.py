@@ -1,0 +1,70 @@
+"""Matching two sequences in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from ..arguments import whole_number
+from ..kernels.alignment import alignment_marginals, cheapest_alignment
+from .layout import per_instance
+from .paths import PathProblem, corner
+
+
+class Alignment(PathProblem):
+    """The cells on the cheapest path between the corners of costs (..., n, m), by steps down, right or diagonal.
+
+    This is dynamic time warping. Costs may be negative, and `+inf` forbids a cell. With a mask, the corners are those
+    of the smallest rectangle around the real cells, so padding changes nothing. Ties go to the diagonal step.
+
+    Args:
+        band: How far the path may stray from the straight line between the corners, in steps of the shorter sequence.
+            For equal lengths, cell (i, j) is allowed if `|i - j| <= band`. Even 0 leaves a path.
+
+    Example:
+        >>> Alignment().solve(torch.tensor([[0.0, 1.0, 5.0], [3.0, 2.0, 0.0]]))
+        tensor([[1., 1., 0.],
+                [0., 0., 1.]])
+    """
+
+    event_dims = 2
+    instance_tensors: ClassVar[Mapping[str, int]] = {"corners": 2}
+
+    def __init__(self, band: int | None = None) -> None:
+        self.band = None if band is None else whole_number("band", band, 0)
+        self.corners: Tensor | None = None
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        return self.replace(corners=per_instance("corners", self._corners(scores, mask), scores.shape[:-2], own_dims=2))
+
+    def _corners(self, costs: Tensor, mask: Tensor | None) -> Tensor:
+        if self.corners is not None:
+            return self.corners.to(costs.device)
+        return torch.stack([corner(costs, mask, last) for last in (False, True)], -2)
+
+    def _open_cells_and_ends(self, costs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        corners = self._corners(costs, mask).expand(costs.shape[0], 2, 2)
+        if self.band is not None:
+            (top, left), (height, width) = (
+                corners[:, 0].T[..., None, None],
+                corners.diff(dim=1)[:, 0].T[..., None, None],
+            )
+            down, across = (torch.arange(size, device=costs.device) for size in costs.shape[1:])
+            strays = ((down[:, None] - top) * width - (across - left) * height).abs()
+            mask = mask & (2 * strays <= (2 * self.band + 1) * height.maximum(width))
+        return mask, corners[:, :, 0] * costs.shape[2] + corners[:, :, 1]
+
+    def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
+        return cheapest_alignment(costs, *self._open_cells_and_ends(costs, mask))
+
+    @property
+    def has_marginals(self) -> bool:
+        return True
+
+    def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        mask, ends = self._open_cells_and_ends(scores, mask)
+        return alignment_marginals(scores, mask, scale, ends)
+
+    def __repr__(self) -> str:
+        return f"Alignment(band={self.band})"
