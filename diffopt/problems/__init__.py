@@ -1,7 +1,9 @@
 """Problems say what the exact discrete answer is."""
 
+from .alignment import Alignment
 from .assignment import Assignment
 from .base import LinearProblem, Problem
+from .chain import Chain
 from .knapsack import Knapsack
 from .linear_program import LinearProgram
 from .oracle import Oracle
@@ -10,14 +12,18 @@ from .paths import GraphPath, GridPath
 from .pool import AnswerPool
 from .rows import Rows
 from .selection import Argmax, SortedTopK, TopK
+from .trees import DependencyTree
 
 ORDER_PROBLEMS = (Argmax, TopK, SortedTopK, Ranks, Sort, Permutation, Quantiles)
 
 __all__ = [
     "ORDER_PROBLEMS",
+    "Alignment",
     "AnswerPool",
     "Argmax",
     "Assignment",
+    "Chain",
+    "DependencyTree",
     "GraphPath",
     "GridPath",
     "Knapsack",

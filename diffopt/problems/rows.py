@@ -142,9 +142,13 @@ class Rows(Generic[Bound]):
         self._real = self.real()
         self._poison = poison if self._poison is None else self._poison + poison
 
+    def have_entries(self) -> Tensor:
+        """(rows,): False for a row that is fully masked."""
+        return self.mask.new_ones(self.mask.shape[0]) if self._real is None else self._real.flatten(1).any(1)
+
     def are_sound(self) -> Tensor:
         """(rows,): False for a row that is fully masked or held NaN, whose stand-in means nothing."""
-        has_entries = self.real().flatten(1).any(1)
+        has_entries = self.have_entries()
         return has_entries if self._poison is None else has_entries & ~self._poison.isnan()
 
     def flatten(self, tensor: Tensor) -> Tensor:

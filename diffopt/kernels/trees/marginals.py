@@ -1,0 +1,177 @@
+"""The marginals of trees, from the matrix-tree determinant (Koo et al. 2007) by an elimination that never subtracts.
+
+Removing word k multiplies the total by its pivot, the weight of all its incoming arcs, and adds `w[i, k] w[k, j] /
+pivot` to each other arc (i, j). An ordinary determinant takes the diagonal by subtraction instead, and loses all its
+digits once scores differ by about 40. For a single root, the root's arcs count in the last pivot alone. The marginals
+come from running the elimination backwards. A row whose weights could underflow is done in logarithms, which is slower.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..gibbs import IMPOSSIBLE, marginals_rule
+from ..runtime import Array, jit, jit_inner, jit_inner_vectorised, over_rows
+from ..runtime.vector_math import exp, larger, log
+from . import best
+
+_REACH = 300.0  # Weights below exp(-_REACH) are dropped, which is harmless while the total stays far above that.
+_LEAST_LOG_TOTAL = -200.0
+
+
+def _solve(scores: Tensor, mask: Tensor, scale: Tensor, single_root: bool) -> list[Tensor]:
+    results, (rows, n, _) = [scores.new_zeros(scores.shape), torch.empty_like(scale)], scores.shape
+    # The word that goes last must reach all others, as any tree's root does.
+    is_open = mask.any(1)
+    if single_root and not torch.equal(mask, is_open[:, None] & is_open[:, :, None]):
+        roots = best.solve(scores, mask, True)[0].diagonal(dim1=1, dim2=2).argmax(1)
+    else:
+        roots = torch.full((rows,), -1)
+    over_rows(_marginal_rows, rows, n**2 * (10 + n / 2), scores, mask, scale, roots, single_root, *results)
+    return results
+
+
+@jit
+def _marginal_rows(
+    first: int,
+    stop: int,
+    scores: Array,
+    mask: Array,
+    scales: Array,
+    roots: Array,
+    single_root: bool,
+    marginals: Array,
+    log_partitions: Array,
+) -> None:
+    """Row 0 of each table is the root's and row h + 1 is word h's. Words are removed from the last to the first."""
+    size = scores.shape[1]
+    words, tables, lines = np.empty(size, np.int64), np.empty((3, size + 1, size)), np.empty((3, size))
+    logits, weights, counts, tops, pivots = tables[0], tables[1], tables[2], lines[0], lines[1]
+    for row in range(first, stop):
+        n = best.real_words(mask[row], words)
+        for place in range(n):
+            if words[place] == roots[row]:
+                words[0], words[place] = words[place], words[0]
+        tops[:] = IMPOSSIBLE
+        for i in range(n + 1):
+            for j in range(n):
+                head, word = words[i - 1 if i else j], words[j]
+                logits[i, j] = (
+                    scores[row, head, word] * scales[row] if mask[row, head, word] and i != j + 1 else IMPOSSIBLE
+                )
+                tops[j] = larger(tops[j], logits[i, j])
+        for i in range(n + 1):
+            for j in range(n):
+                logits[i, j] -= tops[j]
+                weights[i, j] = _weight(logits[i, j])
+        log_total = _eliminate(weights, n, single_root, pivots, counts, lines[2])
+        is_plain = log_total > -math.inf
+        if not is_plain:
+            for i in range(n + 1):
+                for j in range(n):
+                    weights[i, j] = logits[i, j]
+            log_total = _eliminate_in_logs(weights, n, single_root, pivots, counts, lines[2])
+        for j in range(n):
+            log_total += tops[j]
+        log_partitions[row] = log_total
+        for i in range(n + 1):
+            for j in range(n):
+                chance = counts[i, j] * _weight(logits[i, j] - (0.0 if is_plain else weights[i, j]))
+                if i != j + 1:
+                    marginals[row, words[i - 1 if i else j], words[j]] = min(chance, 1.0) if chance > 1e-30 else 0.0
+
+
+@jit_inner
+def _weight(logit: float) -> float:
+    weight: float = exp(min(logit, 0.0)) if logit > -_REACH else 0.0
+    return weight
+
+
+@jit_inner_vectorised
+def _eliminate(weights: Array, n: int, single_root: bool, pivots: Array, slopes: Array, spare: Array) -> float:
+    """The log-total, and its derivative by each weight. Or `-inf`, if underflow could matter."""
+    log_total = shrinkage = 0.0
+    for k in range(n - 1, -1, -1):
+        pivot = 0.0
+        for i in range(single_root and k > 0, k + 1):
+            pivot += weights[i, k]
+        pivots[k], log_total = pivot, log_total + np.log(pivot)
+        shrinkage += min(np.log(pivot), 0.0)
+        if not shrinkage > _LEAST_LOG_TOTAL:
+            return -math.inf
+        for j in range(k):
+            spare[j] = weights[k + 1, j] / pivot
+        for i in range(k + 1):
+            own, into = weights[i], weights[i, k]
+            for j in range(k):
+                own[j] += into * spare[j]
+    for k in range(n):
+        inverse, through, outgoing = 1 / pivots[k], 0.0, weights[k + 1]
+        spare[:], slopes[k + 1, k] = 0, 0
+        for i in range(k + 1):
+            own, into, onward = slopes[i], weights[i, k] * inverse, 0.0
+            for j in range(k):
+                onward += own[j] * outgoing[j]
+                spare[j] += own[j] * into
+            own[k], through = onward * inverse, through + onward * into
+        for j in range(k):
+            slopes[k + 1, j] = spare[j]
+        for i in range(single_root and k > 0, k + 1):
+            slopes[i, k] += (1 - through) * inverse
+    return log_total
+
+
+@jit_inner_vectorised
+def _eliminate_in_logs(logits: Array, n: int, single_root: bool, pivots: Array, counts: Array, spare: Array) -> float:
+    """The log-total, and its derivative by each logit as the elimination leaves it."""
+    log_total = 0.0
+    for k in range(n - 1, -1, -1):
+        top, total = IMPOSSIBLE, 0.0
+        for i in range(single_root and k > 0, k + 1):
+            top = max(top, logits[i, k])
+        for i in range(single_root and k > 0, k + 1):
+            total += _weight(logits[i, k] - top)
+        pivots[k] = top + math.log(max(total, 1.0))
+        log_total += pivots[k]
+        for i in range(k + 1):
+            own, into, outgoing = logits[i], logits[i, k] - pivots[k], logits[k + 1]
+            for j in range(k):
+                detour = into + outgoing[j]
+                own[j] = larger(own[j], detour) + log(1 + _weight(-abs(own[j] - detour)))
+    for k in range(n):
+        through, outgoing = 0.0, logits[k + 1]
+        spare[:], counts[k + 1, k] = 0, 0
+        for i in range(k + 1):
+            own, into, onward = counts[i], logits[i, k] - pivots[k], 0.0
+            for j in range(k):
+                part = own[j] * _weight((into + outgoing[j]) - logits[i, j])
+                onward += part
+                spare[j] += part
+            own[k], through = onward, through + onward
+        for j in range(k):
+            counts[k + 1, j] = spare[j]
+        for i in range(single_root and k > 0, k + 1):
+            counts[i, k] += (1 - through) * _weight(logits[i, k] - pivots[k])
+    return log_total
+
+
+def _definition(logits: Tensor, mask: Tensor, marginals: Tensor, single_root: bool) -> Tensor:
+    """The likeliest root goes last, and padding hangs from it at no cost."""
+    n, is_word = logits.shape[1], mask.any(1)
+    order = (marginals.diagonal(dim1=1, dim2=2) + is_word).argsort(dim=1, descending=True)
+    is_word = is_word.gather(1, order)
+    arcs = logits.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+    from_first = (torch.arange(n, device=logits.device) == 0)[:, None] & ~is_word[:, None]
+    arcs = arcs.masked_fill(~is_word[:, :, None], IMPOSSIBLE).masked_fill(from_first, 0)
+    table, log_total = torch.cat([arcs.diagonal(dim1=1, dim2=2)[:, None], arcs], 1), logits.new_zeros(())
+    for k in reversed(range(n)):
+        pivot = table[:, int(single_root and k > 0) : k + 1, k].logsumexp(1)
+        detours = (table[:, : k + 1, k] - pivot[:, None])[:, :, None] + table[:, None, k + 1, :k]
+        table, log_total = torch.stack([table[:, : k + 1, :k], detours]).logsumexp(0), log_total + pivot
+    return log_total
+
+
+# (scores, mask, scale, single_root) -> (marginals, log-partition)
+tree_marginals = marginals_rule("tree_marginals", _solve, _definition)
