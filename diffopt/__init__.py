@@ -22,6 +22,7 @@ from .functional import (
 )
 from .kernels.runtime import ConvergenceWarning, backend
 from .limits import set_max_entries
+from .structures import alignment, best_sequence, dependency_tree
 
 __version__ = "0.1.0"
 
@@ -30,11 +31,14 @@ __all__ = [
     "ConvergenceWarning",
     "StepModel",
     "TopKAttention",
+    "alignment",
     "argmax",
     "argsort",
     "backend",
     "beam_search",
+    "best_sequence",
     "calibrate",
+    "dependency_tree",
     "exact",
     "losses",
     "median",

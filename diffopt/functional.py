@@ -34,7 +34,7 @@ class Ordered(NamedTuple):
     indices: Tensor
 
 
-def _chosen_solver(solver: Solver, default: DifferentiableSolver) -> DifferentiableSolver:
+def chosen_solver(solver: Solver, default: DifferentiableSolver) -> DifferentiableSolver:
     solver = default if solver is None else checked_solver(solver)
     return _EXACT if EXACT_CALLS.depth and not solver.is_exact else solver
 
@@ -44,7 +44,7 @@ def _solve(
 ) -> Tensor:
     """Solve along `dim`, leaving the answer's own dimensions last."""
     mask = check_input(x, mask)
-    solver = _chosen_solver(solver, _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER)
+    solver = chosen_solver(solver, _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER)
     if dim == -1 and mask is None:
         x = warn_of_a_column("diffopt's sorting function", x)
     if reverse:  # Negated, +inf would count as masked.
@@ -238,7 +238,7 @@ def topk(
         >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2, return_indices=True)
         Ordered(values=tensor([7., 3.]), indices=tensor([2, 0]))
     """
-    solver = _chosen_solver(solver, _FOR_TOP)
+    solver = chosen_solver(solver, _FOR_TOP)
     if not solver.is_exact and (to_values := solver.relax_to_values()) is not None:
         values = _solve(SortedTopK(k), x, dim, mask, solver, not largest, relax=to_values)
         values = values if largest else 0 - values
@@ -339,6 +339,6 @@ def shortest_path(
         tensor([[1., 0.],
                 [1., 1.]])
     """
-    solver = _chosen_solver(solver, _FOR_PATHS)
+    solver = chosen_solver(solver, _FOR_PATHS)
     path: Tensor = solver(GridPath(neighbors, start, goal), costs, mask)
     return path

@@ -10,6 +10,7 @@ from .margins import MaxMarginLoss, PerceptronLoss
 from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
+from .soft_dtw import SoftDTWLoss
 
 __all__ = [
     "BeamCostLoss",
@@ -37,6 +38,7 @@ __all__ = [
     "RecallLoss",
     "RegretLoss",
     "SPOPlusLoss",
+    "SoftDTWLoss",
     "SpearmanLoss",
     "SquaredLoss",
     "StructuredLoss",

@@ -44,7 +44,7 @@ class Loss(nn.Module):
 
     def reduce(self, losses: Tensor, rows: Rows[Any], counted: Tensor | None = None) -> Tensor:
         """From one loss for each clean row to the result. Rows that are not `counted` are as if fully masked."""
-        has_entries = rows.real().flatten(1).any(1)
+        has_entries = rows.have_entries()
         counted = has_entries if counted is None else has_entries & (counted | ~rows.are_sound())
         losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
         if self.reduction == "none":

@@ -78,6 +78,9 @@ class FenchelYoungLoss(StructuredLoss):
 
 def _gap_and_slope(problem: LinearProblem, optima: Optima, target: Tensor) -> tuple[Tensor, Tensor]:
     """These optima's share of how far the target's objective falls short of the best, and the gradient of that."""
+    if optima.maximum is not None:
+        gap = optima.maximum - problem.sign * total(optima.inputs[:, 0] * target)
+        return gap, optima.answers[:, 0] - target if problem.sign > 0 else target - optima.answers[:, 0]
     inputs = optima.inputs if problem.floor is None else optima.inputs.clamp(min=problem.floor)
     excess, weight = optima.answers - target[:, None], problem.sign / (optima.samples or 1)
     gap = weight * total(inputs * excess.detach())

@@ -3,6 +3,7 @@
 from .base import DifferentiableSolver
 from .blackbox import Blackbox
 from .entropic_ot import EntropicOT
+from .gibbs import Gibbs
 from .gumbel_sinkhorn import GumbelSinkhorn
 from .hard import Hard
 from .identity import Identity
@@ -25,6 +26,7 @@ __all__ = [
     "Blackbox",
     "DifferentiableSolver",
     "EntropicOT",
+    "Gibbs",
     "GumbelSinkhorn",
     "Hard",
     "Identity",

@@ -38,6 +38,8 @@ class Optima(NamedTuple):
         regulariser: R of any other answer. None if it is known only on exact answers, where it is zero.
         samples: For a sampling solver, the number of copies of a row in all its `Optima` together.
         input_slopes: The derivative of each input with respect to its score, unless that is 1.
+        maximum: (rows,): the best `<input, y> - R(y)`, or for costs its negative, if the solver has it at hand.
+            It replaces `penalty`.
     """
 
     inputs: Tensor
@@ -46,6 +48,7 @@ class Optima(NamedTuple):
     regulariser: Callable[[Tensor], Tensor] | None = None
     samples: int | None = None
     input_slopes: Tensor | None = None
+    maximum: Tensor | None = None
 
 
 @dataclass(frozen=True)

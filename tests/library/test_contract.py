@@ -18,6 +18,7 @@ from diffopt.testing.trial import Trial
 
 SOLVERS = [
     solvers.Blackbox(),
+    solvers.Gibbs(),
     solvers.GumbelSinkhorn(),
     solvers.Identity(),
     solvers.IMLE(),

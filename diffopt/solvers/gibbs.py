@@ -1,0 +1,80 @@
+"""Exact marginals of the Gibbs distribution over a problem's answers."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..arguments import real_number
+from ..kernels.runtime import without_autocast
+from ..problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, LinearProblem, Problem, TopK
+from ..problems.rows import Rows, total
+from .base import DifferentiableSolver
+from .records import Optima, Solution
+
+
+class Gibbs(DifferentiableSolver):
+    """The mean answer under p(y), proportional to `exp(<x, y> / epsilon)`; for costs, of the negative.
+
+    Nothing is sampled or iterated. Its Fenchel-Young loss is epsilon times minus the log-likelihood of the target: on a
+    `Chain`, that of a CRF. A problem of your own can join these by defining `marginals`.
+
+    Args:
+        epsilon: The temperature, in the units of the scores.
+
+    Example:
+        >>> Gibbs()(TopK(2), torch.tensor([1.0, 1.0, 2.0, 4.0]).log())
+        tensor([0.3333, 0.3333, 0.5714, 0.7619])
+    """
+
+    problems = (Argmax, TopK, Chain, Alignment, DependencyTree, GraphPath)
+
+    def __init__(self, epsilon: float = 1.0) -> None:
+        super().__init__(real_number("epsilon", epsilon, 0))
+
+    def supports(self, problem: Problem) -> bool:
+        return isinstance(problem, LinearProblem) and problem.has_marginals
+
+    def supported_names(self) -> str:
+        return super().supported_names() + " if the graph is directed and acyclic"
+
+    def needs_float64(self, problem: Problem) -> bool:
+        return True
+
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
+        is_lattice = type(problem) is TopK and not isinstance(problem.k, Tensor)
+        return 4 * scores.shape[1] * problem.most_k(scores) if is_lattice else 0  # type: ignore[attr-defined]
+
+    def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
+        return Solution(self._marginals(problem, scores, mask)[0])
+
+    def _marginals(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Sequence[Tensor]:
+        return problem.marginals(scores, mask, problem.sign / self.epsilon_tensor(scores.shape[:1], scores.device))
+
+    def log_partition(self, problem: LinearProblem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """For each instance, the soft optimum `epsilon log sum exp(<x, y> / epsilon)`, whose gradient is the marginals.
+
+        For costs it is the soft minimum, which on an `Alignment` is soft-DTW. At epsilon 0 it is the exact optimum.
+        """
+        rows = self.clean_rows(problem, scores, mask)
+        with without_autocast(scores):
+            if self.is_exact:
+                best = rows.problem.exact(rows.scores, rows.mask)
+                values = total(torch.where(best != 0, rows.scores, 0) * best)
+            else:
+                values = self._marginals(rows.problem, rows.scores, rows.mask)[1] * (
+                    problem.sign * self.epsilon_tensor()
+                )  # type: ignore[arg-type]
+        return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))
+
+    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
+        def report(problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
+            marginals, log_partition = self._marginals(problem, scores, mask)
+            maximum = self.epsilon_tensor() * log_partition.detach()
+            receive(Optima(scores.detach()[:, None], marginals[:, None], maximum=maximum))
+            return Solution(marginals)
+
+        if self.is_exact:
+            super().report_optima(rows, receive)
+        else:
+            self(rows.problem, rows.scores, rows.given_mask(), relax=report)
