@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..core.networks import advance_lstm, run_lstm
 from .tokenizer import PADDING
 
 # From scores, and the mask of real source tokens, to attention weights.
@@ -50,8 +51,8 @@ class EncoderDecoder(nn.Module):
         mirror = (
             (mask.sum(1, keepdim=True) - 1 - torch.arange(source.shape[1], device=source.device)) % source.shape[1]
         )[:, :, None]
-        leftward = _run(self.leftward, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
-        memory = self.norms[0](torch.cat([_run(self.rightward, vectors)[0], leftward], 2)) + vectors / 2
+        leftward = run_lstm(self.leftward, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
+        memory = self.norms[0](torch.cat([run_lstm(self.rightward, vectors)[0], leftward], 2)) + vectors / 2
         return Decoder(self, memory, mask, weigh)
 
 
@@ -74,12 +75,12 @@ class Decoder(NamedTuple):
     def features(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """For (rows, steps, width) inputs. Several rows in succession may belong to one source."""
         network, inputs = self.network, self.network.dropout(inputs)
-        recent, first = _advance(network.before, inputs, state[0], state[1])
+        recent, first = advance_lstm(network.before, inputs, state[0], state[1])
         recent = network.norms[1](recent) + inputs / 2
         queries = network.query(recent).reshape(len(self.memory), -1, network.width) / network.width**0.5
         context = self.weigh(queries @ self.memory.mT, self.mask[:, None]) @ self.memory
         merged = network.dropout(network.merge(torch.cat([recent, context.view_as(recent)], 2)))
-        deep, second = _advance(network.after, merged, state[2], state[3])
+        deep, second = advance_lstm(network.after, merged, state[2], state[3])
         return network.norms[3](network.readout(network.dropout(network.norms[2](deep))) + merged), (*first, *second)
 
     def logits(self, features: Tensor) -> Tensor:
@@ -101,19 +102,3 @@ class RawScores(NamedTuple):
     def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         features, state = self.decoder.features(inputs[:, None], state)
         return self.decoder.logits(features[:, 0]).float(), state
-
-
-def _run(lstm: nn.LSTM, inputs: Tensor, *state: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """Many CPUs have no fused LSTM in bfloat16, and autocast does not fall back."""
-    dtype = next(lstm.parameters()).dtype
-    with torch.autocast("cpu", enabled=False):
-        outputs, last = lstm(inputs.to(dtype), tuple(each.to(dtype) for each in state) or None)
-    return outputs, last
-
-
-def _advance(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    if inputs.shape[1] == 1:  # The fused LSTM repacks its weights on every call, which one step does not repay.
-        hidden, cell = torch.lstm_cell(inputs[:, 0], (hidden, cell), *lstm.parameters())
-        return hidden[:, None], (hidden, cell)
-    outputs, (hidden, cell) = _run(lstm, inputs, hidden[None], cell[None])
-    return outputs, (hidden[0], cell[0])

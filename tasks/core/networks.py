@@ -118,3 +118,19 @@ def on_standardised(network: nn.Module, schema: Schema) -> nn.Sequential:
     if "shape" in schema:
         return nn.Sequential(Standardise(schema, images=True), _UsualLayout(), network)
     return nn.Sequential(Standardise(schema), network)
+
+
+def run_lstm(lstm: nn.Module, inputs: Tensor, *state: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Many CPUs have no fused LSTM in bfloat16, and autocast does not fall back."""
+    dtype = next(lstm.parameters()).dtype
+    with torch.autocast("cpu", enabled=False):
+        outputs, last = lstm(inputs.to(dtype), tuple(each.to(dtype) for each in state) or None)
+    return outputs, last
+
+
+def advance_lstm(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    if inputs.shape[1] == 1:  # The fused LSTM repacks its weights on every call, which one step does not repay.
+        hidden, cell = torch.lstm_cell(inputs[:, 0], (hidden, cell), *lstm.parameters())
+        return hidden[:, None], (hidden, cell)
+    outputs, (hidden, cell) = run_lstm(lstm, inputs, hidden[None], cell[None])
+    return outputs, (hidden[0], cell[0])

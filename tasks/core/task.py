@@ -231,15 +231,16 @@ class Task(RemembersArguments, LightningModule, ABC):
         return self.predictions(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_metrics("val", self.validation_metrics)
+        self.log_metrics("val", self.validation_metrics)
 
     def on_test_epoch_end(self) -> None:
         is_about_headline = getattr(self.test_metrics, "names", [self.headline])[0] == self.headline
         if hasattr(self.test_metrics, "resamples") and is_about_headline and self.trainer.world_size == 1:
             self.test_resamples = self.test_metrics.resamples()  # type: ignore[operator]
-        self._log_metrics("test", self.test_metrics)
+        self.log_metrics("test", self.test_metrics)
 
-    def _log_metrics(self, stage: str, metrics: Metric) -> None:
+    def log_metrics(self, stage: str, metrics: Metric) -> None:
+        """Log what the metric computes, and reset it."""
         for name, value in metrics.compute().items():
             # NCCL can only reduce tensors that are on the GPU.
             on_device = moved(torch.as_tensor(value), self.device)

@@ -31,6 +31,9 @@ VARIANTS = [
 MORE_CASES = [
     Case.around(problems.Knapsack([3.1, 2, 2.5, 1, 4], 6), torch.tensor([2.0, 1, 3, -1, 2])),
     Case.around(problems.LinearProgram([[1, 2, 3, 1]], 1, 4), torch.tensor([2.0, 1, -3, 5])),
+    Case.around(problems.Chain(), torch.arange(-7.0, 7).sin().view(7, 2)),
+    Case.around(problems.Alignment(1), torch.arange(12.0).sin().view(3, 4)),
+    Case.around(problems.DependencyTree(), torch.arange(9.0).sin().view(3, 3)),
 ]
 
 
@@ -121,6 +124,11 @@ def test_function_on_long_rows(device, function):
     assert_same_on_both(lambda x, mask: function(x, mask=mask), device, torch.randn(3, 600), torch.rand(3, 600) > 0.1)
 
 
+def test_soft_dtw(device):
+    series, mask = torch.randn(2, 3, 6, 2), torch.arange(6) < torch.tensor([[6], [4], [2]])
+    assert_same_on_both(losses.SoftDTWLoss(band=1, divergence=True), device, *series, mask)
+
+
 def test_attention(device):
     layer = diffopt.TopKAttention(8, 2, batch_first=True)
     assert_same_on_both(lambda x: layer.to(x.device)(x, x, x)[0], device, torch.randn(2, 10, 8))
@@ -137,6 +145,9 @@ LARGER = {
     "GridPath": (problems.GridPath(), (4, 12, 12)),
     "GraphPath": (problems.GraphPath(networkx.grid_2d_graph(5, 5), (0, 0), (4, 4)), (4, 40)),
     "Assignment": (problems.Assignment(), (4, 12, 12)),
+    "Chain": (problems.Chain(), (4, 12, 4)),
+    "Alignment": (problems.Alignment(), (4, 8, 6)),
+    "DependencyTree": (problems.DependencyTree(), (4, 7, 7)),
     "Knapsack": (problems.Knapsack(torch.arange(1, 13), 20), (4, 12)),
 }
 

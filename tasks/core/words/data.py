@@ -1,0 +1,137 @@
+"""Annotated sentences: the English Web Treebank, or a user's file."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from diffopt.arguments import one_of
+
+from ...readers.sentences import SentenceFile, read_sentences
+from ..batches import Batch, take
+from ..data import Schema, Splits, TaskData, checksums_of
+from ..files import write_atomically
+from ..sources import Source, fetch
+from .spelling import PADDING, known_parts, padded, spelled
+
+_SITE = (
+    "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/824b3145bb46afc2f8ac7f175ef034d17be26f57"
+)
+_EWT_MD5 = {
+    "train": "f0f21fab2eb451c48b2028d6b164d312",
+    "dev": "0d4639a1f70d87b32d5e70dc0762db1f",
+    "test": "ad86a8e60f9e2b3da85a00e83de4c537",
+}
+_LONGEST_SENTENCE = 1000
+
+
+@cache
+def _treebank(path: Path) -> SentenceFile:
+    return read_sentences(path)
+
+
+def _ewt(split: str) -> SentenceFile:
+    name = f"en_ewt-ud-{split}.conllu"
+    return _treebank(fetch(Source(f"ud-ewt/{name}", f"{_SITE}/{name}", f"md5:{_EWT_MD5[split]}")))
+
+
+@dataclass(eq=False, kw_only=True)
+class WordData(TaskData):
+    """Batches are (parts of words, line numbers, *annotations). Sentences of like length go together.
+
+    Args:
+        dataset: "ud-ewt", with its own splits.
+        file: CoNLL-U, or columns with a word on each line and an empty line after each sentence. Its sentences are cut
+            into folds.
+        word: The column of the words, by its number from 1. By default CoNLL-U's FORM, or else the first.
+        encoding: If it is not UTF-8, UTF-16 or Windows-1252.
+    """
+
+    dataset: str = "ud-ewt"
+    batch_size: int = 64
+    folds: int = 10
+    word: int | None = None
+    encoding: str | None = None
+
+    evaluation_batch_size = 128
+    examples = "sentences"
+
+    @abstractmethod
+    def annotations(self, files: list[SentenceFile], schema: Schema) -> list[list[list[int]]]:
+        """For each kind, a number for each word of the files' sentences. What a new schema lacks is added to it."""
+
+    @abstractmethod
+    def output_columns(self, file: SentenceFile, schema: Schema) -> dict[str, int]:
+        """Where in the file each column of the predictions goes."""
+
+    def load(self) -> Splits:
+        if self.file is None:
+            one_of("dataset", self.dataset, ("ud-ewt",))
+            files = [_ewt(split) for split in _EWT_MD5]
+        else:
+            files = [read_sentences(self.file, self.encoding)]
+            self.preview = pd.DataFrame([word.fields for word in files[0].sentences[0]]).rename(
+                columns=lambda place: place + 1
+            )
+        self.assumed, self._predicted, schema = list(files[0].assumed), files[-1], dict(self.stored_schema or {})
+        words, annotations = self._words(files), self.annotations(files, schema)
+        if self.file is None:
+            parts = torch.arange(len(words)).split([len(file.sentences) for file in files])
+        else:
+            contents = ("\n".join(sentence).encode() for sentence in words)
+            parts = self.recognised(self.split_rows(len(words)), lambda: checksums_of(contents))
+        if "parts" not in schema:
+            schema["parts"] = known_parts(words[row] for row in parts[0].tolist())
+        tensors = (*self._inputs(files, schema), *map(padded, annotations))
+        train, validation, test = (_by_length(take(tensors, rows)) for rows in parts)
+        return Splits(train, validation, test, schema)
+
+    def _words(self, files: list[SentenceFile]) -> list[list[str]]:
+        longest = max((sentence for file in files for sentence in file.sentences), key=len)
+        if len(longest) > _LONGEST_SENTENCE:
+            raise ValueError(
+                f"{files[0].path}, line {longest[0].line}: a sentence of {len(longest):,} words starts here. Put an "
+                "empty line after each sentence."
+            )
+        columns = [file.column(self.word or 1 + file.is_conllu, "data.word") for file in files]
+        return [words for file, column in zip(files, columns, strict=True) for words in file.values(column)]
+
+    def _inputs(self, files: list[SentenceFile], schema: Schema) -> Batch:
+        lines = [[word.line for word in sentence] for file in files for sentence in file.sentences]
+        return spelled(self._words(files), schema["parts"]), padded(lines)
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        self._predicted = read_sentences(path, self.encoding)
+        return _by_length(self._inputs([self._predicted], schema))
+
+    def write_back(self, table: pd.DataFrame, schema: Schema, path: Path) -> None:
+        """The file that was predicted, with the table's columns in it. The table is indexed by line number."""
+        places = self.output_columns(self._predicted, schema)
+        write_atomically(
+            path,
+            self._predicted.with_columns({place: table[name].astype(str).to_dict() for name, place in places.items()}),
+        )
+
+    def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
+        lengths = (self.splits.train[1] != PADDING).sum(1)
+        batches = (lengths + 4 * torch.rand(len(lengths), generator=generator)).argsort().tensor_split(steps)
+        return [batches[number] for number in torch.randperm(steps, generator=generator)]
+
+    def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
+        longest = int((batch[1] != PADDING).sum(1).max())
+        return tuple(tensor[:, :longest] for tensor in batch)
+
+
+def numbered(values: list[list[str]], schema: Schema, key: str) -> list[list[int]]:
+    """Each value's place in `schema[key]`, which lists these values if it is new. An unknown one gets -1."""
+    names = schema.setdefault(key, sorted({value for sentence in values for value in sentence}))
+    places = {name: place for place, name in enumerate(names)}
+    return [[places.get(value, -1) for value in sentence] for sentence in values]
+
+
+def _by_length(tensors: Batch) -> Batch:
+    return take(tensors, (tensors[1] != PADDING).sum(1).argsort(stable=True))

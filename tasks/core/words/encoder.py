@@ -1,0 +1,52 @@
+"""From the parts of words to a vector for each word in its sentence."""
+
+import torch
+from torch import Tensor, nn
+
+from ..data import Schema
+from ..networks import run_lstm
+from .spelling import FIRST_KNOWN, PADDING, UNKNOWN
+
+_WORD_DROPOUT = 0.1
+
+
+class WordVectors(nn.Module):
+    """The sum of the embeddings of a word's parts. In training, some words count as unknown."""
+
+    def __init__(self, schema: Schema, width: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding, self.dropout = nn.Embedding(FIRST_KNOWN + len(schema["parts"]), width), nn.Dropout(dropout)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+
+    def forward(self, parts: Tensor) -> Tensor:
+        if self.training:
+            is_hidden = torch.rand(parts.shape[:2], device=parts.device) < _WORD_DROPOUT
+            parts = torch.cat([parts[:, :, :1].masked_fill(is_hidden[:, :, None], UNKNOWN), parts[:, :, 1:]], 2)
+        vectors: Tensor = self.dropout(self.embedding(parts).sum(2))
+        return vectors
+
+
+class WordEncoder(nn.Module):
+    """LSTMs over `WordVectors`. Its result is (sentences, words, `outputs`)."""
+
+    def __init__(self, schema: Schema, width: int, layers: int, dropout: float, bidirectional: bool) -> None:
+        super().__init__()
+        self.words, self.dropout = WordVectors(schema, width, dropout), nn.Dropout(dropout)
+        self.outputs, directions = width * (1 + bidirectional), range(1 + bidirectional)
+        self.layers = nn.ModuleList(
+            nn.ModuleList(nn.LSTM(self.outputs if layer else width, width, batch_first=True) for _ in directions)
+            for layer in range(layers)
+        )
+
+    def forward(self, parts: Tensor) -> Tensor:
+        vectors: Tensor = self.words(parts)
+        # Each sentence is mirrored within its own length, so padding comes last in both directions.
+        places = torch.arange(parts.shape[1], device=parts.device)
+        mirror = (((parts[:, :, 0] != PADDING).sum(1, keepdim=True) - 1 - places) % len(places))[:, :, None]
+        for layer in self.layers:
+            rightward, *leftward = layer.children()
+            halves = [
+                run_lstm(each, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1) for each in leftward
+            ]
+            vectors = self.dropout(torch.cat([run_lstm(rightward, vectors)[0], *halves], 2))
+        return vectors

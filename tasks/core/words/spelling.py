@@ -1,0 +1,52 @@
+"""From a word to the indices of its parts, so that a word which training never saw still has a vector."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
+_MOST_PARTS = 100_000
+
+
+def parts_of(word: str) -> list[str]:
+    """The word in lower case, then its shape, its beginnings and its endings."""
+    lower = word.lower()
+    kinds = "".join(
+        "A" if each.isupper() else "a" if each.isalpha() else "0" if each.isdigit() else each for each in word
+    )
+    shape = re.sub(r"(.)\1\1+", r"\1\1", kinds)[:8]
+    return [
+        f"w{lower}",
+        f"s{shape}",
+        *(f"b{n}{lower[:n]}" for n in (1, 3)),
+        *(f"e{n}{lower[-n:]}" for n in (1, 2, 3, 4)),
+    ]
+
+
+def known_parts(sentences: Iterable[list[str]]) -> list[str]:
+    """Those that occur twice at least. The others teach the network what an unknown one means."""
+    counts: Counter[str] = Counter()
+    for word, count in Counter(word for sentence in sentences for word in sentence).items():
+        counts.update(dict.fromkeys(parts_of(word), count))
+    return sorted(part for part, count in counts.most_common(_MOST_PARTS) if count > 1)
+
+
+def spelled(sentences: list[list[str]], parts: list[str]) -> Tensor:
+    """(sentences, words, parts) indices."""
+    numbers = {part: number for number, part in enumerate(parts, FIRST_KNOWN)}
+    words = {word: place for place, word in enumerate({word for sentence in sentences for word in sentence}, 1)}
+    table = [
+        [PADDING] * len(parts_of("")),
+        *([numbers.get(part, UNKNOWN) for part in parts_of(word)] for word in words),
+    ]
+    return torch.tensor(table, dtype=torch.int32)[padded([[words[word] for word in each] for each in sentences])]
+
+
+def padded(rows: list[list[int]]) -> Tensor:
+    if not rows:
+        return torch.zeros(0, 1, dtype=torch.int64)
+    return pad_sequence(list(torch.tensor([each for row in rows for each in row]).split(list(map(len, rows)))), True)

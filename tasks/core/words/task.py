@@ -1,0 +1,73 @@
+"""Tasks that decide something for each word."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from diffopt.arguments import ArgumentTypeError
+from diffopt.losses import CrossEntropyLoss
+
+from ..batches import Batch
+from ..metrics import bootstrap
+from ..task import Task
+from .data import WordData
+from .spelling import PADDING
+
+
+class WordAccuracy(Metric):
+    """The share of words that are right by each name, and of sentences that are wholly right by the first.
+
+    It is updated with the mask of real words, and with whether each word is right by each name.
+    """
+
+    full_state_update = False
+    counts: list[Tensor]
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self.names = names
+        self.add_state("counts", [], "cat")
+
+    def update(self, mask: Tensor, *are_right: Tensor) -> None:
+        self.counts.append(torch.stack([(each & mask).sum(1) for each in (mask, *are_right)], 1))
+
+    def compute(self) -> dict[str, Tensor]:
+        counts = dim_zero_cat(self.counts)
+        shares = dict(zip(self.names, counts[:, 1:].sum(0) / counts[:, 0].sum(), strict=True))
+        return shares | {"whole_sentences": (counts[:, 0] == counts[:, 1]).float().mean()}
+
+    def resamples(self) -> list[float]:
+        """Sentences are drawn whole, since the mistakes within one go together."""
+        return bootstrap(lambda counts: float(counts[:, 1].sum() / counts[:, 0].sum()), dim_zero_cat(self.counts))
+
+
+class WordTask(Task):
+    """Its predictions are written into a copy of the input."""
+
+    score_range = (0.0, 1.0)
+    prediction_file = "predictions.txt"
+
+    @property
+    def decides_words_alone(self) -> bool:
+        return isinstance(self.criterion, CrossEntropyLoss)
+
+    @staticmethod
+    def real_words(batch: Batch) -> Tensor:
+        return batch[1] != PADDING
+
+    def by_line(self, batch: Batch, **columns: Tensor) -> pd.DataFrame:
+        """A row for each word, indexed by its line in the file."""
+        mask = self.real_words(batch)
+        return pd.DataFrame({name: values[mask].tolist() for name, values in columns.items()}, batch[1][mask].tolist())
+
+    def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
+        if not isinstance(self.data, WordData) or self.schema is None:
+            raise ArgumentTypeError(
+                f"{type(self).__name__} writes its predictions through the data module that it was trained with"
+            )
+        self.data.write_back(table, self.schema, path)

@@ -1,0 +1,125 @@
+"""The parsing task."""
+
+import math
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt.arguments import whole_number
+from diffopt.problems import Argmax, DependencyTree
+from diffopt.solvers import DifferentiableSolver
+
+from ..core.batches import Batch
+from ..core.data import Schema
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec, NetworkSpec
+from ..core.words import WordEncoder, WordTask
+from ..core.words.spelling import FIRST_KNOWN
+from ..core.words.task import WordAccuracy
+
+_FARTHEST = 8  # Arcs that are longer share one score for their length.
+
+
+class _Biaffine(nn.Module):
+    """Scores arcs by a product of the two words' vectors (Dozat and Manning 2017), and by their length."""
+
+    def __init__(self, encoder: nn.Module, inputs: int, width: int, labels: int) -> None:
+        super().__init__()
+        self.encoder, self.roles = encoder, nn.Sequential(nn.Linear(inputs, 3 * width), nn.LeakyReLU(0.1))
+        self.query, self.root = nn.Linear(width, width), nn.Linear(width, 1)
+        self.lengths = nn.Parameter(torch.zeros(2 * _FARTHEST + 1))
+        self.labels = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, labels))
+
+    def forward(self, parts: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores [head, word], and each word's vector for `label_scores`."""
+        as_head, as_dependent, for_labels = self.roles(self.encoder(parts)).chunk(3, 2)
+        places = torch.arange(parts.shape[1], device=parts.device)
+        offsets = (places[:, None] - places).clamp(-_FARTHEST, _FARTHEST)
+        arcs = as_head @ self.query(as_dependent).mT + self.lengths[offsets + _FARTHEST]
+        return torch.where(offsets == 0, self.root(as_dependent), arcs).float(), for_labels
+
+    def label_scores(self, vectors: Tensor, heads: Tensor) -> Tensor:
+        """`heads` are places from 0, and the root's is its own."""
+        scores: Tensor = self.labels(torch.cat([vectors, vectors.take_along_dim(heads[:, :, None], 1)], 2))
+        return scores
+
+
+class Parsing(WordTask):
+    """Score every arc, and take the best tree. A second, plain classifier labels the arcs.
+
+    The headline is the share of words with the right head, punctuation included.
+
+    Args:
+        solver: One that supports `DependencyTree`, or None for a loss that needs none.
+        loss: Given the arcs' scores and the true tree. `CrossEntropyLoss` is the baseline in which each word takes its
+            best head alone, which need not make a tree.
+        optimizer: AdamW's settings, or any torch optimizer.
+        width: Of the words' vectors and of each LSTM.
+        layers: Of LSTMs.
+        dropout: After the vectors and after each layer.
+        network: Your own encoder, from (sentences, words, parts) indices below `inputs` to (sentences, words,
+            `outputs`).
+        scheduler: Any torch scheduler.
+    """
+
+    headline = "attachment"
+    target_kinds = ("answer", "class")
+    network: _Biaffine
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "FenchelYoungLoss",
+        optimizer: OptimizerSpec = Optimizer(lr=0.01),
+        width: int = 96,
+        layers: int = 2,
+        dropout: float = 0.2,
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
+    ) -> None:
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
+        self.width, self.layers = whole_number("width", width, 1), whole_number("layers", layers, 1)
+        self.dropout = dropout
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.problem = DependencyTree(schema["single_root"])
+        encoder = self.users_network(schema, inputs=len(schema["parts"]) + FIRST_KNOWN, outputs=2 * self.width)
+        if encoder is None:
+            encoder = WordEncoder(schema, self.width, self.layers, self.dropout, bidirectional=True)
+        return _Biaffine(encoder, 2 * self.width, self.width, len(schema["labels"]))
+
+    def make_metrics(self) -> Metric:
+        return WordAccuracy([self.headline, "labelled_attachment"])
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        (scores, vectors), mask = self.network(batch[0]), self.real_words(batch)
+        places = torch.arange(mask.shape[1], device=mask.device)
+        heads, arcs = torch.where(batch[2] == 0, places, batch[2] - 1), mask[:, :, None] & mask[:, None]
+        tree, words_a_sentence = (heads[:, None] == places[:, None]) & arcs, mask.sum() / len(mask)
+        if self.decides_words_alone:
+            loss = self.apply_loss(Argmax(), scores.mT[mask], tree.mT[mask], arcs.mT[mask]) * words_a_sentence
+        else:
+            loss = self.apply_loss(self.problem, scores, tree, arcs)
+        labelling = nn.functional.cross_entropy(self.network.label_scores(vectors, heads)[mask], batch[3][mask])
+        return loss + labelling * words_a_sentence
+
+    def parse(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each word's head, counted from 1 with 0 for the root, and the index of its label."""
+        (scores, vectors), mask = self.network(batch[0]), self.real_words(batch)
+        scores = scores.masked_fill(~(mask[:, :, None] & mask[:, None]), -math.inf)
+        heads = (scores if self.decides_words_alone else self.problem.solve(scores)).argmax(1)
+        is_root = heads == torch.arange(mask.shape[1], device=mask.device)
+        return (heads + 1).masked_fill(is_root, 0), self.network.label_scores(vectors, heads).argmax(2)
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        heads, labels = self.parse(batch)
+        return self.real_words(batch), heads == batch[2], (heads == batch[2]) & (labels == batch[3])
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        assert self.schema is not None
+        heads, labels = self.parse(batch)
+        table = self.by_line(batch, head=heads, label=labels)
+        return table.assign(label=table["label"].map(self.schema["labels"].__getitem__))
