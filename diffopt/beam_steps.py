@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from .beam_state import first_tensor, for_each_beam, inherited, tensors_in
 from .kernels.selection import largest
 from .problems import SortedTopK
 from .solvers import DifferentiableSolver
+
+Merge = Literal["mean", "logsumexp", "exact"]
 
 
 class StepModel(Protocol):
@@ -91,13 +93,13 @@ class Search:
     shortlist: int | None = None
     prompt: Tensor | None = None
     lengths: Tensor | None = None
-    merge: Literal["mean", "logsumexp"] = "mean"
+    merge: Merge = "mean"
 
     def __post_init__(self) -> None:
         whole_number("beam", self.beam, 1)
         whole_number("max_length", self.max_length, 1)
         real_number("length_penalty", self.length_penalty, 0)
-        one_of("merge", self.merge, ("mean", "logsumexp"))
+        one_of("merge", self.merge, get_args(Merge))
         if self.start is None and (self.prompt is None or self.prompt.numel() == 0):
             raise ValueError("beam_search needs a start token or a prompt")
         if self.prompt is not None and self.prompt.ndim != 2:
@@ -143,11 +145,12 @@ class Search:
             parents, exists = pool.parents.gather(1, best), pool.keys.gather(1, best) != -math.inf
             chosen = pool.tokens.gather(1, best).masked_fill(~exists, self.padding)
             weights = log_weights = parent_weights = None
-            if self.solver.is_exact and wanted is None:
-                inputs, totals = model.embed(chosen), pool.totals.gather(1, best)
-            else:
+            if wanted is not None or not self.solver.is_exact:
                 log_weights = None if wanted is None else self.solver.log_weights(problem, pool.keys)
                 weights = self.solver(problem, pool.keys) if log_weights is None else log_weights.exp()
+            if weights is None or self.merge == "exact":
+                inputs, totals = model.embed(chosen), pool.totals.gather(1, best)
+            else:
                 parent_weights, inputs = _mix(model, pool, weights, gains.shape[2])
                 totals = self._merged(pool, weights, best).masked_fill(~exists, -math.inf)
             inputs, lengths = inputs.flatten(0, 1), lengths.gather(1, parents)

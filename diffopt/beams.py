@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .beam_steps import Search, Step, StepModel
+from .beam_steps import Merge, Search, Step, StepModel
 from .solvers import DifferentiableSolver, Hard
 
 __all__ = ["Beams", "StepModel", "beam_search"]
@@ -45,7 +45,7 @@ def beam_search(
     target: Tensor | None = None,
     prompt: Tensor | None = None,
     lengths: Tensor | None = None,
-    merge: Literal["mean", "logsumexp"] = "mean",
+    merge: Merge = "mean",
 ) -> Beams:
     """Search with `SortedTopK(beam)` over every (beam, token) candidate at each step.
 
@@ -69,7 +69,8 @@ def beam_search(
         target: (batch, steps) tokens padded with `end`, for `Beams.target_log_weights`.
         prompt: (batch, length) tokens that are fed after `start`, before the search. They are not scored or returned.
         lengths: (batch,): the most steps of each input, as for the words that a tagger has.
-        merge: A soft beam's score is the weighted "mean" of its candidates', or their weighted "logsumexp".
+        merge: A soft beam's score is the weighted "mean" of its candidates', or their weighted "logsumexp". With
+            "exact", scores and states follow the exact choice, and only what a loss reads from the weights is soft.
 
     Example:
         >>> class Counting:

@@ -1,6 +1,6 @@
 """Tagging from left to right, by a model that must commit to each tag before it has seen the next word."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from diffopt import beam_search
 from diffopt.arguments import one_of, real_number, whole_number
+from diffopt.beam_steps import Merge
 from diffopt.losses import BeamLoss, CrossEntropyLoss
 from diffopt.problems import Argmax
 from diffopt.solvers import DifferentiableSolver
@@ -67,7 +68,7 @@ class BeamTagging(Tagger):
         loss: `CrossEntropyLoss` for teacher forcing, or a `BeamLoss`.
         optimizer: AdamW's settings, or any torch optimizer.
         beam: Number of beams.
-        merge: How a soft beam's score is made of its candidates': their "mean", or "logsumexp".
+        merge: As for `beam_search`.
         self_normalise: A factor on the squared log-sum-exp of each step's scores under teacher forcing. It keeps raw
             scores near log-probabilities.
         decoding: A beam on "log-probabilities" or on "raw" scores, "greedy", or whichever did "best" at the latest
@@ -86,7 +87,7 @@ class BeamTagging(Tagger):
         loss: LossSpec = "CrossEntropyLoss",
         optimizer: OptimizerSpec = Optimizer(lr=0.01),
         beam: int = 3,
-        merge: Literal["mean", "logsumexp"] = "mean",
+        merge: Merge = "mean",
         self_normalise: float = 0.1,
         decoding: Literal["best", "log-probabilities", "raw", "greedy"] = "best",
         width: int = 64,
@@ -97,7 +98,7 @@ class BeamTagging(Tagger):
         super().__init__(solver, loss, optimizer, scheduler=scheduler)
         if not isinstance(self.criterion, BeamLoss | CrossEntropyLoss):
             raise ValueError(f"BeamTagging needs CrossEntropyLoss or a BeamLoss, got {type(self.criterion).__name__}")
-        self.beam, self.merge = whole_number("beam", beam, 1), one_of("merge", merge, ("mean", "logsumexp"))
+        self.beam, self.merge = whole_number("beam", beam, 1), one_of("merge", merge, get_args(Merge))
         self.self_normalise = real_number("self_normalise", self_normalise, 0)
         self.decoding = one_of("decoding", decoding, ("best", *_DECODINGS))
         self.width, self.dropout = whole_number("width", width, 2), dropout
