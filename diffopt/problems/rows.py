@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,6 +63,17 @@ def along(flags: Tensor, like: Tensor) -> Tensor:
 def total(values: Tensor) -> Tensor:
     """The sum of each row."""
     return values.flatten(1).sum(1)
+
+
+def _with_plain_padding(scores: Tensor, mask: Tensor | None, absent: float) -> tuple[Tensor, Tensor] | None:
+    """The clean scores and their mask, if it can be seen at little cost that no row is broken or empty."""
+    if not (scores.is_cpu and is_readable(scores, mask) and len(scores)):
+        return None
+    real = np.not_equal(scores.numpy(force=True), absent, order="C")  # NumPy is several times faster on flags.
+    if mask is not None:
+        real &= mask.numpy()
+    clean = torch.where(flags := torch.from_numpy(real), scores, 0)
+    return (clean, flags) if real.reshape(len(real), -1).any(1).all() and math.isfinite(clean.detach().sum()) else None
 
 
 class Rows(Generic[Bound]):
@@ -124,6 +136,11 @@ class Rows(Generic[Bound]):
             )
         elif mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum()):
             self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
+        elif (
+            plain := _with_plain_padding(scores, mask if mask is None else self.flatten(mask), problem.absent)
+        ) is not None:
+            scores, self.mask = plain
+            self._real = self.mask
         else:
             real = scores != problem.absent
             self._real = real = real if mask is None else real & self.flatten(mask)
@@ -144,7 +161,9 @@ class Rows(Generic[Bound]):
 
     def have_entries(self) -> Tensor:
         """(rows,): False for a row that is fully masked."""
-        return self.mask.new_ones(self.mask.shape[0]) if self._real is None else self._real.flatten(1).any(1)
+        if self._real is None or self._poison is None:
+            return self.mask.new_ones(self.mask.shape[0])
+        return self._real.flatten(1).any(1)
 
     def are_sound(self) -> Tensor:
         """(rows,): False for a row that is fully masked or held NaN, whose stand-in means nothing."""
