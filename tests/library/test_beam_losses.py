@@ -1,0 +1,109 @@
+"""Losses through the beam, against enumeration of all sequences."""
+
+import itertools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import diffopt
+from diffopt.losses import BeamCostLoss, BeamLikelihoodLoss, BeamWeightLoss
+from diffopt.solvers import SoftTopK, StraightThrough
+
+TARGET = torch.tensor([[1, 0, 2], [0, 2, 2], [2, 2, 2]])
+
+
+class Decoder(torch.nn.Module):
+    """Its scores are not normalised."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.cell, self.out = torch.nn.Embedding(4, 5), torch.nn.GRUCell(5, 5), torch.nn.Linear(5, 3)
+
+    def step(self, inputs, state):
+        state = self.cell(inputs, state)
+        return 4 * self.out(state) + 1, state
+
+    def total(self, state, tokens):
+        total, state = 0, state[None]
+        for earlier, token in itertools.pairwise([3, *tokens]):
+            scores, state = self.step(self.embed(torch.tensor([earlier])), state)
+            total = total + scores[0, token]
+        return total
+
+
+def every_sequence(length, end):
+    whole = itertools.product(range(3), repeat=3 if end else length)
+    return sorted({tokens[: tokens.index(end) + 1] if end in tokens else tokens for tokens in whole})
+
+
+@pytest.mark.parametrize("end", [None, 2])
+@pytest.mark.parametrize("solver", [None, SoftTopK(1e-5)], ids=["hard", "nearly hard"])
+def test_a_beam_that_prunes_nothing_is_exact(end, solver):
+    model, states, lengths = Decoder(), torch.randn(3, 5), [3, 2, 1]
+    mask = None if end else torch.arange(3) < torch.tensor(lengths)[:, None]
+    likelihoods, costs, bests = [], [], []
+
+    def cost(tokens, target, step):
+        return (step + 1) * (tokens - target[:, step, None]).abs()
+
+    for state, gold, length in zip(states, TARGET.tolist(), lengths, strict=True):
+        every = every_sequence(length, end)
+        totals = torch.stack([model.total(state, tokens) for tokens in every])
+        likelihoods.append(totals.logsumexp(0) - model.total(state, gold[:length]))
+        padded = [(*tokens, 2, 2)[:3] if end else tokens for tokens in every]
+        own = [sum((step + 1) * abs(token - gold[step]) for step, token in enumerate(tokens)) for tokens in padded]
+        costs.append(totals.softmax(0) @ torch.tensor(own).float())
+        bests.append(totals.max())
+    search = {"beam": 27, "start": 3, "end": end}
+    for loss, expected in ((BeamLikelihoodLoss(solver), likelihoods), (BeamCostLoss(solver, cost), costs)):
+        values = loss(model, states, TARGET, mask, **search), sum(expected) / 3
+        assert_close(*values, rtol=1e-4, atol=1e-4)
+        assert_close(
+            *(torch.autograd.grad(each, model.out.weight, retain_graph=True) for each in values), rtol=1e-3, atol=1e-4
+        )
+    found = diffopt.beam_search(model, states, max_length=3, lengths=None if end else torch.tensor(lengths), **search)
+    assert_close(found.scores[:, 0], torch.stack(bests))
+
+
+def test_the_likelihood_of_a_normalised_model_is_teacher_forcings():
+    class Normalised(Decoder):
+        def step(self, inputs, state):
+            scores, state = super().step(inputs, state)
+            return scores.log_softmax(1), state
+
+    model, states = Normalised(), torch.randn(3, 5)
+    expected = torch.stack([-model.total(state, gold) for state, gold in zip(states, TARGET.tolist(), strict=True)])
+    assert_close(BeamLikelihoodLoss(reduction="none")(model, states, TARGET, beam=2, start=3), expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "merge"),
+    [
+        (BeamLikelihoodLoss(), "mean"),
+        (BeamLikelihoodLoss(SoftTopK(0.3)), "logsumexp"),
+        (BeamCostLoss(StraightThrough(SoftTopK(2.0))), "mean"),
+        (BeamCostLoss(SoftTopK(2.0)), "logsumexp"),
+        (BeamWeightLoss(SoftTopK(1.0)), "mean"),
+    ],
+)
+def test_training_nears_the_targets(loss, merge):
+    model, states, search = Decoder(), 2 * torch.eye(5)[:3], {"beam": 3, "start": 3, "end": 2}
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    def mistakes():
+        tokens = diffopt.beam_search(model, states, max_length=3, **search).tokens[:, 0]
+        return (torch.nn.functional.pad(tokens, (0, 3 - tokens.shape[1]), value=2) != TARGET).sum()
+
+    before = mistakes()
+    for _ in range(80):
+        optimizer.zero_grad()
+        loss(model, states, TARGET, merge=merge, **search).backward()
+        optimizer.step()
+    # Only the likelihood pulls on a target that no beam comes near.
+    assert mistakes() == 0 if isinstance(loss, BeamLikelihoodLoss) else mistakes() < before
+
+
+def test_a_mask_with_a_gap_is_refused():
+    with pytest.raises(ValueError, match="real tokens first"):
+        BeamCostLoss()(Decoder(), torch.zeros(3, 5), TARGET, TARGET != 0, beam=2, start=3)
