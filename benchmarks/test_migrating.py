@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import torch
 import torchsort
+from diffopt.tasks.decisions import generate_grid, generate_knapsack
 from diffsort import DiffSortNet
 from ott.tools import soft_sort
-from pyepo import func
+from pyepo import data, func
+from pyepo.data.dataset import optDataset
 from pyepo.model.ort import shortestPathModel
 from torch.testing import assert_close
 
 import diffopt
 from diffopt import losses, solvers
-from diffopt.problems import GraphPath, Oracle, Permutation, Sort, SortedTopK
+from diffopt.problems import AnswerPool, GraphPath, Oracle, Permutation, Sort, SortedTopK
 
 N, EPSILON = 12, 0.05
 X = torch.randn(3, N, generator=torch.Generator().manual_seed(0))
@@ -164,3 +166,34 @@ def test_pyepos_losses():
     )
     theirs = value_and_gradient(lambda costs: func.perturbedFenchelYoung(MODEL, SAMPLES, 0.5)(costs, best))
     assert_close(ours[1], theirs[1], atol=0.04, rtol=0)
+
+
+def test_pyepos_losses_over_a_pool():
+    problem, true = on_their_graph(), COSTS.flip(1)
+    best, pool = problem.solve(true), AnswerPool(problem, 0.0)
+    answers = torch.cat([best, problem.solve(torch.rand(30, true.shape[1]))]).unique(dim=0)
+    pool.add(answers)
+    known = optDataset(MODEL, np.zeros((len(answers), 1)), (1 - answers).numpy())
+    shared = {"solve_ratio": 0, "dataset": known}
+    for ours, theirs in (
+        (losses.ContrastiveLoss("mean", False), lambda c: func.NCE(MODEL, **shared)(c, best)),
+        (losses.ContrastiveLoss("max", False), lambda c: func.CMAP(MODEL, **shared)(c, best)),
+        (losses.ListwiseLoss(), lambda c: func.lsLTR(MODEL, **shared)(c, true) * len(answers)),
+    ):
+        found = value_and_gradient(lambda c, loss=ours: loss(pool.problem, c, true))
+        assert_close(found, value_and_gradient(theirs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("central", [False, True])
+def test_pyepos_perturbation_gradient(central):
+    true = COSTS.flip(1)
+    ours = value_and_gradient(lambda c: losses.PerturbationGradientLoss(0.5, central)(on_their_graph(), c, true))
+    assert_close(ours, value_and_gradient(lambda c: func.PG(MODEL, 0.5, central)(c, true)), atol=1e-4, rtol=1e-4)
+
+
+def test_pyepos_generators():
+    for ours, theirs in (
+        (generate_grid(50, 5, (4, 6), 6, 0.5, 1), data.shortestpath.genData(50, 5, (4, 6), 6, 0.5, 1)),
+        (generate_knapsack(50, 5, 16, 2, 4, 0.5, 1), data.knapsack.genData(50, 5, 16, 2, 4, 0.5, 1)),
+    ):
+        assert_close(ours, theirs, atol=0, rtol=0)

@@ -1,6 +1,6 @@
 """What is measured against what. Each function yields races on one device."""
 
-from . import decisions, orders, runtime
+from . import decisions, orders, runtime, structures
 
 RACES = [
     orders.soft_topk,
@@ -15,6 +15,11 @@ RACES = [
     decisions.sparse_matching,
     decisions.grid_paths,
     decisions.graph_paths,
+    decisions.knapsacks,
+    decisions.spo_plus_epochs,
+    structures.crf,
+    structures.soft_dtw,
+    structures.trees,
     runtime.threads,
     runtime.twins,
     runtime.triton_kernels,

@@ -1,15 +1,18 @@
 """Paths, matchings, knapsacks and linear programs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import networkx
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from diffopt.kernels.paths import grid_arcs
-from diffopt.problems import Assignment, GraphPath, GridPath
+from diffopt.losses import SPOPlusLoss
+from diffopt.problems import Assignment, GraphPath, GridPath, Knapsack, LinearProgram
 from diffopt.solvers import Perturbed, SparseMAP
 
 from ..harness import Side, with_backward
@@ -60,3 +63,57 @@ def graph_paths(device: torch.device) -> Iterator[Race]:
     peer = both_ways("PyEPO with OR-Tools", perturbedOpt(model, n_samples=10, sigma=0.2), costs, deterministic=False)
     peer.slow = True
     yield Race("`Perturbed` over `GraphPath`", "70 of PyEPO's 12 x 12 grids, 10 samples", ours, peer)
+
+
+def knapsacks(device: torch.device) -> Iterator[Race]:
+    from ortools.algorithms.python.knapsack_solver import KnapsackSolver, SolverType
+
+    weights, values = torch.randint(1, 4, (48,)) * 2 + 1, torch.randint(1, 10_000, (300, 48))
+    listed, peer = (
+        (values.tolist(), [weights.tolist()]),
+        KnapsackSolver(SolverType.KNAPSACK_DYNAMIC_PROGRAMMING_SOLVER, ""),
+    )
+
+    def loop() -> list[int]:
+        """The optimal values alone, from lists that are made once."""
+        return [peer.init(own, listed[1], [30]) or peer.solve() for own in listed[0]]
+
+    problem, given, truth = Knapsack(weights, 30), values.float().to(device), torch.tensor(loop())
+    ours = Side("diffopt", lambda: (problem.solve(given) * given).sum(1), truth)
+    yield Race("`Knapsack`, forward", "300 x 48", ours, Side("OR-Tools' dynamic program", loop, truth), 5)
+
+
+def spo_plus_epochs(device: torch.device) -> Iterator[Race]:
+    """A linear model on generated values. Both know the true optima. PyEPO runs in one process, its default."""
+    from diffopt.tasks.decisions import generate_knapsack
+    from pyepo.func import SPOPlus
+    from pyepo.model.ort import knapsackModel
+
+    for name, budgets, target in (("`Knapsack`", 1, 10), ("`LinearProgram`", 10, 1)):
+        weights, features, values = generate_knapsack(320, 5, 48, budgets, degree=4, noise=0.5)
+        features, values = (torch.tensor(each, dtype=torch.float32, device=device) for each in (features, values))
+        if budgets == 1:
+            problem, model = Knapsack(weights[0], 60), knapsackModel(weights, [60])
+        else:
+            problem, model = (
+                LinearProgram(weights, high=60, sense="max"),
+                knapsackModel(weights, [60] * budgets, "glop").relax(),
+            )
+        optima, loss, peer = problem.solve(values), SPOPlusLoss(), SPOPlus(model)
+        batches = list(zip(*(each.split(32) for each in (features, values, optima)), strict=True))
+
+        def epoch(step: Callable[..., Tensor], batches: list[Any] = batches) -> None:
+            torch.manual_seed(0)
+            network = torch.nn.Linear(5, 48, device=device)
+            optimizer = torch.optim.Adam(network.parameters(), 0.01)
+            for inputs, true, best in batches:
+                optimizer.zero_grad()
+                step(network(inputs), true, best).backward()
+                optimizer.step()
+
+        ours = partial(epoch, lambda x, true, best, f=loss, p=problem: f(p, x, true, optima=best))
+        theirs = partial(epoch, lambda x, true, best, f=peer: f(x, true, best, (true * best).sum(1, keepdim=True)))
+        size = f"320 x 48, {budgets} budget{'s' * (budgets > 1)}"
+        yield Race(
+            f"An epoch of SPO+ on {name}", size, Side("diffopt", ours), Side("PyEPO with OR-Tools", theirs), target
+        )

@@ -1,0 +1,76 @@
+"""Chains, alignments and trees."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import diffopt
+from diffopt.losses import FenchelYoungLoss, SoftDTWLoss
+from diffopt.problems import Chain, DependencyTree
+from diffopt.solvers import Gibbs, Hard
+
+from ..harness import Side, with_backward
+from .race import Race, both_ways
+
+
+def crf(device: torch.device) -> Iterator[Race]:
+    """Both sides start from emissions and tag indices, and learn the transitions."""
+    from torchcrf import CRF
+
+    peer, loss = CRF(49, batch_first=True).to(device), FenchelYoungLoss(Gibbs(), "none")
+    for ends in (peer.start_transitions, peer.end_transitions):
+        torch.nn.init.zeros_(ends)
+    emissions, tags = (
+        torch.randn(32, 40, 49, device=device, requires_grad=True),
+        torch.randint(49, (32, 40), device=device),
+    )
+
+    def trained(losses: Tensor) -> Tensor:
+        torch.autograd.grad(losses.sum(), (emissions, peer.transitions))
+        return losses
+
+    lengths = torch.randint(20, 41, (32, 1), device=device)
+    for size, mask in (("", None), (", masked", torch.arange(40, device=device) < lengths)):
+
+        def ours(scores: Tensor = emissions, mask: Tensor | None = mask) -> Tensor:
+            joined = Chain.join(scores, peer.transitions)
+            return loss(
+                Chain(), joined, Chain.answer(tags, 49, mask), mask if mask is None else Chain.mask_of(mask, 49)
+            )
+
+        truth, size = ours(emissions.double()).detach(), f"32 x 40 steps x 49 tags{size}"
+        theirs = Side("pytorch-crf", lambda mask=mask: trained(-peer(emissions, tags, mask, "none")), truth)
+        yield Race("CRF loss", size, Side("diffopt", lambda ours=ours: trained(ours()), truth), theirs, 10)
+        decode = partial(diffopt.best_sequence, emissions, peer.transitions, mask, Hard())
+        sides = (
+            Side("diffopt", torch.no_grad()(lambda f=decode: f().argmax(2))),
+            Side("pytorch-crf", torch.no_grad()(partial(peer.decode, emissions, mask))),
+        )
+        yield Race("Viterbi, forward", size, *sides, 10)
+
+
+def soft_dtw(device: torch.device) -> Iterator[Race]:
+    import pysdtw
+
+    x, y = torch.randn(2, 32, 150, 4, device=device)
+    ours = both_ways("diffopt", lambda series: SoftDTWLoss(reduction="none")(series, y), x)
+    peer = pysdtw.SoftDTW(1.0, pysdtw.distance.pairwise_l2_squared, use_cuda=device.type == "cuda")
+    yield Race(
+        "Soft-DTW",
+        "32 x 150 x 150",
+        ours,
+        Side("pysdtw", with_backward(lambda series: peer(series, y), x), ours.truth),
+        5,
+    )
+
+
+def trees(device: torch.device) -> Iterator[Race]:
+    from torch_struct.deptree import deptree_part
+
+    for scale, target in ((1, 1 / 2), (100, None)):
+        scores = scale * torch.randn(32, 30, 30, device=device)
+        ours = both_ways("diffopt", partial(Gibbs().log_partition, DependencyTree()), scores)
+        peer = Side("torch-struct", with_backward(partial(deptree_part, multi_root=False), scores), ours.truth)
+        yield Race("Tree log-partition", f"32 x 30 x 30, scores of size {scale}", ours, peer, target)
