@@ -47,7 +47,7 @@ class BeamLoss(Loss, ABC):
             mask = is_end.cumsum(1) == is_end
         if mask.shape != target.shape or (mask[:, 1:] & ~mask[:, :-1]).any():
             raise ValueError("mask must have the target's shape, with each row's real tokens first")
-        defaults = {"max_length": target.shape[1], "lengths": mask.sum(1) if end is None else None}
+        defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": mask.sum(1) if end is None else None}
         settings = Search(solver=self.solver or Hard(), **defaults | search)
         losses = self.input_losses(model, state, target.masked_fill(~mask, settings.padding), mask, settings)
         losses = torch.where(mask[:, 0], losses, 0)
@@ -128,6 +128,9 @@ class BeamLikelihoodLoss(BeamLoss):
 
     That estimate is the final beams' log-sum-exp, plus the log-mass that each step pruned. It is exact for a beam that
     prunes nothing. Give it unnormalised scores: on log-probabilities it is teacher forcing, at a higher price.
+
+    It has no lower bound once the target has fallen off the beam, since scores can then grow along the target unseen.
+    If that is the rule, as in translation, take turns with teacher forcing that keeps those scores normalised.
     """
 
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:

@@ -66,9 +66,8 @@ class Chain(LinearProblem):
         places = torch.cat([steps.expand_as(sequence), len(steps) + sequence.gather(-1, earlier.clamp(min=0))], -1)
         counts = torch.zeros(*sequence.shape[:-1], (len(steps) + tags) * tags, device=sequence.device)
         is_taken = torch.cat([mask, mask & (earlier >= 0)], -1).to(counts.dtype)
-        return counts.scatter_add_(-1, places * tags + torch.cat([sequence, sequence], -1), is_taken).unflatten(
-            -1, (-1, tags)
-        )
+        counts.scatter_add_(-1, places * tags + torch.cat([sequence, sequence], -1), is_taken)
+        return counts.view(*sequence.shape[:-1], len(steps) + tags, tags)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if scores.shape[-2] <= scores.shape[-1]:

@@ -126,11 +126,12 @@ def _all_variables(problem: LinearProgram, scores: Tensor, mask: Tensor) -> Tens
 def _as_sparse(matrix: Any) -> Tensor:
     if hasattr(matrix, "tocoo"):
         listed = matrix.tocoo()
-        places = np.stack([listed.row, listed.col])
+        places = torch.tensor(np.stack([listed.row, listed.col]))
         return torch.sparse_coo_tensor(places, listed.data, listed.shape, check_invariants=True).double()
     if isinstance(matrix, list | tuple) and any(hasattr(each, "tocoo") or isinstance(each, Tensor) for each in matrix):
         return torch.stack([_as_sparse(each) for each in matrix])
-    return as_numbers("matrix", matrix).cpu().to_sparse_coo().double()
+    sparse: Tensor = as_numbers("matrix", matrix).cpu().to_sparse_coo()
+    return sparse.double()
 
 
 def _by_rows(matrix: Any) -> tuple[tuple[int, int], Any, Any, Tensor]:

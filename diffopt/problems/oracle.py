@@ -134,7 +134,7 @@ class _Caller:
         if len(tensors[0]) == 0:
             return torch.empty_like(tensors[0])
         if self.workers == 0 or process.daemon:  # A data loader's worker may not have children.
-            answers, self.arrays = _solve(*settings, tensors)
+            answers, self.arrays = _solve(tensors, *settings)
             return answers
         if process.pid not in self.pools:
             from ..kernels.runtime.processes import WorkerPool  # Importing joblib would slow `import diffopt`.
@@ -149,12 +149,12 @@ class _Caller:
 
 
 def _solve_arrays(settings: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, Arrays]:
-    answers, kind = _solve(*settings, tensors=[torch.from_numpy(each) for each in arrays])
+    answers, kind = _solve([torch.from_numpy(each) for each in arrays], *settings)
     return answers.numpy(force=True), kind
 
 
 def _solve(
-    fn: Callable[..., Any], batched: bool, arrays: Arrays, names: Sequence[str], tensors: Sequence[Tensor]
+    tensors: Sequence[Tensor], fn: Callable[..., Any], batched: bool, arrays: Arrays, names: Sequence[str]
 ) -> tuple[Tensor, Arrays]:
     """The answers, and the kind of array that the function took."""
 

@@ -145,7 +145,7 @@ class GraphPath(PathProblem):
 
         if not isinstance(graph, networkx.Graph):
             raise ArgumentTypeError(f"graph must be a networkx graph, got {type(graph).__name__}")
-        self.is_acyclic = networkx.is_directed_acyclic_graph(graph)
+        self.is_acyclic: bool = networkx.is_directed_acyclic_graph(graph)
         nodes = networkx.topological_sort(graph) if self.is_acyclic else graph
         numbers = {node: number for number, node in enumerate(nodes)}
         self._numbers = Handle(numbers)

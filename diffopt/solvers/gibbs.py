@@ -1,6 +1,7 @@
 """Exact marginals of the Gibbs distribution over a problem's answers."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,7 +57,7 @@ class Gibbs(DifferentiableSolver):
 
         For costs it is the soft minimum, which on an `Alignment` is soft-DTW. At epsilon 0 it is the exact optimum.
         """
-        rows = self.clean_rows(problem, scores, mask)
+        rows: Rows[Any] = self.clean_rows(problem, scores, mask)
         with without_autocast(scores):
             if self.is_exact:
                 best = rows.problem.exact(rows.scores, rows.mask)
@@ -64,7 +65,7 @@ class Gibbs(DifferentiableSolver):
             else:
                 values = self._marginals(rows.problem, rows.scores, rows.mask)[1] * (
                     problem.sign * self.epsilon_tensor()
-                )  # type: ignore[arg-type]
+                )
         return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))
 
     def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
