@@ -117,3 +117,9 @@ def test_a_resumed_run_keeps_its_pool():
     resumed = PredictThenOptimize.load_from_checkpoint(last_checkpoint())
     assert len(resumed.pool) == len(whole.pool) > 30
     torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+
+
+def test_a_non_breaking_space_does_not_split_an_instance(items):
+    items.loc[0, "instance"] = items.loc[0, "instance"].replace(" ", "\u00a0")
+    items.to_csv("items.csv", index=False)
+    assert sum(len(split[0]) for split in DecisionData(file="items.csv").splits[:3]) == 60
