@@ -70,7 +70,7 @@ def _soft_rows(
 ) -> None:
     """The cells of an antidiagonal do not depend on each other, so each antidiagonal is one loop that vectorises."""
     height, width = costs.shape[1:]
-    lines, shares = np.empty((4, height + 2)), np.empty((3, height * width))
+    lines, shares = np.empty((4, height + 2)), np.empty((3, height * width), costs.dtype)
     for row in range(first, stop):
         (top, left), (bottom, right) = divmod(ends[row, 0], width), divmod(ends[row, 1], width)
         n, m, logits, used, scale = bottom - top + 1, right - left + 1, lines[3], 0, scales[row]
@@ -105,20 +105,23 @@ def _soft_rows(
 
 @jit_inner
 def _merge(older: Array, old: Array, logits: Array, new: Array, diagonal: Array, up: Array, back: Array) -> None:
-    """Each cell's log-sum over its three predecessors, and their shares. The largest needs no exponential."""
-    for i in range(len(older)):
-        first, second, third = older[i], old[i], old[i + 1]
-        high, low = larger(first, second), smaller(first, second)
-        top, other = larger(high, third), smaller(high, third)
-        of_low = exp(low - top) if low - top > _NEGLIGIBLE else 0.0
-        of_other = exp(other - top) if other - top > _NEGLIGIBLE else 0.0
-        total = 1 + of_low + of_other
-        new[i] = larger(top + log(total) + logits[i], IMPOSSIBLE)
-        of_high, of_third = (1.0, of_other) if high >= third else (of_other, 1.0)
+    """Each cell's log-sum over its three predecessors, and their shares, which have the costs' precision.
+
+    In one loop, each vector would wait for its long chain of exponential, logarithm and division.
+    """
+    real, count = diagonal.dtype.type, len(older)
+    for i in range(count):
+        top = larger(larger(older[i], old[i]), old[i + 1])
+        diagonal[i], up[i], back[i], new[i] = older[i] - top, old[i] - top, old[i + 1] - top, top + logits[i]
+    for shares in (diagonal, up, back):
+        for i in range(count):
+            shares[i] = exp(larger(shares[i], real(_NEGLIGIBLE))) if shares[i] > real(_NEGLIGIBLE) else real(0)
+    for i in range(count):
+        logits[i] = total = np.float64(diagonal[i]) + up[i] + back[i]
         inverse = 1 / total
-        diagonal[i] = (of_high if first >= second else of_low) * inverse
-        up[i] = (of_low if first >= second else of_high) * inverse
-        back[i] = of_third * inverse
+        diagonal[i], up[i], back[i] = diagonal[i] * inverse, up[i] * inverse, back[i] * inverse
+    for i in range(count):
+        new[i] = larger(new[i] + log(logits[i]), IMPOSSIBLE)
 
 
 @jit_inner

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..arguments import ArgumentTypeError, one_of
 from ..kernels.runtime import guard, is_readable
 from ..problems import ORDER_PROBLEMS, LinearProblem, Permutation, Problem, Ranks
-from ..problems.rows import Rows, along, warn_of_a_column
+from ..problems.rows import Rows, along, is_known_to_be_full, warn_of_a_column
 from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
@@ -112,7 +112,7 @@ def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
         raise ValueError(
             f"Each instance of {name} has shape {tuple(target.shape[1:])}; it must be {tuple(mask.shape[1:])}"
         )
-    return torch.where(mask, target, 0)
+    return target if is_known_to_be_full(mask) else torch.where(mask, target, 0)
 
 
 def linear(problem: Problem, loss: Loss) -> LinearProblem:

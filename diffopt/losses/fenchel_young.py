@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import GradientRule, guard, without_derivative
+from ..kernels.runtime import GradientRule, guard, is_readable, without_derivative
 from ..problems import LinearProblem, Problem
 from ..problems.base import check_answer_shape
 from ..problems.rows import Rows, along, total
@@ -15,6 +15,10 @@ from ..solvers.records import Optima
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 _ROUNDING = 1e-4
+_INFEASIBLE = (
+    "A target beats the solver's best answer, so it is not a feasible answer (ranks count from 1, and a top-k mask "
+    "sums to k) or the oracle is not exact. Its loss is reported as 0."
+)
 
 
 class FenchelYoungLoss(StructuredLoss):
@@ -63,16 +67,11 @@ class FenchelYoungLoss(StructuredLoss):
             parts[:] = [(gap + parts[0][0], slope + parts[0][1]) if parts else (gap, slope)]
 
         self.solver.report_optima(rows, add)
-        gap, slope = parts[0][0], torch.where(rows.mask, parts[0][1], 0)
-
-        size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
-        gap = guard(
-            gap,
-            ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(),
-            "warning",
-            "A target beats the solver's best answer, so it is not a feasible answer (ranks count from 1, and a "
-            "top-k mask sums to k) or the oracle is not exact. Its loss is reported as 0.",
-        )
+        gap, slope = parts[0]
+        slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
+        if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
+            size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
+            gap = guard(gap, ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(), "warning", _INFEASIBLE)
         return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
 
 

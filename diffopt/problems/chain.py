@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..kernels.chain import best_chain, chain_marginals
-from ..kernels.runtime import guard, is_readable
+from ..kernels.runtime import guard
 from .base import LinearProblem
+from .rows import is_known_to_be_full
 
 
 class Chain(LinearProblem):
@@ -75,7 +76,7 @@ class Chain(LinearProblem):
         return self
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        if is_readable(mask) and mask.is_cpu and self.split(mask)[1].numpy().all():
+        if is_known_to_be_full(self.split(mask)[1]):
             return scores
         message = "Chain: the tags and transitions that {instance} allows make no sequence."
         return guard(scores, best_chain(scores.detach(), mask)[1], "error", message, batch_shape)

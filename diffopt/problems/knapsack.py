@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from ..kernels.knapsack import best_packing
 from ..kernels.runtime import guard
 from .base import LinearProblem
 from .layout import as_numbers
+from .rows import is_known_to_be_full
 
 
 class Knapsack(LinearProblem):
@@ -22,7 +24,6 @@ class Knapsack(LinearProblem):
         capacity: A number, or one for each instance.
 
     Example:
-        >>> import torch
         >>> Knapsack([3, 2, 2], torch.tensor([3, 4])).solve(torch.tensor([5.0, 3.0, 3.0]).expand(2, 3))
         tensor([[1., 0., 0.],
                 [0., 1., 1.]])
@@ -32,11 +33,11 @@ class Knapsack(LinearProblem):
     solves_on_host = True
 
     def __init__(self, weights: Any, capacity: Any) -> None:
-        weights = as_numbers("weights", weights)
-        self.weights, self.capacity = weights if weights.ndim else weights[None], as_numbers("capacity", capacity)
+        self.weights, self.capacity = torch.atleast_1d(as_numbers("weights", weights)), as_numbers("capacity", capacity)
 
     def given(self, **tensors: Any) -> Self:
-        return super().given(**{name: as_numbers(name, values) for name, values in tensors.items()})
+        changed = super().given(**{name: as_numbers(name, values) for name, values in tensors.items()})
+        return changed.replace(weights=torch.atleast_1d(changed.weights))
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if self.weights.shape[-1] not in (1, scores.shape[-1]):
@@ -44,7 +45,8 @@ class Knapsack(LinearProblem):
         return super().bind(scores, mask)
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        is_valid = ((self.weights >= 0) | ~mask).all(1) & (self.capacity >= 0)
+        weights = self.weights if is_known_to_be_full(mask) else self.weights.where(mask, 0)
+        is_valid = torch.minimum(weights.amin(1), self.capacity) >= 0
         message = "Knapsack: {instance} has a weight or a capacity that is negative or NaN."
         return guard(scores, is_valid, "error", message, batch_shape)
 

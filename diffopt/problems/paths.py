@@ -15,9 +15,10 @@ from ..arguments import ArgumentTypeError, one_of
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
 from ..kernels.paths.marginals import path_marginals
-from ..kernels.runtime import Handle, guard, is_readable
+from ..kernels.runtime import Handle, guard
 from .base import LinearProblem
 from .layout import per_instance
+from .rows import is_known_to_be_full
 
 Cell = Sequence[int] | Tensor | None
 
@@ -41,7 +42,7 @@ class PathProblem(LinearProblem):
         if self.floor is not None:
             message = f"{name}: {{instance}} has a negative cost. Keep costs at 0 or above, for example with softplus."
             scores = guard(scores, costs.flatten(1).amin(1) >= 0, "error", message, batch_shape)
-        if self._is_known_to_reach and is_readable(mask) and mask.is_cpu and mask.all():
+        if self._is_known_to_reach and is_known_to_be_full(mask):
             return scores
         causes = "walls or masked entries" if self._is_known_to_reach else "missing or closed edges"
         message = f"{name}: in {{instance}} {causes} cut the goal off from the start."

@@ -65,6 +65,11 @@ def total(values: Tensor) -> Tensor:
     return values.flatten(1).sum(1)
 
 
+def is_known_to_be_full(mask: Tensor) -> bool:
+    """Whether a mask can be seen to hide nothing, without waiting for a device."""
+    return mask.is_cpu and is_readable(mask) and bool(mask.numpy().all())
+
+
 def _with_plain_padding(scores: Tensor, mask: Tensor | None, absent: float) -> tuple[Tensor, Tensor] | None:
     """The clean scores and their mask, if it can be seen at little cost that no row is broken or empty."""
     if not (scores.is_cpu and is_readable(scores, mask) and len(scores)):

@@ -6,9 +6,10 @@ from typing import Self
 from torch import Tensor
 
 from ..arguments import boolean
-from ..kernels.runtime import guard, is_readable
+from ..kernels.runtime import guard
 from ..kernels.trees import best_tree, tree_marginals
 from .base import LinearProblem
+from .rows import is_known_to_be_full
 
 
 class DependencyTree(LinearProblem):
@@ -41,7 +42,7 @@ class DependencyTree(LinearProblem):
         return self
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        if is_readable(mask) and mask.is_cpu and mask.numpy().all():
+        if is_known_to_be_full(mask):
             return scores
         message = (
             f"DependencyTree: the arcs that {{instance}} allows make no tree{' with one root' * self.single_root}."

@@ -39,7 +39,8 @@ class DecisionData(TableData):
             rows are its items in order.
         target: The column of true costs or values. By default the last.
         given: For each of the problem's tensors that differs between instances, its column, such as
-            `{weights: weight, capacity: budget}`.
+            `{weights: weight, capacity: budget}`. A column for a linear program's `low` or `high` limits all its
+            constraints alike.
         sizes: Of generated data: how many instances to train and validate on, and how many to test on.
         features: How many features it has.
         degree: Of the polynomial from features to costs.

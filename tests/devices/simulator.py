@@ -31,6 +31,7 @@ _READING |= {aten.unique_consecutive, aten._linalg_check_errors, aten.allclose}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _TAKING_HOST_SCALARS = {aten.masked_fill, aten.masked_fill_, aten.fill_, aten.fill, aten.where, aten.index_fill}
 _NONDETERMINISTIC = {aten._adaptive_avg_pool2d_backward, aten.adaptive_max_pool2d_backward, aten.nll_loss2d_forward}
+_NONDETERMINISTIC |= {aten.median, aten.histc, aten.put_, aten.avg_pool3d_backward, aten.grid_sampler_2d_backward}
 _FACTORIES = ["empty.memory_format", "empty_strided", "arange", "arange.start", "arange.start_step", "eye", "eye.m"]
 _FACTORIES += ["linspace", "randperm", "triu_indices", "tril_indices", "_efficientzerotensor"]
 _REGISTRATIONS = []
