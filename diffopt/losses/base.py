@@ -15,7 +15,7 @@ from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
 Reduction = Literal["mean", "sum", "none"]
-TargetKind = Literal["answer", "indicator", "costs", "relevance", "order", "class", "values"]
+TargetKind = Literal["answer", "indicator", "costs", "relevance", "order", "class", "values", "tokens", "series"]
 TARGET_KINDS: dict[TargetKind, str] = {
     "answer": "an answer to the problem",
     "indicator": "a 0 or 1 for each score",
@@ -24,6 +24,8 @@ TARGET_KINDS: dict[TargetKind, str] = {
     "order": "values in the wanted order",
     "class": "the true class",
     "values": "the true values",
+    "tokens": "the tokens that a decoder should give",
+    "series": "another series",
 }
 
 

@@ -30,6 +30,8 @@ class BeamLoss(Loss, ABC):
         reduction: "mean", "sum" or "none".
     """
 
+    target_kinds = ("tokens",)
+
     def __init__(self, solver: DifferentiableSolver | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
         self.solver = None if solver is None else checked_solver(solver)

@@ -34,6 +34,8 @@ class SoftDTWLoss(Loss):
         series.
     """
 
+    target_kinds = ("series",)
+
     def __init__(
         self, epsilon: float = 1.0, band: int | None = None, divergence: bool = False, reduction: Reduction = "mean"
     ) -> None:

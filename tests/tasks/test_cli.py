@@ -111,7 +111,7 @@ def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():
         ("fit --config quantile-regression --config perturbed-squared", "Use LeastQuantileLoss"),
         ("fit --config knn-digits --model.solver=Softtopk", "Did you mean SoftTopK?"),
         ("fit --config knn-digits --model.solver.epsilon=0,1", "model.solver.epsilon must be a number; got '0,1'"),
-        ("fit --config knn-digits --model.loss=Nope", "Choose from: BinaryCrossEntropyLoss"),
+        ("fit --config knn-digits --model.loss=Nope", "Choose from: BeamCostLoss"),
         ("fit --config knn-digits --model.encoder=cnov", "Did you mean conv?"),
         ("fit --config knn-digits --model.optimizer.rl=1", "Optimizer has no setting rl"),
         ("fit --config knn-digits --trainer.max_epoch=1", "Did you mean max_epochs?"),
