@@ -11,6 +11,16 @@ from diffopt.tasks.parsing import TreeData
 from diffopt.tasks.readers import read_sentences
 
 SMALL = ["--model.width=16", "--trainer.max_epochs=12", "--data.batch_size=16", "--model.optimizer.lr=0.03"]
+OWN_NETWORK = """
+import torch
+
+class Bag(torch.nn.Embedding):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+
+    def forward(self, parts):
+        return super().forward(parts).sum(2)
+"""
 
 
 def sentences(count):
@@ -136,3 +146,12 @@ def test_the_treebank_has_its_published_sizes(real_data):
     splits = TreeData().splits
     assert [len(split[0]) for split in splits[:3]] == [12_544, 2_001, 2_077]
     assert splits.schema["single_root"]
+
+
+@pytest.mark.parametrize("task", ["tagging", "parsing"])
+def test_the_users_own_network(task, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("bags.py").write_text(OWN_NETWORK)
+    written = fit_and_predict(task, conllu(60), conllu(2, is_annotated=False), "--model.network=bags.Bag")
+    assert written != conllu(2, is_annotated=False)
+    assert len(written.splitlines()) == len(conllu(2).splitlines())

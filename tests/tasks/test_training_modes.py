@@ -31,6 +31,13 @@ TASKS = {
     "quantile-regression": {"data.file": "table.csv", "data.batch_size": 16},
     "beam-search": {"data.dataset": "generated", "data.batch_size": 300, "width": 8, "solver": "SoftTopK", "beam": 2},
 }
+WORDS = {"data.file": "words.txt", "data.batch_size": 8, "width": 4}
+ALL_TASKS = TASKS | {
+    "predict-then-optimize": {"data.dataset": "generated-knapsack", "data.sizes": [80, 9]},
+    "tagging": WORDS | {"data.tag": 2},
+    "parsing": WORDS,
+    "beam-tagging": WORDS | {"data.tag": 2, "loss": "BeamLikelihoodLoss"},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -38,18 +45,20 @@ def files(isolated):
     rows = torch.rand(101, 2).tolist()
     Path("queries.txt").write_text("\n".join(f"{int(2 * x)} qid:{n % 25} 1:{x} 2:{y}" for n, (x, y) in enumerate(rows)))
     Path("table.csv").write_text("\n".join(f"{x},{y},{x + y}" for x, y in rows))
+    sentences = [f"w{n % 7} A 0\n" + f"v{n % 5} B 1\n" * (n % 4) for n in range(41)]
+    Path("words.txt").write_text("\n".join(sentences))
 
 
 def parts(name, *callbacks, settings=(), **options):
     """With the config's own trainer section, apart from the length of training."""
     short = {"max_epochs": 1, "max_steps": -1, "check_val_every_n_epoch": 1, "val_check_interval": 1.0}
-    changes = TASKS[name] | {"trainer": short | options} | dict(settings or {"optimizer.schedule": "constant"})
+    changes = ALL_TASKS[name] | {"trainer": short | options} | dict(settings or {"optimizer.schedule": "constant"})
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     defaults = quiet | {"accelerator": "cpu", "num_sanity_val_steps": 0}
     return assemble(layers.overridden(config.read(config.locate(name, "tasks")), changes), defaults, callbacks)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ALL_TASKS)
 def test_bfloat16(name):
     task, data, trainer = parts(name, precision="bf16-mixed", limit_train_batches=5)
     task.adopt(data.splits.schema)
@@ -66,6 +75,8 @@ def test_bfloat16(name):
         ("quantile-regression", "table.csv", "the target is column_3"),
         ("shortest-path", "maps", "12 maps"),
         ("beam-search", "text.de", "Haus 1"),
+        ("tagging", "words.txt", "41 sentences"),
+        ("parsing", "words.txt", "the heads are in column 3"),
         ("knn", "pictures", "0/1.png"),
         ("topk-classification", "pictures", "Classes: 0, 1"),
         ("digit-sorting", "pictures", "sequences"),
@@ -125,7 +136,7 @@ def test_the_users_network_optimizer_and_scheduler(name):
     assert (type(optimizer), optimizer.param_groups[0]["lr"]) == (torch.optim.SGD, 0.0025)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ALL_TASKS)
 def test_resuming_gives_the_weights_of_an_unbroken_run(name):
     """Epochs have three steps. Checkpoints are from within one, from its end, and from a stop by `max_steps`."""
 
@@ -144,7 +155,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(name):
 
 
 def train_every_task_in_two_processes():
-    for name in TASKS:
+    for name in ALL_TASKS:
         task, data, trainer = parts(name, devices=2, strategy="ddp")
         trainer.fit(task, data)
         trainer.save_checkpoint(f"{name}.ckpt")
@@ -163,7 +174,7 @@ def test_two_processes_report_what_one_would():
     finally:
         for process in processes:
             process.kill()
-    for name in TASKS:
+    for name in ALL_TASKS:
         task, data, trainer = parts(name)
         (expected,) = trainer.test(task, data, ckpt_path=f"{name}.ckpt", verbose=False)
         for rank in (0, 1):
