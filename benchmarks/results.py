@@ -20,13 +20,13 @@ from .pages import DOCS, replace_section
 from .result_plots import intervals_figure, softness_figure
 
 RESULTS = DOCS / "results"
-# Intervals from resampling the test set cannot be had from the scores, so those studies keep their summaries too.
+# Intervals from resampling the test set cannot be had from the scores, so studies keep their summaries too.
 _BOOTSTRAP = RESULTS / "bootstrap"
 
 
 def _copy(folder: Path) -> None:
     shutil.copy(folder / "results.csv", RESULTS / f"{folder.name}.csv")
-    if pd.read_csv(folder / "summary.csv")["runs"].max() == 1:
+    if folder.name != "label-ranking":  # Its table is about the mean over the sets, which no summary holds.
         _BOOTSTRAP.mkdir(exist_ok=True)
         shutil.copy(folder / "summary.csv", _BOOTSTRAP / f"{folder.name}.csv")
 

@@ -1,16 +1,21 @@
-# Further training through the beam, against further teacher forcing, on Multi30k
+# A further epoch through the beam, against a further epoch of teacher forcing, on Multi30k
 format: 1
 task: beam-search
 datasets: [multi30k]
-pretrain: {}
-settings:
-  optimizer.lr: 0.0003
-  beam_weight: 0.01
-  trainer.max_steps: 150
-  trainer.val_check_interval: 75
-note: Every method takes 150 more steps from the pretrained model. With a solver, one step in five uses the beam loss.
+pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
+settings: {self_normalise: 0.1, optimizer.lr: 0.0003, trainer.max_epochs: 1}
+note: Every method takes one more epoch from a model whose logits are trained to be nearly normalised.
 methods:
   teacher-forcing: {}
-  SoftTopK: {solver: SoftTopK, solver.epsilon: 0.05}
-  IteratedSoftmax: {solver: IteratedSoftmax, solver.epsilon: 0.05}
-  Hard: {solver: Hard}
+  beam-likelihood:
+    solver: Hard
+    through_beam: BeamLikelihoodLoss
+    raw_scores: true
+    teacher_forcing: 0.0
+    beam_weight: 1.0
+  beam-likelihood-in-turns:
+    solver: Hard
+    through_beam: BeamLikelihoodLoss
+    raw_scores: true
+    teacher_forcing: 0.5
+    beam_weight: 0.1
