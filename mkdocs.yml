@@ -5,6 +5,8 @@ nav:
   - solvers.md
   - choosing.md
   - losses.md
+  - decisions.md
+  - sequences.md
   - beam-search.md
   - transformers.md
   - deployment.md
