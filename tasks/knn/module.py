@@ -1,5 +1,6 @@
 """The kNN task."""
 
+import itertools
 from typing import Any, Literal
 
 import pandas as pd
@@ -126,9 +127,14 @@ class KNN(Task):
             train, was_training = self.data.splits.train, self.network.training
             self.network.eval()
             with torch.no_grad():
-                embeddings = [self(images.to(self.device)).float() for images, _ in self.data.in_order(train)]
+                parts = (self(images.to(self.device)).float() for images, _ in self.data.in_order(train))
+                # One block from the start: small results kept between large batches would stop the heap from shrinking.
+                first = next(parts)
+                embeddings, done = first.new_empty(len(train[1]), first.shape[1]), 0
+                for part in itertools.chain([first], parts):
+                    embeddings[done : done + len(part)], done = part, done + len(part)
             self.network.train(was_training)
-            self._voters = torch.cat(embeddings), train[1]
+            self._voters = embeddings, train[1]
         return self._voters
 
     def get_extra_state(self) -> Batch | None:
