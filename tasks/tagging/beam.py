@@ -130,8 +130,8 @@ class BeamTagging(Tagger):
         )
         scores = self.network(words, earlier, torch.zeros_like(words[:, 0]), torch.zeros_like(words[:, 0]))[0][mask]
         loss = self.apply_loss(Argmax(), scores, nn.functional.one_hot(tags[mask], scores.shape[1]))
-        loss = loss + self.self_normalise * scores.logsumexp(1).square().mean()
-        return loss * mask.sum() / len(mask)
+        for_each_word: Tensor = loss + self.self_normalise * scores.logsumexp(1).square().mean()
+        return for_each_word * mask.sum() / len(mask)
 
     def tags(self, batch: Batch, decoding: str | None = None) -> Tensor:
         if len(batch[0]) == 0:
