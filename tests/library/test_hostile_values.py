@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import diffopt
-from diffopt import solvers
+from diffopt import problems, solvers
 from diffopt.problems import Assignment, GraphPath, GridPath, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
 
 VALUES = [math.nan, math.inf, -math.inf, 1e-45, -1e-40, 1e30, -1e30, 3e38, 0.0, -0.0, 1.0, 1.0, 2.5]
@@ -39,6 +39,14 @@ CALLS = {
     "balancing": (lambda epsilon: solvers.GumbelSinkhorn(epsilon, max_iterations=10), Assignment(), (3, 4)),
     "birkhoff": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), Assignment(), (2, 3)),
     "active set": (lambda epsilon: solvers.SparseMAP(epsilon, max_iterations=30), GridPath(), (2, 3)),
+    "knapsack": (lambda epsilon: solvers.Perturbed(epsilon, 3), problems.Knapsack([0, 1, 2.5, 2.5, 9], 5), (5,)),
+    "viterbi": (solvers.Blackbox, problems.Chain(), (7, 3)),
+    "chain marginals": (solvers.Gibbs, problems.Chain(), (7, 3)),
+    "warping": (solvers.Blackbox, problems.Alignment(), (3, 4)),
+    "soft warping": (solvers.Gibbs, problems.Alignment(), (4, 3)),
+    "best tree": (solvers.Blackbox, problems.DependencyTree(), (4, 4)),
+    "tree marginals": (solvers.Gibbs, problems.DependencyTree(), (4, 4)),
+    "subset marginals": (solvers.Gibbs, TopK(2), (7,)),
 }
 
 
@@ -63,7 +71,7 @@ def test_kernels(backend, make, problem, shape, values, epsilon, rows):
             try:
                 value = make(epsilon)(problem, scores)
             except ValueError as error:
-                if "cut the goal off" in str(error):
+                if "cut the goal off" in str(error) or "allows make no" in str(error):
                     return
                 raise
             torch.autograd.grad(value, scores, torch.cat([torch.ones_like(value[:1]), values[0] * value[1:].detach()]))
