@@ -157,24 +157,25 @@ def _solve(
     tensors: Sequence[Tensor], fn: Callable[..., Any], batched: bool, arrays: Arrays, names: Sequence[str]
 ) -> tuple[Tensor, Arrays]:
     """The answers, and the kind of array that the function took."""
+    scores = tensors[0]
 
-    def call(kind: Arrays) -> list[Any]:
+    def call(kind: Arrays) -> list[Tensor]:
         # Copies, since the function may write to what it gets.
         given = [each.clone().numpy(force=True) if kind == "numpy" else each.clone() for each in tensors]
         calls = [given] if batched else zip(*given, strict=True)
-        return [fn(own[0], **dict(zip(names, own[1:], strict=True))) for own in calls]
+        # Each answer is copied at once, since the function may fill the same array again.
+        return [_as_answer(fn(own[0], **dict(zip(names, own[1:], strict=True))), scores) for own in calls]
 
     try:
-        returned, arrays = call(arrays), "torch" if arrays == "auto" else arrays
+        answers, arrays = call(arrays), "torch" if arrays == "auto" else arrays
     except (TypeError, AttributeError, ValueError, RuntimeError) as with_tensor:
         if arrays != "auto":
             raise
         try:
-            returned, arrays = call("numpy"), "numpy"
+            answers, arrays = call("numpy"), "numpy"
         except Exception as with_array:
             with_tensor.add_note(f"Given a NumPy array instead of a tensor, the oracle raised {with_array!r}")
             raise with_tensor from None
-    scores, answers = tensors[0], [_as_answer(each, tensors[0]) for each in returned]
     if len(shapes := {tuple(each.shape) for each in answers}) > 1:
         raise ValueError(f"The oracle returned answers of the shapes {sorted(shapes)}. {_ONE_FOR_EACH}")
     if batched and answers[0].shape[:1] != scores.shape[:1]:

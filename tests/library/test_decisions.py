@@ -69,6 +69,12 @@ def test_a_wrong_return_value_is_explained(function, batched, message):
             call()
 
 
+def test_a_function_may_reuse_its_output_array():
+    kept, scores = np.zeros(4), torch.randn(5, 4)
+    oracle = Oracle(lambda row: np.greater(row, 0, out=kept), batched=False, arrays="numpy")
+    assert torch.equal(oracle.solve(scores), (scores > 0).float())
+
+
 def test_auto_decides_once():
     kinds = []
     oracle = Oracle(lambda scores: kinds.append(type(scores)) or (scores > 0).astype(float))
