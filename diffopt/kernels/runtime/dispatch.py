@@ -31,7 +31,7 @@ def backend(name: Literal["numba", "torch", "triton"]) -> Iterator[None]:
 
     Args:
         name: With "numba", the default, CPU tensors go to compiled loops and others to torch code. With "torch", CPU
-            tensors go to that torch code too. "triton" is the default, but with Triton's kernels for CUDA tensors where
+            tensors go to that torch code too. "triton" is as "numba", but CUDA tensors go to Triton's kernel where
             there is one. Under `TRITON_INTERPRET=1` those take CPU tensors as well.
 
     Example:
