@@ -58,6 +58,7 @@ class Translation(Task):
     prediction_file = "translations.txt"
 
     network: EncoderDecoder
+    _beam_criterion: BeamLoss
 
     def __init__(
         self,
@@ -90,8 +91,10 @@ class Translation(Task):
             raise ValueError(f"width must be even, got {width}")
         self.width = width
         self.dropout = dropout
-        if not isinstance(build(through_beam, "model.through_beam", (BeamLoss,)), BeamLoss):
+        beam_loss = build(through_beam, "model.through_beam", (BeamLoss,), solver=self.solver, reduction="sum")
+        if not isinstance(beam_loss, BeamLoss):
             raise ValueError(f"model.through_beam must be a BeamLoss, such as BeamLikelihoodLoss; got {through_beam}")
+        vars(self).update(_beam_criterion=beam_loss)  # As a child, it would put the solver in the state dict again.
         self.through_beam, self.raw_scores = through_beam, boolean("raw_scores", raw_scores)
         self.self_normalise = real_number("self_normalise", self_normalise, 0)
 
@@ -144,11 +147,8 @@ class Translation(Task):
 
     def beam_loss(self, source: Tensor, target: Tensor) -> Tensor:
         """For each gold token."""
-        loss, real = (
-            build(self.through_beam, "model.through_beam", (BeamLoss,), solver=self.solver, reduction="sum"),
-            target != PADDING,
-        )
-        summed: Tensor = loss(target=target, mask=real, **self._search(source))
+        real = target != PADDING
+        summed: Tensor = self._beam_criterion(target=target, mask=real, **self._search(source))
         return self.beam_weight * summed / real.sum()
 
     def translate(self, source: Tensor) -> list[str]:
