@@ -10,7 +10,7 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, whole_number
 
-from ..core.batches import Batch
+from ..core.batches import Batch, rows_of_like_length
 from ..core.data import Schema, Splits, TaskData, checksums_of
 from ..core.sources import Source, fetch
 from ..readers.aligned import read_aligned, read_lines, read_pairs
@@ -126,8 +126,7 @@ class TextData(TaskData):
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
         source, _, target, _ = self.splits.train
         lengths = (target != PADDING).sum(1) + (source != PADDING).sum(1) / 3
-        batches = (lengths + 2 * torch.rand(len(lengths), generator=generator)).argsort().tensor_split(steps)
-        return [batches[number] for number in torch.randperm(steps, generator=generator)]
+        return rows_of_like_length(lengths, 2, steps, generator)
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         return tuple(each if each.ndim == 1 else each[:, : int((each != PADDING).sum(1).max())] for each in batch)

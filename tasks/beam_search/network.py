@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..core.networks import advance_lstm, run_lstm
+from ..core.networks import advance_lstm, run_lstm, run_lstm_leftward
 from .tokenizer import PADDING
 
 # From scores, and the mask of real source tokens, to attention weights.
@@ -47,11 +47,7 @@ class EncoderDecoder(nn.Module):
 
     def encode(self, source: Tensor, weigh: Weigh) -> "Decoder":
         mask, vectors = source != PADDING, self.dropout(self.source_embedding(source) * self.width**0.5)
-        # Each sentence is mirrored within its own length, so padding comes last in both directions.
-        mirror = (
-            (mask.sum(1, keepdim=True) - 1 - torch.arange(source.shape[1], device=source.device)) % source.shape[1]
-        )[:, :, None]
-        leftward = run_lstm(self.leftward, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
+        leftward = run_lstm_leftward(self.leftward, vectors, mask)
         memory = self.norms[0](torch.cat([run_lstm(self.rightward, vectors)[0], leftward], 2)) + vectors / 2
         return Decoder(self, memory, mask, weigh)
 

@@ -38,6 +38,12 @@ def take(tensors: Batch, rows: Tensor | slice) -> Batch:
     return tuple(tensor[rows] for tensor in tensors)
 
 
+def rows_of_like_length(lengths: Tensor, jitter: float, steps: int, generator: torch.Generator) -> list[Tensor]:
+    """An epoch's batches, in random order. Adding up to `jitter` to each length varies them between epochs."""
+    batches = (lengths + jitter * torch.rand(len(lengths), generator=generator)).argsort().tensor_split(steps)
+    return [batches[number] for number in torch.randperm(steps, generator=generator)]
+
+
 class Batches:
     """A length, and a way to start a pass."""
 

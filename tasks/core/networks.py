@@ -134,3 +134,10 @@ def advance_lstm(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) ->
         return hidden[:, None], (hidden, cell)
     outputs, (hidden, cell) = run_lstm(lstm, inputs, hidden[None], cell[None])
     return outputs, (hidden[0], cell[0])
+
+
+def run_lstm_leftward(lstm: nn.Module, inputs: Tensor, mask: Tensor) -> Tensor:
+    """Each sentence is mirrored within its own length, so its padding comes last in this direction too."""
+    places = torch.arange(mask.shape[1], device=mask.device)
+    mirror = ((mask.sum(1, keepdim=True) - 1 - places) % len(places))[:, :, None]
+    return run_lstm(lstm, inputs.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)

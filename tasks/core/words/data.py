@@ -12,7 +12,7 @@ from torch import Tensor
 from diffopt.arguments import one_of
 
 from ...readers.sentences import SentenceFile, read_sentences
-from ..batches import Batch, take
+from ..batches import Batch, rows_of_like_length, take
 from ..data import Schema, Splits, TaskData, checksums_of
 from ..files import write_atomically
 from ..sources import Source, fetch
@@ -118,8 +118,7 @@ class WordData(TaskData):
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
         lengths = (self.splits.train[1] != PADDING).sum(1)
-        batches = (lengths + 4 * torch.rand(len(lengths), generator=generator)).argsort().tensor_split(steps)
-        return [batches[number] for number in torch.randperm(steps, generator=generator)]
+        return rows_of_like_length(lengths, 4, steps, generator)
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int((batch[1] != PADDING).sum(1).max())

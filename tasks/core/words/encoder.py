@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Schema
-from ..networks import run_lstm
+from ..networks import run_lstm, run_lstm_leftward
 from .spelling import FIRST_KNOWN, PADDING, UNKNOWN
 
 _WORD_DROPOUT = 0.1
@@ -40,13 +40,9 @@ class WordEncoder(nn.Module):
 
     def forward(self, parts: Tensor) -> Tensor:
         vectors: Tensor = self.words(parts)
-        # Each sentence is mirrored within its own length, so padding comes last in both directions.
-        places = torch.arange(parts.shape[1], device=parts.device)
-        mirror = (((parts[:, :, 0] != PADDING).sum(1, keepdim=True) - 1 - places) % len(places))[:, :, None]
+        mask = parts[:, :, 0] != PADDING
         for layer in self.layers:
             rightward, *leftward = layer.children()
-            halves = [
-                run_lstm(each, vectors.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1) for each in leftward
-            ]
+            halves = [run_lstm_leftward(each, vectors, mask) for each in leftward]
             vectors = self.dropout(torch.cat([run_lstm(rightward, vectors)[0], *halves], 2))
         return vectors
