@@ -1,6 +1,6 @@
 """Losses that train through a solver."""
 
-from .base import Loss, MetricLoss, StructuredLoss
+from .base import ListLoss, Loss, MetricLoss, StructuredLoss
 from .beam import BeamCostLoss, BeamLikelihoodLoss, BeamLoss, BeamWeightLoss
 from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
 from .decisions import ContrastiveLoss, DecisionLoss, ListwiseLoss, PerturbationGradientLoss, RegretLoss, SPOPlusLoss
@@ -8,8 +8,9 @@ from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
 from .margins import MaxMarginLoss, PerceptronLoss
 from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
+from .pairwise import LambdaRankLoss, RankNetLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
-from .robust import LeastQuantileLoss, LeastTrimmedSquaresLoss
+from .robust import HuberLoss, LeastQuantileLoss, LeastTrimmedSquaresLoss
 from .soft_dtw import SoftDTWLoss
 
 __all__ = [
@@ -23,9 +24,12 @@ __all__ = [
     "DecisionLoss",
     "FenchelYoungLoss",
     "HammingLoss",
+    "HuberLoss",
     "KendallLoss",
+    "LambdaRankLoss",
     "LeastQuantileLoss",
     "LeastTrimmedSquaresLoss",
+    "ListLoss",
     "ListwiseLoss",
     "Loss",
     "MaxMarginLoss",
@@ -35,6 +39,7 @@ __all__ = [
     "PermutationCrossEntropyLoss",
     "PerturbationGradientLoss",
     "PrecisionLoss",
+    "RankNetLoss",
     "RecallLoss",
     "RegretLoss",
     "SPOPlusLoss",

@@ -126,14 +126,10 @@ def linear(problem: Problem, loss: Loss) -> LinearProblem:
     return problem
 
 
-class MetricLoss(Loss, ABC):
-    """A metric of each row, made differentiable by a solver. Called as `loss(scores, target, mask=None)`."""
+class ListLoss(Loss, ABC):
+    """A loss along the last dimension, called as `loss(scores, target, mask=None)`. A subclass writes `row_losses`."""
 
     target_dtype: ClassVar[torch.dtype | None] = None  # By default that of the scores.
-
-    def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
-        super().__init__(reduction)
-        self.solver = checked_solver(solver)
 
     def forward(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         if isinstance(scores, Problem):
@@ -150,6 +146,18 @@ class MetricLoss(Loss, ABC):
         """(rows,): which rows have a loss at all, unless all do."""
         return None
 
+    @abstractmethod
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        """(rows,): the loss of each checked row."""
+
+
+class MetricLoss(ListLoss, ABC):
+    """A metric of each row, made differentiable by a solver. Called as `loss(scores, target, mask=None)`."""
+
+    def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        self.solver = checked_solver(solver)
+
     def shared_by_ties(self, by_item: Tensor, problem: Problem, rows: Rows[Any]) -> Tensor:
         """If the solver's answers are exact, tied items get the mean of their values. The gradient is left alone."""
         if not self.solver.is_exact:
@@ -157,10 +165,6 @@ class MetricLoss(Loss, ABC):
             if traits.shares_ties or traits.true_gradient:
                 return by_item
         return by_item + (mean_over_ties(by_item.detach(), rows.scores, rows.mask) - by_item.detach())
-
-    @abstractmethod
-    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        """(rows,): the loss of each checked row."""
 
     def soft_answer(self, problem: Problem, scores: Tensor, rows: Rows[Any]) -> Tensor:
         """The solver's answer to scores that have the rows' shape and mask."""

@@ -1,15 +1,16 @@
-"""Regression losses that ignore the largest residuals. Each row of predictions, such as a batch, gives one loss."""
+"""Regression losses that resist outliers. Each row of predictions, such as a batch, gives one loss."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
 
 from ..arguments import real_number
 from ..problems import Quantiles, Sort, TopK
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver
-from .base import MetricLoss, Reduction, masked_like
+from .base import ListLoss, MetricLoss, Reduction, masked_like
 
 _GROSS = 50
 _PARTS = 9_009_000_000  # Decimals and simple fractions are whole numbers of these, and round down exactly.
@@ -83,3 +84,27 @@ class LeastTrimmedSquaresLoss(MetricLoss):
             return (self.soft_answer(TopK(kept), -squares, rows) * squares).sum(1) / kept
         is_kept = torch.arange(squares.shape[1], device=squares.device) < kept[:, None]
         return (self.soft_answer(Sort(), squares, rows) * is_kept).sum(1) / kept
+
+
+class HuberLoss(ListLoss):
+    """The usual baseline for outliers, with no solver: the mean absolute residual, rounded off below `width`.
+
+    Args:
+        width: Up to this size a residual r costs `r^2 / (2 width)`, and beyond it `|r| - width / 2`.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> HuberLoss(width=0.0)(torch.zeros(3), torch.tensor([1.0, -2.0, 90.0]))
+        tensor(31.)
+    """
+
+    target_kinds = ("values",)
+
+    def __init__(self, width: float = 1.0, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        self.width = real_number("width", width, 0)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        real = rows.real()
+        by_entry = smooth_l1_loss(rows.scores, masked_like(target, real), reduction="none", beta=self.width)
+        return (by_entry * real).sum(1) / real.sum(1).clamp(min=1)

@@ -91,7 +91,7 @@ LOSSES = [getattr(losses, name) for name in losses.__all__]
     [
         kind
         for kind in LOSSES
-        if issubclass(kind, losses.StructuredLoss | losses.MetricLoss) and not inspect.isabstract(kind)
+        if issubclass(kind, losses.StructuredLoss | losses.ListLoss) and not inspect.isabstract(kind)
     ],
 )
 def test_loss(device, kind):

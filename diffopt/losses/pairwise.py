@@ -1,0 +1,93 @@
+"""The pairwise losses of learning to rank, which use no solver. The target is each item's relevance."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ..arguments import one_of, whole_number
+from ..limits import fits, refusal
+from ..problems import Ranks
+from ..problems.rows import Rows
+from ..problems.ties import mean_over_ties, places_of_ties
+from .base import ListLoss, Reduction, as_relevance
+
+
+def _differences(by_item: Tensor) -> Tensor:
+    return by_item[:, :, None] - by_item[:, None]
+
+
+def _pair_losses(loss: ListLoss, rows: Rows[Any], relevance: Tensor) -> Tensor:
+    """(rows, n, n): the logistic loss of each pair whose first item is the more relevant, and 0 for the others."""
+    entries = rows.scores.numel() * rows.scores.shape[1]
+    if not fits(entries, rows.scores.numel()):
+        raise refusal(type(loss).__name__, entries, tuple(rows.scores.shape), "Use CrossEntropyLoss.")
+    # Padding has the relevance 0, so it is never the first of a pair.
+    is_ordered = (relevance[:, :, None] > relevance[:, None]) & rows.real()[:, None]
+    return torch.where(is_ordered, softplus(-_differences(rows.scores)), 0)
+
+
+class RankNetLoss(ListLoss):
+    """RankNet (Burges et al. 2005): the sum of `log(1 + exp(x_j - x_i))` over the pairs in which i is more relevant.
+
+    It takes O(n^2) time and memory.
+
+    Example:
+        >>> RankNetLoss()(torch.tensor([1.0, 1.0, 1.0]), torch.tensor([1, 0, 0]))
+        tensor(1.3863)
+    """
+
+    target_kinds = ("relevance",)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        return _pair_losses(self, rows, as_relevance(target, rows)).sum((1, 2))
+
+
+class LambdaRankLoss(ListLoss):
+    """LambdaRank (Burges et al. 2006): RankNet's pairs, each weighted by how much swapping it would change NDCG at k.
+
+    The weights pass no gradient. For tied scores they are the mean over all orders of the ties. It takes O(n^2) time
+    and memory.
+
+    Args:
+        k: Number of places that count. By default all.
+        gain: "linear" is the relevance, as in `NDCGLoss`; "exponential" is 2^relevance - 1, as in the paper.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> LambdaRankLoss(k=1)(torch.tensor([2.0, 2.0]), torch.tensor([1, 0]))
+        tensor(0.6931)
+    """
+
+    target_kinds = ("relevance",)
+
+    def __init__(
+        self, k: int | None = None, gain: Literal["linear", "exponential"] = "linear", reduction: Reduction = "mean"
+    ) -> None:
+        super().__init__(reduction)
+        self.k = None if k is None else whole_number("k", k, 1)
+        self.gain = one_of("gain", gain, ("linear", "exponential"))
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevance = as_relevance(target, rows)
+        pairs = _pair_losses(self, rows, relevance)
+        gains = relevance.exp2() - 1 if self.gain == "exponential" else relevance
+        places = torch.arange(1, gains.shape[1] + 1, dtype=gains.dtype, device=gains.device)
+        ideal = (gains.sort(descending=True).values * self._discounts(places)).sum(1)
+        changes = _differences(gains) * self._discount_gaps(-rows.scores.detach(), rows.real())
+        return (changes * pairs).sum((1, 2)) / torch.where(ideal > 0, ideal, 1)
+
+    def _discounts(self, ranks: Tensor) -> Tensor:
+        discounts = 1 / (ranks + 1).log2()
+        return discounts if self.k is None else discounts * (ranks <= self.k)
+
+    def _discount_gaps(self, costs: Tensor, mask: Tensor) -> Tensor:
+        """(rows, n, n): the mean distance between two items' discounts."""
+        ranks, (first, stop) = Ranks().exact(costs, mask).clamp(min=1), places_of_ties(costs, mask)
+        discounts = self._discounts(ranks)
+        between = _differences(mean_over_ties(discounts, costs, mask)).abs()
+        # Over the pairs of one tie, a discount is added for each later place and subtracted for each earlier one.
+        net = discounts * ((stop - ranks) - (ranks - 1 - first))
+        within = 2 * mean_over_ties(net, costs, mask) / (stop - first - 1).clamp(min=1)
+        return torch.where(_differences(first) == 0, within[:, :, None], between)
