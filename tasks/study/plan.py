@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +35,7 @@ class Study:
     folds: int | None = None
     select: Literal["last", "best"] = "last"
     threads: int = 1
-    trials: int | None = None
+    trials: int | Literal["all"] | None = None
     search: Config = field(default_factory=dict)
     trial_settings: Config = field(default_factory=dict)
     pretrain: Config | None = None
@@ -72,7 +73,8 @@ class Study:
         if self.trials is None and (searches or self.trial_settings):
             key = "search" if searches else "trial_settings"
             raise ValueError(f"The study has `{key}` but no `trials`. Give their number, or 0 to leave tuning out.")
-        if self.trials is not None and whole_number("trials", self.trials, 0) and not searches:
+        is_tuned = self.trials == "all" or (self.trials is not None and whole_number("trials", self.trials, 0))
+        if is_tuned and not searches:
             raise ValueError("The study has `trials` but no `search`. Say which settings to tune.")
 
     @classmethod
@@ -126,6 +128,7 @@ class Study:
         for dataset, listed in self._datasets(base, data, datasets, chosen).items():
             of_dataset = plain(listed)
             usual_methods = of_dataset.pop("methods", None)
+            is_tuned = boolean(f"`tuned` of data set {dataset}", of_dataset.pop("tuned", True))
             if not isinstance(usual_methods, list | None):
                 raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
 
@@ -147,13 +150,26 @@ class Study:
             for method, given in _chosen("method", self.methods, methods or usual_methods).items():
                 own = plain(given)
                 spaces = layers.without(plain(self.search) | own.pop("search", {}), overrides)
-                search = {name: space for name, space in spaces.items() if space is not None}
+                search = {name: space for name, space in spaces.items() if is_tuned and space is not None}
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
                 runs = in_each_fold(dataclasses.replace(first, dataset=dataset, method=method), of_dataset, preset, own)
                 for run, origin in zip(runs, starts, strict=True):
-                    trials = (self.trials or 0) if search else 0
-                    cells.append(Cell(dataclasses.replace(run, start=origin), seeds, trials, search, for_trials))
+                    run = dataclasses.replace(run, start=origin)
+                    cells.append(Cell(run, seeds, self._trials(search), search, for_trials, self.trials == "all"))
+        if len(budgets := {cell.trials: cell.run.method for cell in cells if cell.trials}) > 1:
+            found = ", ".join(f"{method} has {count}" for count, method in budgets.items())
+            raise ValueError(f"With `trials: all`, every method needs the same number of combinations, but {found}")
         return cells
+
+    def _trials(self, search: Config) -> int:
+        if not (search and self.trials):
+            return 0
+        if self.trials != "all":
+            return self.trials
+        for name, space in search.items():
+            if not (isinstance(space, list) and space):
+                raise ValueError(f"With `trials: all`, the search space of {name} must be a list; got {space!r}")
+        return math.prod(map(len, search.values()))
 
     def _task(self) -> tuple[Config, Score]:
         task = as_settings(self.task) if isinstance(self.task, Mapping) else self._read(self.task, "tasks")

@@ -72,3 +72,4 @@ class Cell:
     trials: int
     search: dict[str, Any]
     trial_settings: Config
+    tries_all: bool = False  # Whether the trials are every combination of the listed choices.

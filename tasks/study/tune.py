@@ -1,6 +1,7 @@
 """Choose a cell's settings on its validation rows."""
 
 import dataclasses
+import itertools
 from typing import Any, Literal, NamedTuple
 
 import optuna
@@ -47,6 +48,9 @@ class _Search:
         direction: Literal["maximize", "minimize"] = "maximize" if cell.run.score.higher_is_better else "minimize"
         self.cell, self.study = cell, optuna.create_study(sampler=sampler, direction=direction)
         self.spaces = {name: _distribution(name, space) for name, space in cell.search.items()}
+        if cell.tries_all:
+            for places in itertools.product(*(range(len(space)) for space in cell.search.values())):
+                self.study.enqueue_trial(dict(zip(cell.search, places, strict=True)))
 
     def ask(self) -> tuple[optuna.Trial, Run]:
         trial, run = self.study.ask(self.spaces), dataclasses.replace(self.cell.run, split="val")

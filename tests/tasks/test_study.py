@@ -1,6 +1,7 @@
 """Studies: their files, their fairness, and their statistics."""
 
 import html
+import itertools
 import json
 import re
 from pathlib import Path
@@ -91,6 +92,26 @@ def test_methods_get_equal_trials_and_the_best_is_kept(executed):
     trials = [store.Store(Path("out"), None).finished(run) for run in executed[:4]]
     best = max(trials, key=lambda trial: trial["metrics"]["spearman"])
     assert json.loads(results["tuned"][0]) == {"optimizer.lr": best["config"]["model"]["init_args"]["optimizer"]["lr"]}
+
+
+def test_all_combinations_are_tried_once_where_a_data_set_is_tuned(executed):
+    search = {"optimizer.lr": [0.01, 0.1, 1.0], "dropout": [0.0, 0.5]}
+    datasets = {"generated": {}, "noisy": {"data.dataset": "generated", "data.noise": 1.0, "tuned": False}}
+    results = compare(
+        SMALL | {"seeds": 1, "trials": "all", "search": search, "datasets": datasets}, "out", methods=["fy"]
+    )
+    tried = [run.config["model"]["init_args"] for run in executed if run.split == "val"]
+    assert [(each["optimizer"]["lr"], each["dropout"]) for each in tried] == list(itertools.product(*search.values()))
+    assert list(results["tuned"] != "") == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("space", "message"), [([0.1, 0.2, 0.3], "fy has 3, plain has 2"), ({"low": 0.1, "high": 1.0}, "must be a list")]
+)
+def test_all_combinations_must_be_an_equal_budget(space, message):
+    methods = SMALL["methods"] | {"fy": {"search": {"optimizer.lr": space}}}
+    with pytest.raises(ValueError, match=message):
+        compare(SMALL | {"trials": "all", "search": {"optimizer.lr": [0.1, 0.2]}, "methods": methods}, "out")
 
 
 def test_flags_beat_the_search_and_the_trials_settings(executed):
