@@ -1,7 +1,8 @@
 """Label ranking: predict an order of the same labels for every example."""
 
 from .data import LabelRankingData
+from .forest import Forest
 from .metrics import RankingMetrics
 from .module import LabelRanking
 
-__all__ = ["LabelRanking", "LabelRankingData", "RankingMetrics"]
+__all__ = ["Forest", "LabelRanking", "LabelRankingData", "RankingMetrics"]

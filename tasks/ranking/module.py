@@ -15,6 +15,7 @@ from ..core.data import Schema
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
+from .forest import Forest, Trees
 from .metrics import RankingMetrics
 
 
@@ -29,6 +30,8 @@ class LabelRanking(Task):
         dropout: After each hidden layer.
         network: Your own, from standardised features to a score for each label.
         scheduler: Any torch scheduler.
+        forest: Grow a random forest on the ranks in place of a network, as a baseline. It takes no steps, so set
+            `trainer.max_epochs` to 0.
     """
 
     headline = "spearman"
@@ -45,23 +48,41 @@ class LabelRanking(Task):
         *,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
+        forest: Forest | None = None,
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.hidden = hidden
         self.dropout = dropout
+        self.forest = Forest(**forest) if isinstance(forest, dict) else forest  # A checkpoint gives it as plain data.
+        if forest is not None and (solver is not None or hidden or network is not None):
+            raise ValueError("A forest takes no solver, hidden layers or network. Start from the method random-forest.")
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.labels: list[str] = schema["labels"]
+        if self.forest is not None:
+            return Trees()
         return table_network(self, schema, self.hidden, len(self.labels), self.dropout)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.forest is not None and isinstance(self.network, Trees) and not self.network.is_grown:
+            features, ranks = self.data.splits.train
+            self.network.grow(self.forest, features, ranks - self._middle_rank, self.data.seed)
+
+    @property
+    def _middle_rank(self) -> float:
+        return (len(self.labels) + 1) / 2
 
     def make_metrics(self) -> Metric:
         return RankingMetrics()
 
     def forward(self, inputs: Tensor) -> Tensor:
         # Centred on the middle rank. No solver notices, and regression on the ranks need not learn it.
-        return super().forward(inputs).float() + (len(self.labels) + 1) / 2
+        return super().forward(inputs).float() + self._middle_rank
 
     def batch_loss(self, batch: Batch) -> Tensor:
+        if self.forest is not None:
+            raise ValueError("A forest is grown whole and takes no steps. Set trainer.max_epochs to 0.")
         return self.apply_loss(Ranks(), self(batch[0]), batch[1])
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:

@@ -1,10 +1,16 @@
 """Label ranking: metrics, files and folds."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
+from diffopt.tasks.cli import main
 from diffopt.tasks.core.settings import files as config
-from diffopt.tasks.ranking import LabelRankingData, RankingMetrics
+from diffopt.tasks.ranking import LabelRanking, LabelRankingData, RankingMetrics
+from diffopt.tasks.study import compare, load_best
 from scipy import stats
+from sklearn.ensemble import RandomForestRegressor
 
 
 def test_metrics_against_scipy():
@@ -30,3 +36,22 @@ def test_every_kebi_set_loads(real_data):
     names = config.read(config.locate("label-ranking", "studies"))["datasets"]
     sizes = {name: sum(len(part[0]) for part in LabelRankingData(dataset=name).splits[:3]) for name in names}
     assert (len(sizes), sizes["iris"], sizes["fried"]) == (21, 150, 40768)
+
+
+def test_the_forest_predicts_as_scikit_learns_does_also_from_a_checkpoint():
+    settings = {"forest.trees": 5, "forest.leaf": 3}
+    compare({"task": "label-ranking", "methods": {"forest": {"method": "random-forest"} | settings}}, "out")
+    assert main(["fit", "--config=label-ranking", "--config=random-forest", "--model.forest={trees: 5, leaf: 3}"]) == 0
+    (features, ranks), _, (unseen, _), _ = LabelRankingData().splits
+    reference = RandomForestRegressor(5, min_samples_leaf=3, max_features=1 / 3, random_state=0)
+    expected = reference.fit(features, ranks - 4.5).predict(unseen) + 4.5
+    for model in (load_best("out"), LabelRanking.load_from_checkpoint(next(Path().rglob("last.ckpt")))):
+        np.testing.assert_allclose(model(unseen), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"), [("--trainer.max_epochs=1", "takes no steps"), ("--model.hidden=[4]", "takes no solver")]
+)
+def test_a_forest_refuses_what_it_would_ignore(flag, message, capsys):
+    assert main(["fit", "--config=label-ranking", "--config=random-forest", "--model.forest.trees=2", flag]) == 2
+    assert message in capsys.readouterr().err
