@@ -1,14 +1,14 @@
 # Ordering 3, 5, 7, 9 and 15 four-digit MNIST numbers
 format: 1
 task: digit-sorting
-note: The lengths are those of Grover et al. 2019. The network, which scores each digit on its own, and the schedule are ours.
+note: The lengths are those of Grover et al. 2019. The network reads each number whole, as theirs does, but it and the schedule are ours.
 datasets:
   length-3: {data.dataset: mnist, data.length: 3}
   length-5: {data.dataset: mnist, data.length: 5}
   length-7: {data.dataset: mnist, data.length: 7}
   length-9: {data.dataset: mnist, data.length: 9}
   length-15: {data.dataset: mnist, data.length: 15}
-settings: {width: 32, data.batch_size: 64, data.shift: 2, data.sequences: [1000000, 2000, 10000]}
+settings: {reads: numbers, width: 32, data.batch_size: 64, data.shift: 2, data.sequences: [1000000, 2000, 10000]}
 seeds: 5
 trials: 8
 trial_settings: {data.sequences: [100000, 2000, 10000]}

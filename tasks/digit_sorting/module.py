@@ -1,11 +1,13 @@
 """The digit-sorting task."""
 
+from typing import Literal
+
 import pandas as pd
 import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from diffopt.arguments import whole_number
+from diffopt.arguments import one_of, whole_number
 from diffopt.kernels.runtime import widest
 from diffopt.problems import Ranks
 from diffopt.problems.ties import places_of_ties
@@ -17,7 +19,7 @@ from ..core.metrics import InstanceMeans, chance_of_right_order
 from ..core.networks import on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
-from .network import NumberScorer, WholeNumbers
+from .network import NumberScorer, WholeNumbers, whole_number_network
 
 
 class SortingAccuracy(InstanceMeans):
@@ -41,9 +43,11 @@ class DigitSorting(Task):
         solver: One that the loss can use.
         loss: Given the scores and the true ranks.
         optimizer: AdamW's settings, or any torch optimizer.
-        width: Channels of the first convolution.
+        width: Sets the channels of all layers.
         network: Your own, from the standardised image of a whole number to its score (numbers, 1).
         scheduler: Any torch scheduler.
+        reads: "digits" scores each digit's image on its own and adds the results, which is a strong hint. "numbers"
+            reads the whole number as one image, as the papers' networks do.
     """
 
     headline = "exact_order"
@@ -59,13 +63,19 @@ class DigitSorting(Task):
         *,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
+        reads: Literal["digits", "numbers"] = "digits",
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.width = whole_number("width", width, 1)
+        self.reads = one_of("reads", reads, ("digits", "numbers"))
 
     def build_network(self, schema: Schema) -> nn.Module:
         own = self.users_network(schema, inputs=schema["shape"][0], outputs=1)
-        return NumberScorer(schema, self.width) if own is None else WholeNumbers(on_standardised(own, schema))
+        if own is not None:
+            return WholeNumbers(on_standardised(own, schema))
+        if self.reads == "numbers":
+            return WholeNumbers(whole_number_network(schema, self.width))
+        return NumberScorer(schema, self.width)
 
     def make_metrics(self) -> Metric:
         return SortingAccuracy()

@@ -1,5 +1,7 @@
 """From the images of a number's digits to one score."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -44,3 +46,22 @@ class WholeNumbers(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         scores: Tensor = self.scorer(images.flatten(0, 1).movedim(1, 3).flatten(3))
         return scores.view(images.shape[:2])
+
+
+def whole_number_network(schema: Schema, width: int) -> nn.Sequential:
+    """Three convolutions and three dense layers over a number's one image. Nothing tells them where its digits lie."""
+    channels, height, side = schema["shape"]
+    sizes: tuple[int, ...] = height, side * schema["digits"]
+    layers: list[nn.Module] = [Standardise(schema, images=True)]
+    for filters, kernel, stride, padding in ((2 * width, 8, 4, 2), (4 * width, 3, 2, 0), (8 * width, 3, 1, 0)):
+        padding = max(padding, (kernel - min(sizes) + 1) // 2)  # Small images would run out of pixels.
+        layers += [
+            nn.Conv2d(channels, filters, kernel, stride, padding, bias=False),
+            nn.BatchNorm2d(filters),
+            nn.ReLU(),
+        ]
+        channels, sizes = filters, tuple((size + 2 * padding - kernel) // stride + 1 for size in sizes)
+    layers.append(nn.Flatten())
+    for inputs in (channels * math.prod(sizes), 8 * width, 8 * width):
+        layers += [nn.Linear(inputs, 8 * width, bias=False), nn.BatchNorm1d(8 * width), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(8 * width, 1))
