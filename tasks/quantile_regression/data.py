@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from diffopt.arguments import one_of
+from diffopt.arguments import one_of, real_number
 
 from ..core.batches import Batch
 from ..core.data import Schema, Splits, scaling
@@ -54,11 +55,13 @@ class RegressionData(TableData):
         dataset: "concrete", "bio", "bike" or "communities".
         file: A table. Text columns become one-hot, and missing numbers the training rows' mean.
         target: The column to predict. By default the last.
+        outliers: This share of the targets, in every split, is made ten times too large, as by a slipped decimal point.
     """
 
     dataset: str = "concrete"
     batch_size: int = 256
     target: str | None = None
+    outliers: float = 0.0
 
     def load(self) -> Splits:
         table = _public_table(self.dataset) if self.file is None else self.read_table(self.file)
@@ -67,6 +70,9 @@ class RegressionData(TableData):
         self.assumed.append(f"the target is {name} (data.target)")
         self.preview, table = table.head(), self.with_targets(table, [name])
         values = numbers(table[name], self.file or self.dataset, missing_allowed=False).values
+        if real_number("outliers", self.outliers, 0, 1):
+            has_slipped = np.random.default_rng(self.split_seed).permutation(len(values)) < self.outliers * len(values)
+            values = np.where(has_slipped, 10 * values, values)
         features = self.features_in(table.drop(columns=name))
         del table  # Its text takes more memory than all that follows.
 

@@ -121,9 +121,10 @@ def test_sorting_accuracy_lets_equal_numbers_swap():
     )
 
 
-def test_digit_sorting_learns_from_images_that_the_test_does_not_share():
+@pytest.mark.parametrize("reads", ["digits", "numbers"])
+def test_digit_sorting_learns_from_images_that_the_test_does_not_share(reads):
     flags = ["--data.dataset=digits", "--data.digits=2", "--data.length=3", "--data.sequences=[4000,20,300]"]
-    ranks = torch.tensor(fit_and_predict("digit-sorting", *flags).to_numpy())
+    ranks = torch.tensor(fit_and_predict("digit-sorting", *flags, f"--model.reads={reads}").to_numpy())
     train, _, test, _ = NumberData(dataset="digits", digits=2, length=3, sequences=(4000, 20, 300)).splits
     assert computed(SortingAccuracy(), ranks, test[1])["exact_order"] > 0.7
     assert not torch.isin(test[0], train[0]).any()
@@ -137,6 +138,13 @@ def test_top_k_classification():
     Image.new("RGB", (20, 30)).save("blank/a.jpg")
     table = fit_and_predict("topk-classification", "--data.dataset=digits", inputs="blank")
     assert list(table.columns) == ["input", "class", "class_2", "class_3"]
+
+
+def test_outliers_are_a_set_share_of_the_targets_in_every_split():
+    pd.DataFrame({"x": np.arange(200) % 7, "y": np.ones(200)}).to_csv("ones.csv", index=False)
+    splits = RegressionData(file="ones.csv", outliers=0.25).splits[:3]
+    assert torch.cat([targets for _, targets in splits]).sort().values.tolist() == [1] * 150 + [10] * 50
+    assert all(targets.max() == 10 for _, targets in splits)
 
 
 def test_least_quantile_regression_ignores_outliers():
