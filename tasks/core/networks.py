@@ -27,7 +27,8 @@ class Standardise(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         scaled = (inputs - self.mean) / self.deviation
-        return scaled.contiguous(memory_format=torch.channels_last) if self.mean.ndim == 3 else scaled
+        # Convolutions are faster in this layout. `contiguous` would leave images of one channel as they are.
+        return scaled.to(memory_format=torch.channels_last) if self.mean.ndim == 3 else scaled
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
