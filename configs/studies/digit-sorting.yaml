@@ -1,14 +1,43 @@
-# Ordering five four-digit MNIST numbers, with a short training
+# Ordering five four-digit MNIST numbers, with a network that reads each number whole
 format: 1
 task: digit-sorting
-note: Each run sees 8,000 sequences, a fifth of what the digit-sorting task trains on.
-datasets: [mnist]
-settings: {data.sequences: [8000, 500, 2000]}
-seeds: 3
+note: Only softsort-by-digit is told where the digits lie. The whole-number network and its learning rate were picked with SoftSort on validation images.
+datasets:
+  mnist:  # These fit an hour, and --methods runs the others.
+    methods: [softsort, neuralsort, fenchel-young, entropic, softsort-by-digit]
+settings:
+  reads: numbers
+  optimizer.lr: 0.01
+  data.batch_size: 32
+  data.sequences: [96000, 2000, 10000]
+  trainer.val_check_interval: 1.0
+seeds: 4
+trials: all
+trial_settings: {data.sequences: [12000, 2000, 0]}
 methods:
-  fenchel-young: {}
-  projection: {method: projection}
-  neuralsort: {solver: NeuralSort, loss: PermutationCrossEntropyLoss}
-  softsort: {solver: SoftSort, loss: PermutationCrossEntropyLoss}
-  sorting-network: {solver: SortingNetwork, loss: PermutationCrossEntropyLoss}
-  entropic: {solver: EntropicOT, solver.epsilon: 0.05, loss: PermutationCrossEntropyLoss}
+  softsort:
+    solver: SoftSort
+    loss: PermutationCrossEntropyLoss
+    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+  neuralsort:
+    solver: NeuralSort
+    loss: PermutationCrossEntropyLoss
+    search: {solver.epsilon: [0.3, 1.0, 3.0]}
+  fenchel-young:
+    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+  entropic:
+    solver: EntropicOT
+    loss: PermutationCrossEntropyLoss
+    search: {solver.epsilon: [0.003, 0.015, 0.075]}
+  softsort-by-digit:
+    reads: digits
+    solver: SoftSort
+    loss: PermutationCrossEntropyLoss
+    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+  projection:
+    method: projection
+    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+  sorting-network:
+    solver: SortingNetwork
+    loss: PermutationCrossEntropyLoss
+    search: {solver.epsilon: [0.03, 0.1, 0.3]}

@@ -1,44 +1,64 @@
-# Label ranking on the 21 KEBI sets, ten folds each
+# Label ranking on the 21 KEBI sets, tuned inside each of ten folds
 format: 1
 task: label-ranking
-note: Every file's integers are read as ranks, as in the published figures. Nothing is tuned inside a fold. The learning rates and each set's weight decay, which all methods share, were picked once on validation rows.
+note: Every file's integers are read as ranks, as in the published figures. Trials are short and hold out a quarter of the fold's training rows; the final run trains on all of them.
 datasets:
-  authorship: &few-rows {optimizer.weight_decay: 0.2}
-  bodyfat: &noisy {optimizer.weight_decay: 1.0}
-  calhousing:
-  cold: *noisy
-  cpu:
-  diau: *noisy
-  dtt: *noisy
-  elevators:
-  fried:
-  glass:
-  heat: *noisy
-  housing:
-  iris:
-  pendigits:
-  segment:
-  spo: *noisy
-  stock:
-  vehicle:
-  vowel:
-  wine: *few-rows
-  wisconsin: *few-rows
-settings: {optimizer.lr: 0.3, data.batch_size: 128, data.validation: 0.05}
+  authorship: &within-an-hour  # --methods runs the others.
+    methods: [fenchel-young, perturbed-squared, projection, entropic, blackbox, no-solver, mlp-fenchel-young, random-forest]
+  bodyfat: *within-an-hour
+  calhousing: *within-an-hour
+  cold: *within-an-hour
+  cpu: *within-an-hour
+  diau: *within-an-hour
+  dtt: *within-an-hour
+  elevators: *within-an-hour
+  fried: *within-an-hour
+  glass: *within-an-hour
+  heat: *within-an-hour
+  housing: *within-an-hour
+  iris: *within-an-hour
+  pendigits: *within-an-hour
+  segment: *within-an-hour
+  spo: *within-an-hour
+  stock: *within-an-hour
+  vehicle: *within-an-hour
+  vowel: *within-an-hour
+  wine: *within-an-hour
+  wisconsin: *within-an-hour
+settings: {data.batch_size: 128, data.validation: 0.0, trainer.val_check_interval: 1000}
 folds: 10
+trials: all
+trial_settings: {data.validation: 0.25, trainer.max_steps: 100}
+search:
+  optimizer.lr: [0.1, 0.5]
+  optimizer.weight_decay: [0.0, 0.5]
 methods:
   fenchel-young: {method: fenchel-young}
   perturbed-squared: {method: perturbed-squared}
-  entropic: {solver: EntropicOT, solver.epsilon: 0.1, loss: SquaredLoss}
-  blackbox: {solver: Blackbox, solver.epsilon: 5.0, loss: SquaredLoss}
+  projection: {solver: Projection, loss: SquaredLoss}
+  entropic:
+    solver: EntropicOT
+    loss: SquaredLoss
+    search: {optimizer.weight_decay: null, solver.epsilon: [0.02, 0.2]}
+  blackbox:
+    solver: Blackbox
+    loss: SquaredLoss
+    search: {optimizer.weight_decay: null, solver.epsilon: [1.0, 20.0]}
+  no-solver: {method: no-solver}
+  mlp-fenchel-young:
+    method: fenchel-young
+    hidden: [256]
+    dropout: 0.2
+    search: &slower {optimizer.lr: [0.01, 0.05]}
+  random-forest:
+    method: random-forest
+    forest.trees: 50
+    search: {optimizer.lr: null, optimizer.weight_decay: null, forest.leaf: [1, 3, 10, 30]}
+  mlp-no-solver: {method: no-solver, hidden: [256], dropout: 0.2, search: *slower}
   sparsemap: {method: sparsemap}
   gumbel-sinkhorn: {solver: GumbelSinkhorn, loss: FenchelYoungLoss}
   max-margin: {method: max-margin}
-  projection: {solver: Projection, loss: SquaredLoss}
   projection-kl: {solver: Projection, solver.regularization: kl, loss: SquaredLoss}
   neuralsort: {solver: NeuralSort, loss: PermutationCrossEntropyLoss}
   softsort: {solver: SoftSort, loss: PermutationCrossEntropyLoss}
   sorting-network: {solver: SortingNetwork, loss: PermutationCrossEntropyLoss}
-  no-solver: {method: no-solver}
-  mlp-fenchel-young: {method: fenchel-young, hidden: [256], dropout: 0.2, optimizer.lr: 0.05}
-  mlp-no-solver: {method: no-solver, hidden: [256], dropout: 0.2, optimizer.lr: 0.05}

@@ -5,7 +5,8 @@ note: As in LETOR, a query with no relevant document scores 0.
 datasets: [mq2008]
 folds: 5
 select: best
-trials: 4
+seeds: 2
+trials: 5
 search:
   optimizer.lr: {low: 0.01, high: 0.1, log: true}
   solver.epsilon: {low: 0.3, high: 5.0, log: true}
@@ -20,6 +21,12 @@ methods:
     solver: SoftTopK
     loss: {class_path: diffopt.losses.RecallLoss, init_args: {k: 3}}
   soft-topk-fenchel-young: {solver: SoftTopK, loss: FenchelYoungLoss, graded: false}
+  softmax-cross-entropy:
+    solver: null
+    loss: CrossEntropyLoss
+    search: &rate-alone {solver.epsilon: null}
+  ranknet: {solver: null, loss: RankNetLoss, search: *rate-alone}
+  lambdarank: {solver: null, loss: LambdaRankLoss, search: *rate-alone}
   pointwise:
     method: no-solver
-    search: {solver.epsilon: null}
+    search: *rate-alone

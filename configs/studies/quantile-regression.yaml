@@ -1,7 +1,7 @@
-# Least-quantile regression at 50% and 90% on four UCI sets
+# Least-quantile regression at 50% and 90% on four UCI sets, and on two of them with outlying targets
 format: 1
 task: quantile-regression
-note: The score is that quantile of the absolute test errors, in standard deviations of the target. Lower is better.
+note: The score is that quantile of the absolute test errors, in standard deviations of the target. Lower is better. The outliers are generated, by making a fifth of the real targets ten times too large.
 datasets:
   concrete-50: {data.dataset: concrete, level: 0.5}
   concrete-90: {data.dataset: concrete, level: 0.9}
@@ -11,9 +11,23 @@ datasets:
   bike-90: {data.dataset: bike, level: 0.9}
   communities-50: {data.dataset: communities, level: 0.5}
   communities-90: {data.dataset: communities, level: 0.9}
+  concrete-outliers-50: {data.dataset: concrete, data.outliers: 0.2, level: 0.5}
+  bio-outliers-50: {data.dataset: bio, data.outliers: 0.2, level: 0.5}
 folds: 5
 select: best
+trials: all
+trial_settings: {trainer.max_steps: 150, trainer.val_check_interval: 150}
+search:
+  optimizer.lr: [0.003, 0.01, 0.03]
 methods:
-  entropic: {}
-  hard-quantile: {solver: Hard}
-  least-squares: {method: no-solver}
+  entropic:
+    solver.squash: robust
+    search: {solver.epsilon: [0.02, 0.2]}
+  hard-quantile:
+    solver: Hard
+    search: &decay {optimizer.weight_decay: [0.0, 0.1]}
+  least-squares: {method: no-solver, search: *decay}
+  huber:
+    solver: null
+    loss: {class_path: HuberLoss}
+    search: {loss.width: [0.05, 0.5]}

@@ -4,13 +4,13 @@ task: shortest-path
 note: The maps are generated, not Warcraft's. spo-plus and cost-regression are given the true costs; the others see only paths.
 datasets: [generated]
 settings:
-  data.sizes: [4000, 500, 1000]
+  data.sizes: [4000, 500, 3000]
   data.batch_size: 35
   trainer.max_epochs: 2
-  trainer.val_check_interval: 0.5
-seeds: 3
-trials: 6
-trial_settings: {trainer.max_epochs: 1, trainer.val_check_interval: 1.0}
+  trainer.check_val_every_n_epoch: 2
+seeds: 10
+trials: 8
+trial_settings: {trainer.max_epochs: 1}
 search:
   optimizer.lr: {low: 0.01, high: 0.06, log: true}
 methods:
