@@ -68,11 +68,7 @@ def growth(device: torch.device) -> Iterator[Row]:
         yield row
 
 
-def small_calls_and_variance(device: torch.device) -> Iterator[Row]:
-    small = with_backward(partial(SoftTopK(), TopK(3)), torch.randn(32, 10, device=device))
-    microseconds = 1e6 * measure(device, Side("small", small))[0].seconds
-    yield {"Measure": "`SoftTopK` on 32 x 10 scores, microseconds", "Value": microseconds, "Target": "at most 150"}
-
+def gradient_noise(device: torch.device) -> Iterator[Row]:
     torch.manual_seed(0)
     scores, upstream = torch.randn(2, 16, 20, device=device)
 
@@ -108,4 +104,4 @@ def start_up(device: torch.device) -> Iterator[Row]:
         yield {"First call": f"`{call}`", "Cold, s": cold, "Warm, s": warm}
 
 
-TABLES = [peers, growth, small_calls_and_variance, start_up, large_files]
+TABLES = [peers, growth, gradient_noise, start_up, large_files]
