@@ -108,7 +108,8 @@ class Oracle(LinearProblem):
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         if self._floor is None:
             return scores
-        is_valid = ((scores >= self._floor) | (scores == 0) | ~mask).flatten(1).all(1)  # Zeros stand in for NaN.
+        stands_in_for_nan = (scores == 0).flatten(1).all(1)
+        is_valid = ((scores >= self._floor) | ~mask).flatten(1).all(1) | stands_in_for_nan
         return guard(scores, is_valid, "error", f"Oracle: {{instance}} is below the floor, {self._floor}.", batch_shape)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:

@@ -84,3 +84,10 @@ def test_the_backward_pass_outlives_the_oracle():
 def test_a_faulty_function_is_named(function, message):
     with pytest.raises((ValueError, ZeroDivisionError), match=message):
         Perturbed()(Oracle(function), torch.randn(3))
+
+
+def test_a_zero_below_the_floor_is_refused_but_nan_stays_in_its_row():
+    cheapest = Oracle(lambda costs: costs == costs.amin(1, keepdim=True), "min", floor=1)
+    with pytest.raises(ValueError, match="instance 1 is below the floor"):
+        cheapest.solve(torch.tensor([[2.0, 3.0], [2.0, 0.0]]))
+    assert cheapest.solve(torch.tensor([[2.0, 3.0], [2.0, torch.nan]])).isnan().tolist() == [[False] * 2, [True] * 2]
