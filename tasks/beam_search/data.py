@@ -10,11 +10,11 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, whole_number
 
-from ..core.batches import Batch, rows_of_like_length
+from ..core.batches import Batch, padded, rows_of_like_length
 from ..core.data import Schema, Splits, TaskData, checksums_of
 from ..core.sources import Source, fetch
 from ..readers.aligned import read_aligned, read_lines, read_pairs
-from .tokenizer import PADDING, Tokenizer, padded, train_tokenizer
+from .tokenizer import PADDING, Tokenizer, train_tokenizer
 
 Pairs = list[tuple[str, str]]
 

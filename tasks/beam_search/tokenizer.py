@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import sentencepiece
-import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+
+from ..core.batches import padded
 
 PADDING, UNKNOWN, START, END = range(4)
 
@@ -46,13 +46,7 @@ class Tokenizer:
 
     def encode(self, sentences: Sequence[str]) -> Tensor:
         """(sentences, longest), each closed by END and then padded."""
-        return padded([[*tokens, END] for tokens in self._pieces.encode(list(sentences))], torch.int64)
+        return padded([[*tokens, END] for tokens in self._pieces.encode(list(sentences))])
 
     def decode(self, tokens: Tensor) -> list[str]:
         return [self._pieces.decode(row) for row in tokens.tolist()]
-
-
-def padded(rows: Sequence[Sequence[int]], dtype: torch.dtype) -> Tensor:
-    if not rows:
-        return torch.zeros(0, 1, dtype=dtype)
-    return pad_sequence([torch.tensor(row, dtype=dtype) for row in rows], batch_first=True)

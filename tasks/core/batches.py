@@ -1,11 +1,12 @@
 """Batches by slicing: a data loader without workers or collation, which can resume within an epoch."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 Batch = tuple[Tensor, ...]
 _MOST_BYTES_HELD = 2**28
@@ -36,6 +37,14 @@ def loaded(rows: Tensor | LazyRows) -> Tensor:
 
 def take(tensors: Batch, rows: Tensor | slice) -> Batch:
     return tuple(tensor[rows] for tensor in tensors)
+
+
+def padded(rows: Sequence[Sequence[int]], dtype: torch.dtype = torch.int64) -> Tensor:
+    """(rows, longest), with 0 after each row's end."""
+    if not rows:
+        return torch.zeros(0, 1, dtype=dtype)
+    flat = torch.tensor([each for row in rows for each in row], dtype=dtype)
+    return pad_sequence(list(flat.split(list(map(len, rows)))), batch_first=True)
 
 
 def rows_of_like_length(lengths: Tensor, jitter: float, steps: int, generator: torch.Generator) -> list[Tensor]:

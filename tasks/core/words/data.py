@@ -12,11 +12,11 @@ from torch import Tensor
 from diffopt.arguments import one_of
 
 from ...readers.sentences import SentenceFile, read_sentences
-from ..batches import Batch, rows_of_like_length, take
+from ..batches import Batch, padded, rows_of_like_length, take
 from ..data import Schema, Splits, TaskData, checksums_of
 from ..files import write_atomically
 from ..sources import Source, fetch
-from .spelling import PADDING, known_parts, padded, spelled
+from .spelling import PADDING, known_parts, spelled
 
 _SITE = (
     "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/824b3145bb46afc2f8ac7f175ef034d17be26f57"

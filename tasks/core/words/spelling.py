@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+
+from ..batches import padded
 
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
 _MOST_PARTS = 100_000
@@ -44,9 +45,3 @@ def spelled(sentences: list[list[str]], parts: list[str]) -> Tensor:
         *([numbers.get(part, UNKNOWN) for part in parts_of(word)] for word in words),
     ]
     return torch.tensor(table, dtype=torch.int32)[padded([[words[word] for word in each] for each in sentences])]
-
-
-def padded(rows: list[list[int]]) -> Tensor:
-    if not rows:
-        return torch.zeros(0, 1, dtype=torch.int64)
-    return pad_sequence(list(torch.tensor([each for row in rows for each in row]).split(list(map(len, rows)))), True)
