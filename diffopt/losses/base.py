@@ -49,9 +49,13 @@ class Loss(nn.Module):
         has_entries = rows.have_entries()
         counted = has_entries if counted is None else has_entries & (counted | ~rows.are_sound())
         losses = torch.where(counted, rows.poisoned(losses.to(rows.scores.dtype)), 0)
+        return rows.unflatten(losses) if self.reduction == "none" else self._reduced(losses, counted).to(rows.device)
+
+    def _reduced(self, losses: Tensor, counted: Tensor) -> Tensor:
+        """For losses that are 0 wherever they are not counted."""
         if self.reduction == "none":
-            return rows.unflatten(losses)
-        return (losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()).to(rows.device)
+            return losses
+        return losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()
 
 
 class StructuredLoss(Loss, ABC):

@@ -52,12 +52,7 @@ class BeamLoss(Loss, ABC):
         defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": mask.sum(1) if end is None else None}
         settings = Search(solver=self.solver or Hard(), **defaults | search)
         losses = self.input_losses(model, state, target.masked_fill(~mask, settings.padding), mask, settings)
-        losses = torch.where(mask[:, 0], losses, 0)
-        return (
-            losses
-            if self.reduction == "none"
-            else losses.sum() / (1 if self.reduction == "sum" else mask[:, 0].sum().clamp(min=1))
-        )
+        return self._reduced(torch.where(mask[:, 0], losses, 0), mask[:, 0])
 
     @abstractmethod
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:
@@ -145,8 +140,6 @@ class BeamLikelihoodLoss(BeamLoss):
         inputs, state, _ = search.begin(model, state, beam=1)
         for tokens, is_real in zip(target.unbind(1), mask.unbind(1), strict=True):
             scores, state = model.step(inputs, state)
-            log_mass, inputs = (
-                log_mass - torch.where(is_real, scores.gather(1, tokens[:, None])[:, 0], 0),
-                model.embed(tokens),
-            )
+            log_mass = log_mass - torch.where(is_real, scores.gather(1, tokens[:, None])[:, 0], 0)
+            inputs = model.embed(tokens)
         return log_mass

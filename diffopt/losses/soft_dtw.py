@@ -64,9 +64,7 @@ class SoftDTWLoss(Loss):
         if self.divergence:
             own = [self._warp(each, each, masks and (masks[side], masks[side])) for side, each in enumerate((x, y))]
             losses = torch.where(counted, losses - (own[0] + own[1]) / 2, 0)
-        if self.reduction == "none":
-            return losses
-        return losses.sum() / counted.sum().clamp(min=1) if self.reduction == "mean" else losses.sum()
+        return self._reduced(losses, counted)
 
     def _warp(self, x: Tensor, y: Tensor, masks: tuple[Tensor, Tensor] | None) -> Tensor:
         # Measured from a point of the series, the squares below keep their digits at any offset.
