@@ -143,7 +143,8 @@ def _split(path: Path, content: bytes, separator: str, notes: list[str]) -> pd.D
     )
     del usual
     if odd:
-        grid = pd.concat([grid, pd.DataFrame(list(odd.values()), list(odd), dtype=TEXT)]).sort_index().astype(TEXT)
+        ragged = pd.DataFrame([dict(enumerate(cells)) for cells in odd.values()], list(odd), dtype=TEXT)
+        grid = pd.concat([grid, ragged]).sort_index().astype(TEXT)
     if b'"' in content:
         grid.index = _first_lines(path, grid, separator, width, notes)
     for place in grid:
