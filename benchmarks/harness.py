@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 _TURNS = 3
-_SECONDS_A_TURN = 0.15
+_SECONDS_PER_TURN = 0.15
 
 
 @dataclass
@@ -63,7 +63,7 @@ def measure(device: torch.device, *sides: Side) -> list[Measurement]:
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(_TURNS):
         for side, first, own in zip(sides, firsts, times, strict=True):
-            repeats = 0 if side.slow else max(1, int(_SECONDS_A_TURN / first.seconds))
+            repeats = 0 if side.slow else max(1, int(_SECONDS_PER_TURN / first.seconds))
             own += [_timed(side.run, device)[0] for _ in range(repeats)]
     return [
         first._replace(seconds=statistics.median(own or [first.seconds]))

@@ -11,7 +11,7 @@ from torch import Tensor
 from .runtime import Array, Kernel, over_rows, target_of
 
 _LARGEST_COST = 1e15  # In units of a row's median. HiGHS reads far larger ones as infinite.
-_NANOSECONDS_A_SOLVE = 200_000
+_NANOSECONDS_PER_SOLVE = 200_000
 _OPTIONS = {
     "output_flag": False,
     "threads": 1,
@@ -113,7 +113,7 @@ def _solve(
     given = low, high, lower.masked_fill(is_closed, 0), upper.masked_fill(is_closed, 0), integral != 0
     faults: dict[int, str] = {}
     own_entries = None if entries is None else entries.double()
-    over_rows(_solve_rows, len(costs), _NANOSECONDS_A_SOLVE, program, faults, costs, answers, own_entries, *given)
+    over_rows(_solve_rows, len(costs), _NANOSECONDS_PER_SOLVE, program, faults, costs, answers, own_entries, *given)
     if faults:
         index = tuple(map(int, np.unravel_index(int(numbers[min(faults)]), batch_shape or (1,))))
         cause = _FAILURES.get(faults[min(faults)], f"was not solved: HiGHS says {faults[min(faults)][1:]}")

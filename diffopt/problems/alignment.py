@@ -46,10 +46,8 @@ class Alignment(PathProblem):
     def _open_cells_and_ends(self, costs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         corners = self._corners(costs, mask).expand(costs.shape[0], 2, 2)
         if self.band is not None:
-            (top, left), (height, width) = (
-                corners[:, 0].T[..., None, None],
-                corners.diff(dim=1)[:, 0].T[..., None, None],
-            )
+            (top, left) = corners[:, 0].T[..., None, None]
+            (height, width) = corners.diff(dim=1)[:, 0].T[..., None, None]
             down, across = (torch.arange(size, device=costs.device) for size in costs.shape[1:])
             strays = ((down[:, None] - top) * width - (across - left) * height).abs()
             mask = mask & (2 * strays <= (2 * self.band + 1) * height.maximum(width))

@@ -82,10 +82,8 @@ class AnswerPool(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         if state["format"] > POOL_FORMAT:
             raise ValueError(f"This pool was saved in format {state['format']} by a newer diffopt; upgrade to load it")
-        self.rows_asked, self._answers = (
-            state["rows_asked"],
-            {key: each.cpu() for key, each in state["answers"].items()},
-        )
+        self.rows_asked = state["rows_asked"]
+        self._answers = {key: each.cpu() for key, each in state["answers"].items()}
 
     def extra_repr(self) -> str:
         return f"{self.inner!r}, share={self.share}, {len(self)} answers"

@@ -28,6 +28,5 @@ def mean_over_ties(by_item: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
         return by_item
     shape = (*first.shape, *[1] * (by_item.ndim - 2))
     groups = first.clamp(max=first.shape[1] - 1).view(shape).expand_as(by_item)
-    return torch.zeros_like(by_item).scatter_add(1, groups, by_item).gather(1, groups) / (stop - first).clamp(
-        min=1
-    ).view(shape)
+    sums = torch.zeros_like(by_item).scatter_add(1, groups, by_item).gather(1, groups)
+    return sums / (stop - first).clamp(min=1).view(shape)

@@ -177,10 +177,8 @@ class DifferentiableSolver(nn.Module, ABC):
 
         This is all that `FenchelYoungLoss` asks of a solver. Override it only if `regulariser` is not enough.
         """
-        answer, scores = (
-            self(rows.problem, rows.scores, rows.given_mask()),
-            rows.scores.detach().to(widest(rows.scores.device)),
-        )
+        answer = self(rows.problem, rows.scores, rows.given_mask())
+        scores = rows.scores.detach().to(widest(rows.scores.device))
 
         def regulariser(other: Tensor) -> Tensor:
             return self.regulariser(rows.problem, scores, other.detach().to(scores.dtype), rows.mask)

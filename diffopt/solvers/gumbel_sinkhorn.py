@@ -107,10 +107,8 @@ class GumbelSinkhorn(TransportSolver):
     def _plan(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         matrix, allowed = scores.double(), mask
         if not isinstance(problem, Assignment):
-            places, filled = (
-                torch.arange(scores.shape[1], dtype=torch.float64, device=scores.device),
-                filled_places(mask),
-            )
+            places = torch.arange(scores.shape[1], dtype=torch.float64, device=scores.device)
+            filled = filled_places(mask)
             if self.noise == 0:
                 # Up to terms that the marginals fix, x j is -(x - j)^2 / 2: a transport on the line, which is faster.
                 epsilon = 2 * self.epsilon_tensor(scores.shape[:1], scores.device)

@@ -82,14 +82,13 @@ class SortingNetwork(DifferentiableSolver):
             return at_outputs.transpose(0, 1).take_along_dim(places_of(order)[:, :, None], 1)
 
         if isinstance(problem, Ranks):
-            return Solution(
-                back_to_items((wires + 1).to(scores.dtype)[:, None, None].expand(n, scores.shape[0], 1))[:, :, 0]
-            )
-        return Solution(
-            read_answer(
-                problem, scores, mask, lambda places: back_to_items((wires[:, None, None] == places).to(scores.dtype))
-            )
-        )
+            ranks = (wires + 1).to(scores.dtype)[:, None, None].expand(n, scores.shape[0], 1)
+            return Solution(back_to_items(ranks)[:, :, 0])
+
+        def weights_in(places: Tensor) -> Tensor:
+            return back_to_items((wires[:, None, None] == places).to(scores.dtype))
+
+        return Solution(read_answer(problem, scores, mask, weights_in))
 
 
 def _odd_even(wires: Tensor) -> Iterator[tuple[Tensor, int]]:

@@ -27,19 +27,15 @@ class EncoderDecoder(nn.Module):
 
     def __init__(self, source_size: int, target_size: int, width: int, dropout: float) -> None:
         super().__init__()
-        self.source_embedding, self.target_embedding = (
-            nn.Embedding(source_size, width),
-            nn.Embedding(target_size, width),
-        )
+        self.source_embedding = nn.Embedding(source_size, width)
+        self.target_embedding = nn.Embedding(target_size, width)
         for embedding in (self.source_embedding, self.target_embedding):
             nn.init.normal_(embedding.weight, std=width**-0.5)
         self.rightward, self.leftward = (nn.LSTM(width, width // 2, batch_first=True) for _ in range(2))
         self.before, self.after = (nn.LSTM(width, width, batch_first=True) for _ in range(2))
-        self.query, self.merge, self.readout = (
-            nn.Linear(width, width),
-            nn.Linear(2 * width, width),
-            nn.Linear(width, width),
-        )
+        self.query = nn.Linear(width, width)
+        self.merge = nn.Linear(2 * width, width)
+        self.readout = nn.Linear(width, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
         self.bias = nn.Parameter(torch.zeros(target_size))
         self.dropout = nn.Dropout(dropout)

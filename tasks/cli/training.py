@@ -138,10 +138,8 @@ def _in_order_of_precedence(options: argparse.Namespace, flags: list[str]) -> tu
         for name in ("ckpt_path", "output", "verbose", "seed_everything")
         if (value := getattr(options, name)) is not None
     }
-    checkpoint, settings = (
-        read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None,
-        layers.from_flags(flags),
-    )
+    checkpoint = read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None
+    settings = layers.from_flags(flags)
     if checkpoint is not None:
         given = layers.flattened({section: config[section] for section in ("model", "data") if section in config})
         require_lost_arguments(checkpoint, given | layers.flattened(dict(settings)), ("model", "data"))

@@ -88,10 +88,8 @@ class DecisionData(TableData):
         return _split((torch.tensor(inputs).float(), torch.tensor(costs), rows >= 0, rows), parts, {"problem": problem})
 
     def _generate(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any], list[str] | None]:
-        count, features = (
-            sum(whole_number("a size", size, 1) for size in self.sizes),
-            whole_number("features", self.features, 1),
-        )
+        count = sum(whole_number("a size", size, 1) for size in self.sizes)
+        features = whole_number("features", self.features, 1)
         recipe = whole_number("degree", self.degree, 1), real_number("noise", self.noise, 0), self.generator_seed
         if self.dataset == "generated-grid":
             (inputs, costs), arcs = generate_grid(count, features, self.grid, *recipe), grid_arcs(*self.grid)
@@ -134,10 +132,8 @@ class DecisionData(TableData):
         if stored and "columns" not in stored:
             raise ValueError(f"The model was trained on {self.dataset}, not on a table such as {path}")
         usual = [name for name in table if re.fullmatch(r"(?i)instance[ _]?(id)?", name)]
-        instance, item = (
-            self.instance or stored.get("instance") or next(iter(usual), None),
-            self.item or stored.get("item"),
-        )
+        instance = self.instance or stored.get("instance") or next(iter(usual), None)
+        item = self.item or stored.get("item")
         if instance is None:
             raise ValueError(f"{path} has no column named instance. Set data.instance to the one that groups its rows.")
         given = stored.get("given", self.given or {})
@@ -161,10 +157,8 @@ class DecisionData(TableData):
             places = np.array(matching(list(names), schema.setdefault("item_names", list(names))))[codes]
             is_wrong = (places < 0) | pd.MultiIndex.from_arrays([instances, places]).duplicated()
             if is_wrong.any():
-                line, fault = (
-                    table.index[is_wrong][0],
-                    "new to the model" if places[is_wrong][0] < 0 else "in its instance twice",
-                )
+                line = table.index[is_wrong][0]
+                fault = "new to the model" if places[is_wrong][0] < 0 else "in its instance twice"
                 raise ValueError(f"{path}, line {line}: the item {table[schema['item']][line]} is {fault}")
         rows = torch.full((instances.max() + 1, max(places.max() + 1, schema.get("items", 0))), -1)
         rows[torch.tensor(instances), torch.tensor(places)] = torch.arange(len(table))

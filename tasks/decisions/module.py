@@ -125,10 +125,8 @@ class PredictThenOptimize(Task):
         if self.context and not schema["has_item_features"]:
             raise ValueError("model.context needs features for each item, and this data has them for each instance")
         self.pool, self._optima = AnswerPool(self._build_problem(schema), self.solve_share), {}
-        inputs, outputs = (
-            len(schema["mean"]) * (1 + self.context),
-            1 if schema["has_item_features"] else schema["items"],
-        )
+        inputs = len(schema["mean"]) * (1 + self.context)
+        outputs = 1 if schema["has_item_features"] else schema["items"]
         own = self.users_network(schema, inputs=inputs, outputs=outputs)
         body = mlp(inputs, self.hidden, outputs, self.dropout) if own is None else own
         return _Costs(body, schema, self.context, is_positive=self.pool.inner.floor is not None)

@@ -31,9 +31,8 @@ class Accuracy(InstanceMeans):
 def squared_distances(queries: Tensor, templates: Tensor) -> Tensor:
     with torch.autocast(queries.device.type, enabled=False):
         queries, templates = queries.float(), templates.float()
-        return torch.addmm(templates.square().sum(1), queries, templates.T, alpha=-2) + queries.square().sum(
-            1, keepdim=True
-        )
+        query_squares = queries.square().sum(1, keepdim=True)
+        return torch.addmm(templates.square().sum(1), queries, templates.T, alpha=-2) + query_squares
 
 
 class KNN(Task):

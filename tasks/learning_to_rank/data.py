@@ -152,10 +152,8 @@ class QueryData(TableData):
         if (relevance < 0).any():
             raise ValueError(f"{path}, line {table.index[relevance < 0][0]}: the relevance must not be negative")
         queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]), sort=True)[0])
-        features, training = (
-            self.features_in(table.drop(columns=[query, target])),
-            self.split_rows(int(queries.max()) + 1)[0],
-        )
+        features = self.features_in(table.drop(columns=[query, target]))
+        training = self.split_rows(int(queries.max()) + 1)[0]
         columns = stored.get("columns") or fit_encoding(features, torch.isin(queries, training).nonzero()[:, 0], path)
         documents = Documents(
             encode(features, columns, path, warn=self.tests_every_row), torch.tensor(relevance).float(), queries

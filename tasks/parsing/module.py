@@ -98,13 +98,13 @@ class Parsing(WordTask):
         (scores, vectors), mask = self.network(batch[0]), self.real_words(batch)
         places = torch.arange(mask.shape[1], device=mask.device)
         heads, arcs = torch.where(batch[2] == 0, places, batch[2] - 1), mask[:, :, None] & mask[:, None]
-        tree, words_a_sentence = (heads[:, None] == places[:, None]) & arcs, mask.sum() / len(mask)
+        tree, words_per_sentence = (heads[:, None] == places[:, None]) & arcs, mask.sum() / len(mask)
         if self.decides_words_alone:
-            loss = self.apply_loss(Argmax(), scores.mT[mask], tree.mT[mask], arcs.mT[mask]) * words_a_sentence
+            loss = self.apply_loss(Argmax(), scores.mT[mask], tree.mT[mask], arcs.mT[mask]) * words_per_sentence
         else:
             loss = self.apply_loss(self.problem, scores, tree, arcs)
         labelling = nn.functional.cross_entropy(self.network.label_scores(vectors, heads)[mask], batch[3][mask])
-        return loss + labelling * words_a_sentence
+        return loss + labelling * words_per_sentence
 
     def parse(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each word's head, counted from 1 with 0 for the root, and the index of its label."""

@@ -15,10 +15,12 @@ _LARGEST = np.finfo(np.float32).max
 
 
 class Maps(NamedTuple):
-    """Attributes:
-    images: (n, 3, height, width).
-    paths: (n, h, w), 1 on the cheapest path.
-    costs: (n, h, w), each cell's true cost.
+    """One split's maps.
+
+    Attributes:
+        images: (n, 3, height, width).
+        paths: (n, h, w), 1 on the cheapest path.
+        costs: (n, h, w), each cell's true cost.
     """
 
     images: Tensor

@@ -146,10 +146,8 @@ def score_against_time(summary: pd.DataFrame, seconds: Mapping[str, pd.Series]) 
     for (method, times), (_, marker, colour) in zip(seconds.items(), _styles(), strict=False):
         row, times = rows.loc[method], times.clip(lower=1e-3)
         if row["verdict"] != "failed":
-            up, across = (
-                _error_bar(row["low"], row["mean"], row["high"]),
-                _error_bar(times.min(), times.mean(), times.max()),
-            )
+            up = _error_bar(row["low"], row["mean"], row["high"])
+            across = _error_bar(times.min(), times.mean(), times.max())
             points[method] = axes.errorbar(times.mean(), row["mean"], up, across, fmt=marker, color=colour, capsize=3)
     _log_x(axes)
     return _with_legend(figure, points)

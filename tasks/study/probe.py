@@ -132,10 +132,8 @@ def _measure(
     draws = [
         _draw(solver, problem, scores, upstream) for _ in range(3 if solver.traits(problem).deterministic else _DRAWS)
     ]
-    gradients, size = (
-        torch.stack([gradient for _, gradient, _ in draws]),
-        truth.norm() if truth.norm() > 1e-9 else math.nan,
-    )
+    gradients = torch.stack([gradient for _, gradient, _ in draws])
+    size = truth.norm() if truth.norm() > 1e-9 else math.nan
     return {
         "error": statistics.mean(
             float((solution.value.detach() - exact).norm() / exact.norm()) for solution, *_ in draws

@@ -124,10 +124,8 @@ class BeamTagging(Tagger):
         if isinstance(self.criterion, BeamLoss):
             loss: Tensor = self.criterion(target=tags, mask=mask, merge=self.merge, **self._search(batch, "raw"))
             return loss
-        words, earlier = (
-            self.network.words(batch[0]),
-            self.network.tags(pad(tags[:, :-1], (1, 0), value=self.network.start)),
-        )
+        words = self.network.words(batch[0])
+        earlier = self.network.tags(pad(tags[:, :-1], (1, 0), value=self.network.start))
         scores = self.network(words, earlier, torch.zeros_like(words[:, 0]), torch.zeros_like(words[:, 0]))[0][mask]
         loss = self.apply_loss(Argmax(), scores, nn.functional.one_hot(tags[mask], scores.shape[1]))
         for_each_word: Tensor = loss + self.self_normalise * scores.logsumexp(1).square().mean()

@@ -87,10 +87,8 @@ class Perturbed(DifferentiableSolver):
             self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_samples, receive))
 
     def _closed_form_optima(self, rows: Rows[LinearProblem]) -> Optima:
-        answer, scores = (
-            self(rows.problem, rows.scores, rows.given_mask()),
-            rows.scores.detach().to(widest(rows.scores.device)),
-        )
+        answer = self(rows.problem, rows.scores, rows.given_mask())
+        scores = rows.scores.detach().to(widest(rows.scores.device))
         epsilon = self.epsilon_tensor()
         maximum = closed_forms.expected_maximum(rows.problem, self.noise, scores, rows.mask, epsilon)
         optima = Optima(scores[:, None], answer[:, None], penalty=total(scores * answer.detach()) - maximum)
