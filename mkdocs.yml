@@ -2,11 +2,12 @@ site_name: diffopt
 theme: readthedocs
 nav:
   - index.md
-  - solvers.md
-  - choosing.md
-  - losses.md
+  - ranks.md
   - decisions.md
   - sequences.md
+  - choosing.md
+  - solvers.md
+  - losses.md
   - beam-search.md
   - transformers.md
   - deployment.md
