@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 
+from . import headlines
 from .pages import DOCS, markdown_line, markdown_lines, replace_section
 from .tables import TABLES, Row, peers
 
@@ -46,6 +47,7 @@ def main() -> None:
         replace_section(_PAGE, table.__name__, "\n".join(markdown_lines(rows)))
         if table is peers:
             _plot(rows, _PAGE.with_suffix(".png"))
+            headlines.write()
 
 
 main()

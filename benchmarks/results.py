@@ -1,71 +1,83 @@
 """Publish studies: `python -m benchmarks.results [runs/STUDY ...]`.
 
-The given folders' runs are copied to docs/results/. The tables and figures of docs/results.md are then made anew from
-all that is there.
+The given folders' runs are copied to docs/results/. The tables and figures of docs/results.md, and the README's
+headline figures, are then made anew from all that is there.
 """
 
-import shutil
 import sys
 from pathlib import Path
 
 import pandas as pd
 from diffopt.tasks.core.settings import files as config
 from diffopt.tasks.core.tables import as_markdown
-from diffopt.tasks.study import summarise
 from diffopt.tasks.study.plan import Study
 from diffopt.tasks.study.summary import across_datasets
 
-from . import published
+from . import headlines, published, stored
 from .pages import DOCS, replace_section
 from .result_plots import intervals_figure, softness_figure
 
-RESULTS = DOCS / "results"
-# Intervals from resampling the test set cannot be had from the scores, so studies keep their summaries too.
-_BOOTSTRAP = RESULTS / "bootstrap"
+# The rows of the overview: a study, its data set, and the method that trains with no solver.
+_OVERVIEW = (
+    ("label-ranking", "mean", "random-forest"),
+    ("learning-to-rank", "mq2008", "lambdarank"),
+    ("digit-sorting", "mnist", None),
+    ("knn", "digits", "cross-entropy"),
+    ("knn", "mnist", "cross-entropy"),
+    ("topk-classification", "mnist", "cross-entropy"),
+    ("quantile-regression", "bio-50", "huber"),
+    ("quantile-regression", "bio-outliers-50", "huber"),
+    ("shortest-path", "generated", "no-solver"),
+    ("energy-knapsack", "energy", "regression"),
+    ("generated-decisions", "degree-6", "regression"),
+    ("tagging", "ud-ewt", "each-word-alone"),
+    ("parsing", "ud-ewt", "each-word-alone"),
+    ("beam-tagging", "ud-ewt", "teacher-forcing"),
+    ("beam-search", "multi30k", "teacher-forcing"),
+    ("topk-attention", "multi30k", "softmax"),
+)
 
 
-def _copy(folder: Path) -> None:
-    shutil.copy(folder / "results.csv", RESULTS / f"{folder.name}.csv")
-    if folder.name != "label-ranking":  # Its table is about the mean over the sets, which no summary holds.
-        _BOOTSTRAP.mkdir(exist_ok=True)
-        shutil.copy(folder / "summary.csv", _BOOTSTRAP / f"{folder.name}.csv")
+def _digits(rows: pd.DataFrame) -> int:
+    return 2 if rows["mean"].max() > 1 else 4
 
 
-def _runs(study: str) -> pd.DataFrame:
-    return pd.read_csv(RESULTS / f"{study}.csv")
-
-
-def _summary(study: str) -> pd.DataFrame:
-    """For label ranking, each fold's mean over the 21 sets stands in for the sets."""
-    if (_BOOTSTRAP / f"{study}.csv").exists():
-        return pd.read_csv(_BOOTSTRAP / f"{study}.csv")
-    runs = _runs(study)
-    if study == "label-ranking":
-        folds = runs.groupby(["method", "seed", "fold", "metric", "higher_is_better"], as_index=False)
-        runs = folds[["score", "seconds"]].mean(skipna=False).assign(dataset="mean")
-    return summarise(runs)
+def overview() -> str:
+    """Each study's winner beside its baseline."""
+    lines = []
+    for study, dataset, baseline in _OVERVIEW:
+        rows = stored.summary(study).groupby("dataset").get_group(dataset).set_index("method", drop=False)
+        named = rows["method"] + rows["mean"].map(f" {{:.{_digits(rows)}f}}".format)
+        lines.append(
+            {
+                "Study": study,
+                "Data": "21 sets" if dataset == "mean" else dataset,
+                "Score": rows["metric"].iloc[0].replace("_", " "),
+                "Best": named.iloc[0],
+                "Shown to be worse": f"{(rows['verdict'] == 'worse').sum()} of {len(rows) - 1}",
+                "With no solver": baseline and f"{named[baseline]}: {rows.loc[baseline, 'verdict']}",
+            }
+        )
+    return as_markdown(pd.DataFrame(lines)).strip()
 
 
 def _budget(study: str) -> str:
-    runs, plan = _runs(study), Study.load(study)
-    seeds = runs["seed"].nunique()
-    repeats = f"{plan.folds} folds" if plan.folds else f"{seeds} seeds" if seeds > 1 else "one seed"
-    tuning = f"{plan.trials} tuning trials a method{' and fold' if plan.folds else ''}" if plan.trials else "no tuning"
+    runs, plan = stored.runs(study), Study.load(study)
+    seeds, trials = runs["seed"].nunique(), max(cell.trials for cell in plan.cells(None, None, None))
+    repeats = [f"{plan.folds} folds"] * bool(plan.folds) + [f"{seeds} seeds"] * (seeds > 1) or ["one seed"]
+    tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}" if trials else "no tuning"
     return (
-        f"`diffopt compare {study}`: {repeats}, {tuning}. Its {len(runs):,} final runs trained for "
+        f"`diffopt compare {study}`: {', '.join(repeats)}, {tuning}. Its {len(runs):,} final runs trained for "
         f"{runs['seconds'].sum() / 60:.1f} minutes in all, and {(runs['status'] != 'ok').sum() or 'none'} failed."
     )
 
 
 def _ranking(rows: pd.DataFrame) -> pd.DataFrame:
     """One data set's methods, best first."""
-    digits = 2 if rows["mean"].max() > 1 else 4
+    template = "{{:.{0}f}} ({{:.{0}f}} to {{:.{0}f}})".format(_digits(rows))
 
     def with_interval(middle: str, low: str, high: str) -> list[str]:
-        return [
-            "" if pd.isna(row[low]) else "{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(digits, *row[[middle, low, high]])
-            for _, row in rows.iterrows()
-        ]
+        return ["" if pd.isna(row[low]) else template.format(*row[[middle, low, high]]) for _, row in rows.iterrows()]
 
     return pd.DataFrame(
         {
@@ -78,18 +90,26 @@ def _ranking(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _means(summary: pd.DataFrame) -> pd.DataFrame:
+def _grid(summary: pd.DataFrame, values: str) -> pd.DataFrame:
     """A row a data set and a column a method, both in the order of their first mention."""
-    table = summary.pivot(index="dataset", columns="method", values="mean")
+    table = summary.pivot(index="dataset", columns="method", values=values)
     return table.loc[summary["dataset"].unique(), summary["method"].unique()]
 
 
+def _many_datasets_tables(summary: pd.DataFrame) -> list[str]:
+    cells = _grid(summary, "mean").map("{:.3f}".format) + _grid(summary, "verdict").map({"worse": " †"}.get).fillna("")
+    return [
+        as_markdown(cells.reset_index(names="Data set")),
+        "† marks a method that is shown to be worse than its row's best.",
+    ]
+
+
 def _label_ranking_tables(summary: pd.DataFrame) -> list[str]:
-    by_set = summarise(_runs("label-ranking"))
+    by_set = stored.by_dataset("label-ranking")
     ranks = across_datasets(by_set).set_index("method")["average_rank"].round(1)
     overall = _ranking(summary).assign(**{"Average rank": summary["method"].map(ranks)})
-    ours, theirs = _means(by_set), published.LABEL_RANKING
-    beside = ours[[*theirs.columns, "perturbed-squared", "mlp-fenchel-young"]]
+    ours, theirs = _grid(by_set, "mean"), published.LABEL_RANKING
+    beside = ours[[*theirs.columns, "perturbed-squared", "mlp-fenchel-young", "random-forest"]]
     beside, theirs = (pd.concat([each, each.mean().to_frame("mean").T]) for each in (beside, theirs))
     cells = beside.map("{:.3f}".format)
     for method, scores in theirs.items():
@@ -99,27 +119,29 @@ def _label_ranking_tables(summary: pd.DataFrame) -> list[str]:
 
 
 def section(study: str) -> str:
-    """The command, budget, tables and figure of one study, in Markdown."""
-    summary = _summary(study)
+    """The command, budget and tables of one study, in Markdown."""
+    summary = stored.summary(study)
     datasets = summary.groupby("dataset", sort=False)
     if study == "label-ranking":
         tables = _label_ranking_tables(summary)
     elif len(datasets) > 2:
-        tables = [as_markdown(_means(summary).round(3).reset_index(names="Data set"))]
+        tables = _many_datasets_tables(summary)
     else:
         tables = [f"On {name}:\n\n" * (len(datasets) > 1) + as_markdown(_ranking(rows)) for name, rows in datasets]
-    figure = f"![Scores of the {study} study](results/{study}.png)"
-    return "\n\n".join(part.strip() for part in [_budget(study), *tables, figure])
+    links = f"See [the plot](results/{study}.png) or [the runs](results/{study}.csv)."
+    return "\n\n".join(part.strip() for part in [f"{_budget(study)} {links}", *tables])
 
 
 def main(folders: list[Path]) -> None:
     for folder in folders:
-        _copy(folder)
+        stored.publish(folder)
     for study in config.bundled("studies"):
         replace_section(DOCS / "results.md", study, section(study))
-        summary = _summary(study)
+        summary = stored.summary(study)
         figure = softness_figure(summary) if study == "epsilon" else intervals_figure(study, summary)
-        figure.savefig(RESULTS / f"{study}.png", dpi=90)
+        figure.savefig(stored.RESULTS / f"{study}.png", dpi=90)
+    replace_section(DOCS / "results.md", "overview", overview())
+    headlines.write()
 
 
 if __name__ == "__main__":

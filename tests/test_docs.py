@@ -82,8 +82,10 @@ def test_links(name):
 
 def test_generated_tables_are_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    from benchmarks import results, support
+    from benchmarks import headlines, results, support
 
     assert support.table() in PAGES["solvers.md"], "run python -m benchmarks.support"
+    assert headlines.text() in PAGES["README.md"], "run python -m benchmarks.results"
+    assert results.overview() in PAGES["results.md"], "run python -m benchmarks.results"
     for study in config.bundled("studies"):
         assert results.section(study) in PAGES["results.md"], "run python -m benchmarks.results"

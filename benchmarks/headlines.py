@@ -1,0 +1,53 @@
+"""The README's headline figures, read from the published studies and from the table in docs/performance.md."""
+
+from . import published
+from .pages import DOCS, read_table, replace_section
+from .stored import mean
+
+_TEMPLATE = """\
+- **Speed.** `EntropicOT` ranks are {ott} times faster than OTT's, an epoch of SPO+ on a knapsack {pyepo} times faster
+  than PyEPO's, and the CRF loss {crf} times faster than pytorch-crf's.
+- **Label ranking.** A linear model through `Projection` has a Spearman of {projection:.3f} on the 21 KEBI sets, and
+  {their_projection:.3f} in its paper. A random forest with no solver has {forest:.3f}.
+- **Sorting.** A network trained through `NeuralSort` puts five four-digit MNIST numbers in order {neuralsort:.1%} of
+  the time. The paper's network, which also reads each number whole, has {their_neuralsort:.1%}.
+- **Paths.** From paths alone, Fenchel-Young training finds an optimal one on {paths:.1%} of generated maps. With no
+  solver it is {paths_without:.1%}.
+- **Decisions.** On a generated grid, SPO+ has a regret of {grid_spo:.1%} and regression {grid_regression:.1%}. On real
+  electricity prices they have {energy_spo:.1%} and {energy_regression:.1%}.
+- **Beams.** Training through the beam takes a left-to-right tagger from {tags_forced:.1%} to {tags_beam:.1%}.
+  Translation falls from {bleu_forced:.1f} to {bleu_beam:.1f} BLEU."""
+
+
+def _times_faster(operator: str, peer: str) -> str:
+    rows = [row for row in read_table(DOCS / "performance.md", "peers") if row["Operator"].startswith(operator)]
+    ratios = [float(row["Times faster"].replace(",", "")) for row in rows if row["Against"].startswith(peer)]
+    return " to ".join(dict.fromkeys(f"{ratio:.0f}" for ratio in (min(ratios), max(ratios))))
+
+
+def text() -> str:
+    figures = {
+        "ott": _times_faster("`EntropicOT`", "OTT"),
+        "pyepo": _times_faster("An epoch of SPO+ on `Knapsack`", "PyEPO"),
+        "crf": _times_faster("CRF loss", "pytorch-crf"),
+        "projection": mean("label-ranking", "projection"),
+        "their_projection": published.LABEL_RANKING["projection"].mean(),
+        "forest": mean("label-ranking", "random-forest"),
+        "neuralsort": mean("digit-sorting", "neuralsort"),
+        "their_neuralsort": published.SCORES["digit-sorting", "mnist"]["NeuralSort, Grover et al."],
+        "paths": mean("shortest-path", "fenchel-young"),
+        "paths_without": mean("shortest-path", "no-solver"),
+        "grid_spo": mean("generated-decisions", "spo-plus", "degree-6"),
+        "grid_regression": mean("generated-decisions", "regression", "degree-6"),
+        "energy_spo": mean("energy-knapsack", "spo-plus"),
+        "energy_regression": mean("energy-knapsack", "regression"),
+        "tags_forced": mean("beam-tagging", "teacher-forcing"),
+        "tags_beam": mean("beam-tagging", "cost-hard"),
+        "bleu_forced": mean("beam-search", "teacher-forcing"),
+        "bleu_beam": mean("beam-search", "beam-likelihood-in-turns"),
+    }
+    return _TEMPLATE.format_map(figures)
+
+
+def write() -> None:
+    replace_section(DOCS.parent / "README.md", "headlines", text())
