@@ -112,8 +112,14 @@ def run(command: str, arguments: list[str]) -> None:
             parts = assemble(config, defaults, callbacks)
         if command == "fit":
             _fit(parts, config)
+            return
+        stamp = checkpoint_stamp(checkpoint)
+        if isinstance(parts.model, Task):  # It hands the schema on to the data, which then reads files as training did.
+            parts.model.adopt(stamp["schema"])
+        if command == "test":
+            _test(parts, config, stamp)
         else:
-            (_test if command == "test" else _predict)(parts, config, checkpoint_stamp(checkpoint))
+            _predict(parts, config)
 
 
 _NO_MODEL = "This command needs a trained model: pass --ckpt_path FILE"
@@ -178,8 +184,6 @@ def _fit(parts: Parts, config: Config) -> None:
 
 def _test(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
     model, data, trainer = parts
-    if isinstance(model, Task):
-        model.adopt(stamp["schema"])
     if isinstance(data, TaskData):
         data.tests_every_row = data.file is not None and data.fingerprint != stamp.get("fingerprint")
         data.example_keys = stamp.get("examples") or (
@@ -205,7 +209,7 @@ def _keys_of_the_training_file(stamp: dict[str, Any]) -> dict[str, torch.Tensor]
     return data.example_keys
 
 
-def _predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
+def _predict(parts: Parts, config: Config) -> None:
     model, data, trainer = parts
     output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
     for given in filter(None, (config["ckpt_path"], getattr(data, "file", None), getattr(data, "target_file", None))):

@@ -108,7 +108,7 @@ def best_folder(study: Path, method: str | None = None, dataset: str | None = No
         entries = [entry for entry in entries if wanted in (None, entry[key])]
     scored = [entry for entry in entries if entry["validation"] is not None]
     if not scored and len(entries) > 1:
-        raise ValueError(f"{study} has no validation scores to choose by. Name a method.")
+        raise ValueError(f"{study} has no validation scores to choose by. Name a method, as by --from_method.")
     best = max(scored, key=lambda e: e["validation"] * (1 if e["higher_is_better"] else -1), default=entries[0])
     return study / str(best["folder"])
 

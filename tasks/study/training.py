@@ -231,7 +231,7 @@ def _solver_figures(parts: Parts) -> Outcome:
 
 def _checkpoint(run: Run, parts: Parts) -> dict[str, Any]:
     """The selected weights. It has no optimizer's state, which would belong to the last ones."""
-    model, _, trainer = parts
+    model, data, trainer = parts
     checkpoint = {
         "epoch": trainer.current_epoch,
         "global_step": trainer.global_step,
@@ -239,6 +239,8 @@ def _checkpoint(run: Run, parts: Parts) -> dict[str, Any]:
         "state_dict": model.state_dict(),
         "hyper_parameters": dict(model.hparams),
     }
+    if isinstance(data, TaskData):  # Under the key by which Lightning restores a data module.
+        checkpoint[type(data).__qualname__] = data.state_dict()
     model.eval().on_save_checkpoint(checkpoint)
     stamp_foreign_checkpoint(checkpoint, run.config)
     return checkpoint

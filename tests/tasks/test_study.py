@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
+from diffopt.tasks.quantile_regression import QuantileRegression, RegressionData
 from diffopt.tasks.ranking import LabelRankingData, RankingMetrics
 from diffopt.tasks.study import compare, load_best, store, workers
+from lightning import Trainer
 
 from diffopt.losses import FenchelYoungLoss
 from diffopt.solvers import Projection
@@ -251,3 +253,25 @@ def test_objects_are_settings_too(executed):
         "object": {"loss": FenchelYoungLoss(Projection(0.5))},
     }
     assert compare(SMALL | {"seeds": 1, "methods": methods}, "out")["score"].nunique() == 1
+
+
+def test_a_studys_model_predicts_every_row_of_a_new_file_with_its_own_encoding():
+    table = pd.DataFrame({"kind": list("abc") * 20, "size": torch.randn(60).tolist()})
+    table.assign(price=table["size"] + (table["kind"] == "c")).to_csv("prices.csv", index=False)
+    table[table["kind"] == "c"].to_csv("new.csv", index=False)
+    study = {
+        "task": "quantile-regression",
+        "settings": {"trainer.max_steps": 5},
+        "methods": {"plain": {"method": "no-solver"}},
+    }
+    compare(study, "out", data="prices.csv")
+    assert main(["predict", "out", "--output=all.csv"]) == main(["predict", "out", "--data.file=new.csv"]) == 0
+    expected = pd.read_csv("all.csv")["price"][2::3].tolist()
+    assert len(expected) == 20
+    assert pd.read_csv("predictions.csv")["price"].tolist() == pytest.approx(expected, abs=1e-6)
+    (batch,) = Trainer(logger=False).predict(
+        QuantileRegression(loss="HuberLoss"),
+        RegressionData(file="new.csv"),
+        ckpt_path=next(Path("out").rglob("*.ckpt")),
+    )
+    assert batch["price"].tolist() == pytest.approx(expected, abs=1e-6)
