@@ -44,7 +44,7 @@ class Trees(nn.Module):
         super().__init__()
         for name in self._TABLES:
             self.register_buffer(name, torch.zeros(0))
-        self.register_load_state_dict_pre_hook(_take_stored_sizes)
+        self.register_load_state_dict_pre_hook(_take_stored_sizes)  # type: ignore[no-untyped-call]
 
     @property
     def is_grown(self) -> bool:

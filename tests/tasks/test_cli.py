@@ -108,7 +108,7 @@ def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():
         ("fit --config knn-digits --data.dataset=minst", "'mnist'"),
         ("fit --config label-ranking --model.solver=SoftTopK", "does not support Ranks"),
         ("fit --config label-ranking --model.loss=Fenchel", "no class Fenchel"),
-        ("fit --config quantile-regression --config perturbed-squared", "Use LeastQuantileLoss"),
+        ("fit --config quantile-regression --config perturbed-squared", "Use HuberLoss or LeastQuantileLoss"),
         ("fit --config knn-digits --model.solver=Softtopk", "Did you mean SoftTopK?"),
         ("fit --config knn-digits --model.solver.epsilon=0,1", "model.solver.epsilon must be a number; got '0,1'"),
         ("fit --config knn-digits --model.loss=Nope", "Choose from: BeamCostLoss"),
