@@ -5,10 +5,6 @@ note: SparseMAP stops after 10 steps, converged or not. Attachment counts punctu
 datasets: [ud-ewt]
 settings: {trainer.max_epochs: 5, trainer.check_val_every_n_epoch: 5}
 seeds: 3
-trials: all
-trial_settings: {trainer.max_epochs: 1, trainer.check_val_every_n_epoch: 1}
-search:
-  optimizer.lr: [0.004, 0.008, 0.016]
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}

@@ -5,10 +5,6 @@ note: SparseMAP stops after 10 steps, converged or not. The encoder is bidirecti
 datasets: [ud-ewt]
 settings: {trainer.max_epochs: 4, trainer.check_val_every_n_epoch: 4}
 seeds: 3
-trials: all
-trial_settings: {trainer.max_epochs: 1, trainer.check_val_every_n_epoch: 1}
-search:
-  optimizer.lr: [0.0075, 0.015, 0.03]
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}

@@ -2,11 +2,11 @@
 format: 1
 task: beam-search
 datasets: [multi30k]
-pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
+pretrain: {}
 settings:
   optimizer.lr: 0.0003
   trainer.max_steps: 150
-  trainer.val_check_interval: 150
+  trainer.val_check_interval: 75
   solver_in: attention
 note: Every method takes 150 more steps from the pretrained softmax model. k is a fifth of each source's length.
 methods:
