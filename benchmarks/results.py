@@ -25,6 +25,7 @@ _OVERVIEW = (
     ("knn", "digits", "cross-entropy"),
     ("knn", "mnist", "cross-entropy"),
     ("topk-classification", "mnist", "cross-entropy"),
+    ("quantile-regression", "concrete-50", "huber"),
     ("quantile-regression", "bio-50", "huber"),
     ("quantile-regression", "bio-outliers-50", "huber"),
     ("shortest-path", "generated", "no-solver"),
@@ -39,7 +40,7 @@ _OVERVIEW = (
 
 
 def _digits(rows: pd.DataFrame) -> int:
-    return 2 if rows["mean"].max() > 1 else 4
+    return 2 if rows["mean"].max() > 5 else 4
 
 
 def overview() -> str:
