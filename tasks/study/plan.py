@@ -73,8 +73,8 @@ class Study:
         if self.trials is None and (searches or self.trial_settings):
             key = "search" if searches else "trial_settings"
             raise ValueError(f"The study has `{key}` but no `trials`. Give their number, or 0 to leave tuning out.")
-        is_tuned = self.trials == "all" or (self.trials is not None and whole_number("trials", self.trials, 0))
-        if is_tuned and not searches:
+        has_trials = self.trials == "all" or (self.trials is not None and whole_number("trials", self.trials, 0))
+        if has_trials and not searches:
             raise ValueError("The study has `trials` but no `search`. Say which settings to tune.")
 
     @classmethod
@@ -121,13 +121,14 @@ class Study:
         overrides = plain(overrides)
         chosen = layers.flattened(overrides) if data_is_ours else {}
         self._refuse_what_the_study_decides(data_is_ours)
-        seeds, folds = self._seeds(chosen), self._folds(task, layers.flattened(overrides))
+        folds = self._folds(task, layers.flattened(overrides))
         base = layers.overridden(task, plain(self.settings))
         first = Run("", "", base, score, self.select, self.threads, data_takes_seed=data_is_ours)
         cells, for_trials = [], layers.without(plain(self.trial_settings), overrides)
         for dataset, listed in self._datasets(base, data, datasets, chosen).items():
             of_dataset = plain(listed)
             usual_methods = of_dataset.pop("methods", None)
+            seeds = _seeds(of_dataset.pop("seeds", self.seeds), chosen)
             is_tuned = boolean(f"`tuned` of data set {dataset}", of_dataset.pop("tuned", True))
             if not isinstance(usual_methods, list | None):
                 raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
@@ -213,14 +214,6 @@ class Study:
                 if key:
                     raise ValueError(f"{name} cannot be set there: the study decides it by its key `{key}`")
 
-    def _seeds(self, overrides: Config) -> list[int]:
-        if "data.seed" in overrides:
-            return [whole_number("data.seed", layers.typed(overrides["data.seed"]), 0)]
-        seeds = self.seeds if isinstance(self.seeds, list) else list(range(whole_number("seeds", self.seeds, 1)))
-        if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
-            raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
-        return seeds
-
     def _folds(self, task: Config, overrides: Config) -> list[Config]:
         if self.folds is None:
             return [{}]
@@ -277,6 +270,15 @@ class Study:
                 f"data.dataset is {name}, but the data sets {', '.join(wanted)} are chosen; give one of the two"
             )
         return on_it or {str(name): {}}
+
+
+def _seeds(given: int | list[int], overrides: Config) -> list[int]:
+    if "data.seed" in overrides:
+        return [whole_number("data.seed", layers.typed(overrides["data.seed"]), 0)]
+    seeds = given if isinstance(given, list) else list(range(whole_number("seeds", given, 1)))
+    if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
+        raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
+    return seeds
 
 
 def _class_of(value: Any) -> Any:

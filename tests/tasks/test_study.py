@@ -107,6 +107,12 @@ def test_all_combinations_are_tried_once_where_a_data_set_is_tuned(executed):
     assert list(results["tuned"] != "") == [True, False]
 
 
+def test_a_data_set_may_have_its_own_seeds():
+    datasets = {"generated": {}, "noisy": {"data.dataset": "generated", "data.noise": 1.0, "seeds": [7]}}
+    results = compare(SMALL | {"seeds": 2, "datasets": datasets}, "out", methods=["fy"])
+    assert results.groupby("dataset")["seed"].agg(list).to_dict() == {"generated": [0, 1], "noisy": [7]}
+
+
 @pytest.mark.parametrize(
     ("space", "message"), [([0.1, 0.2, 0.3], "fy has 3, plain has 2"), ({"low": 0.1, "high": 1.0}, "must be a list")]
 )
