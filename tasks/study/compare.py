@@ -81,13 +81,15 @@ def compare(
         jobs = [partial(store.outcome, run, first and run.fold == 0, plan.keep != 0) for run, _, first in finals]
         scored = [(run, outcome) for (run, *_), outcome in zip(finals, gather("Training", jobs), strict=True)]
 
+        tunings = [tuning for _, tuning, _ in finals]
+        judged = [(run, _with_validation(each, tuning)) for (run, each), tuning in zip(scored, tunings, strict=True)]
+        kept = models.worth_keeping(judged, None if plan.keep == "all" else plan.keep)
         # A stored run's model is gone if an earlier command kept fewer, or trained other settings under its name.
-        kept = models.worth_keeping(scored, None if plan.keep == "all" else plan.keep)
         missing = [run for run in kept if not models.is_saved(out, run, store.path(run).stem)]
         gather("Restoring models", [partial(store.outcome, run, run.fold == 0, True, again=True) for run in missing])
-        models.keep_only(out, scored, [run for run in kept if models.is_saved(out, run, store.path(run).stem)])
+        models.keep_only(out, judged, [run for run in kept if models.is_saved(out, run, store.path(run).stem)])
 
-    results = _table(plan, scored, [tuning for _, tuning, _ in finals])
+    results = _table(plan, scored, tunings)
     summary = summarise(results)
     write_csv(results, out / "results.csv")
     write_csv(summary, out / "summary.csv")
@@ -96,6 +98,12 @@ def compare(
     trials = [trial for _, tuning, first in finals if first for trial in tuning.trials]
     write_report(out, plan, results, summary, scored, trials)
     return results
+
+
+def _with_validation(outcome: Outcome, tuning: Tuning) -> Outcome:
+    """A final run that trained on all rows is judged by its best trial, which held some of them out."""
+    lacks_score = "validation" in outcome and outcome["validation"] is None
+    return outcome | {"validation": tuning.score} if lacks_score else outcome
 
 
 def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:

@@ -13,10 +13,11 @@ from .store import Store
 
 
 class Tuning(NamedTuple):
-    """The best settings found, and every trial's outcome."""
+    """The best settings found, every trial's outcome, and the best trial's score if any succeeded."""
 
     best: Config
     trials: list[tuple[Run, Outcome]]
+    score: float | None = None
 
 
 def corners(cell: Cell) -> list[Config]:
@@ -80,6 +81,5 @@ def tune(cell: Cell, store: Store) -> Tuning:
             search.study.tell(trial, state=optuna.trial.TrialState.FAIL)
     # If every trial failed, the final run fails the same way and records why.
     tried = search.study.trials
-    return Tuning(
-        search.settings(search.study.best_trial if any(t.value is not None for t in tried) else tried[0]), trials
-    )
+    best = search.study.best_trial if any(trial.value is not None for trial in tried) else tried[0]
+    return Tuning(search.settings(best), trials, best.value)

@@ -253,6 +253,14 @@ def test_the_best_models_are_kept_loaded_and_used(executed):
         load_best("out")
 
 
+def test_without_validation_rows_the_best_trial_picks_the_winner():
+    methods = {"still": {"search": {"optimizer.lr": [1e-9]}}, "learns": {"search": {"optimizer.lr": [0.1]}}}
+    study = SMALL | {"settings": SMALL["settings"] | {"data.validation": 0.0}, "seeds": 1, "methods": methods}
+    results = compare(study | {"trials": "all", "trial_settings": {"data.validation": 0.25}}, "out")
+    assert results["validation"].isna().all()
+    torch.testing.assert_close(load_best("out").state_dict(), load_best("out", "learns").state_dict())
+
+
 def test_objects_are_settings_too(executed):
     methods = {
         "spec": {"solver": "Projection", "solver.epsilon": 0.5},
