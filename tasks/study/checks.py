@@ -8,6 +8,7 @@ from diffopt.arguments import ArgumentTypeError
 from ..core.assembly import Parts
 from ..core.data import TaskData, print_guesses
 from ..core.quiet import quiet_lightning
+from ..core.task import Task
 from .fingerprints import Fingerprint
 from .runs import Cell
 from .store import Store
@@ -38,8 +39,10 @@ def check(cells: Sequence[Cell], store: Store) -> None:
 
 def _check_data(cell: Cell, parts: Parts, cells: Sequence[Cell]) -> None:
     if isinstance(parts.data, TaskData):
-        parts.data.splits  # noqa: B018
+        schema = parts.data.splits.schema
         print_guesses(parts.data)
+        if isinstance(parts.model, Task):  # Some settings can be judged only with the data at hand.
+            parts.model.adopt(schema)
     name = cell.run.dataset, cell.run.method
     other = next((c for c in cells if (c.run.dataset, c.run.method) == name and c.run.fold != cell.run.fold), None)
     if other is not None and _first_test_batches(cell) == _first_test_batches(other):

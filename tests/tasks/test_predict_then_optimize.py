@@ -106,6 +106,12 @@ def test_a_bad_table_is_explained(items, change, flags, message, capsys):
     assert message in capsys.readouterr().err
 
 
+def test_a_study_of_a_table_without_a_problem_is_refused_before_it_trains(items, capsys):
+    assert main(["compare", "energy-knapsack", "--data=items.csv", "--out=out", "--workers=1"]) == 2
+    assert "needs model.problem" in capsys.readouterr().err
+    assert not Path("out/runs").exists()
+
+
 def test_a_resumed_run_keeps_its_pool():
     flags = ["--data.dataset=generated-knapsack", "--data.sizes=[70, 10]", "--model.solve_share=0.2"]
     flags += ["--model.loss=ListwiseLoss", "--model.optimizer.schedule=constant"]
