@@ -5,6 +5,7 @@ import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -132,17 +133,7 @@ class Study:
             is_tuned = boolean(f"`tuned` of data set {dataset}", of_dataset.pop("tuned", True))
             if not isinstance(usual_methods, list | None):
                 raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
-
-            def in_each_fold(run: Run, *settings: Config) -> Iterator[Run]:
-                for fold in folds:
-                    own = run.with_settings(*settings, overrides, fold).with_seed(seeds[0])
-                    number = (
-                        int(own.config["data"].get("init_args", {}).get("fold", 0))
-                        if is_spec(own.config.get("data"))
-                        else 0
-                    )
-                    yield dataclasses.replace(own, fold=number)
-
+            in_each_fold = partial(_in_each_fold, overrides, folds, seeds[0])
             starts: Sequence[Run | None] = [None] * len(folds)
             if self.pretrain is not None:
                 start = dataclasses.replace(first, dataset=dataset, method=PRETRAINED, config=task, keeps_network=True)
@@ -270,6 +261,13 @@ class Study:
                 f"data.dataset is {name}, but the data sets {', '.join(wanted)} are chosen; give one of the two"
             )
         return on_it or {str(name): {}}
+
+
+def _in_each_fold(overrides: Config, folds: Sequence[Config], seed: int, run: Run, *settings: Config) -> Iterator[Run]:
+    for fold in folds:
+        own = run.with_settings(*settings, overrides, fold).with_seed(seed)
+        arguments = own.config["data"].get("init_args", {}) if is_spec(own.config.get("data")) else {}
+        yield dataclasses.replace(own, fold=int(arguments.get("fold", 0)))
 
 
 def _seeds(given: int | list[int], overrides: Config) -> list[int]:
