@@ -63,12 +63,17 @@ def overview() -> str:
 
 
 def _budget(study: str) -> str:
+    """Seeds, folds and trials, by data set where those differ, and then the time that the final runs took."""
     runs, plan = stored.runs(study), Study.load(study)
-    seeds, trials = runs["seed"].nunique(), max(cell.trials for cell in plan.cells(None, None, None))
-    repeats = [f"{plan.folds} folds"] * bool(plan.folds) + [f"{seeds} seeds"] * (seeds > 1) or ["one seed"]
-    tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}" if trials else "no tuning"
+    cells, budgets = plan.cells(None, None, None), {}
+    for dataset, own in runs.groupby("dataset", sort=False):
+        seeds, trials = own["seed"].nunique(), max(cell.trials for cell in cells if cell.run.dataset == dataset)
+        repeats = [f"{plan.folds} folds"] * bool(plan.folds) + [f"{seeds} seeds"] * (seeds > 1) or ["one seed"]
+        tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}" if trials else "no tuning"
+        budgets.setdefault(", ".join([*repeats, tuning]), []).append(dataset)
+    budget = "; ".join(f"on {' and '.join(names)}, " * (len(budgets) > 1) + each for each, names in budgets.items())
     return (
-        f"`diffopt compare {study}`: {', '.join(repeats)}, {tuning}. Its {len(runs):,} final runs trained for "
+        f"`diffopt compare {study}`: {budget}. Its {len(runs):,} final runs trained for "
         f"{runs['seconds'].sum() / 60:.1f} minutes in all, and {(runs['status'] != 'ok').sum() or 'none'} failed."
     )
 
