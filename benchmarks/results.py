@@ -69,7 +69,8 @@ def _budget(study: str) -> str:
     for dataset, own in runs.groupby("dataset", sort=False):
         seeds, trials = own["seed"].nunique(), max(cell.trials for cell in cells if cell.run.dataset == dataset)
         repeats = [f"{plan.folds} folds"] * bool(plan.folds) + [f"{seeds} seeds"] * (seeds > 1) or ["one seed"]
-        tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}" if trials else "no tuning"
+        tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}"
+        tuning = tuning if own["tuned"].notna().any() else "no tuning"
         budgets.setdefault(", ".join([*repeats, tuning]), []).append(dataset)
     budget = "; ".join(f"on {' and '.join(names)}, " * (len(budgets) > 1) + each for each, names in budgets.items())
     return (
