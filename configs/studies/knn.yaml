@@ -1,7 +1,7 @@
 # kNN through every top-k solver, on scikit-learn's digits and on MNIST
 format: 1
 task: knn
-note: No method is tuned. The schedule and augmentation were picked with SoftTopK on validation images. MNIST takes four of the methods, to fit an hour.
+note: MNIST takes four of the methods and is not tuned, to fit an hour. Its schedule and augmentation were picked with SoftTopK on validation images.
 datasets:
   digits:
     encoder: mlp
@@ -9,16 +9,33 @@ datasets:
     trainer.check_val_every_n_epoch: 4
   mnist:
     methods: [SoftTopK, NeuralSort, cross-entropy, raw-pixels]
-seeds: 3
+    tuned: false
+    seeds: 3
+seeds: 15
+trials: 6
+trial_settings: {data.validation: 0.25}
+search:
+  optimizer.lr: {low: 0.002, high: 0.02, log: true}
+  solver.epsilon: {low: 3.0, high: 100.0, log: true}
 methods:
   SoftTopK: {}
-  EntropicOT: {solver: EntropicOT, solver.epsilon: 0.1}
+  EntropicOT:
+    solver: EntropicOT
+    solver.epsilon: 0.1
+    search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
   Perturbed: {solver: Perturbed, solver.epsilon: 10.0, solver.samples: 16}
   Projection: {solver: Projection, solver.epsilon: 40.0}
   NeuralSort: {solver: NeuralSort, solver.epsilon: 40.0}
   SoftSort: {solver: SoftSort, solver.epsilon: 10.0}
-  SortingNetwork: {solver: SortingNetwork, solver.epsilon: 1.0, solver.network: bitonic}
-  IteratedSoftmax: {solver: IteratedSoftmax, solver.epsilon: 1.0}
+  SortingNetwork:
+    solver: SortingNetwork
+    solver.epsilon: 1.0
+    solver.network: bitonic
+    search: {solver.epsilon: {low: 0.2, high: 5.0, log: true}}
+  IteratedSoftmax:
+    solver: IteratedSoftmax
+    solver.epsilon: 1.0
+    search: {solver.epsilon: {low: 0.2, high: 1.0, log: true}}
   SigmoidThreshold: {solver: SigmoidThreshold, solver.epsilon: 10.0}
-  cross-entropy: {solver: null, loss: CrossEntropyLoss, objective: classes}
-  raw-pixels: {encoder: pixels, trainer.max_epochs: 0}
+  cross-entropy: {solver: null, loss: CrossEntropyLoss, objective: classes, search: {solver.epsilon: null}}
+  raw-pixels: {encoder: pixels, trainer.max_epochs: 0, search: {optimizer.lr: null, solver.epsilon: null}}
