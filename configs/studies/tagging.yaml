@@ -4,7 +4,11 @@ task: tagging
 note: SparseMAP stops after 10 steps, converged or not. The encoder is bidirectional unless a method's name says otherwise.
 datasets: [ud-ewt]
 settings: {trainer.max_epochs: 4, trainer.check_val_every_n_epoch: 4}
-seeds: 3
+seeds: 6
+trials: all
+trial_settings: {trainer.max_epochs: 2, trainer.check_val_every_n_epoch: 2}
+search:
+  optimizer.lr: [0.0075, 0.015, 0.03]
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}
