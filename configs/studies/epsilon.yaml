@@ -11,6 +11,9 @@ datasets:
   softness-0.99: {data.dataset: digits, softness: 0.99}
 settings: {trainer.max_epochs: 10, trainer.check_val_every_n_epoch: 2}
 folds: 5
+trials: all
+search:
+  optimizer.lr: [0.002, 0.006, 0.018]
 methods:
   SoftTopK: {solver: SoftTopK}
   EntropicOT: {solver: EntropicOT}
