@@ -16,7 +16,7 @@ _TEMPLATE = """\
 - **Decisions.** On a generated grid, SPO+ has a regret of {grid_spo:.1%} and regression {grid_regression:.1%}. On real
   electricity prices they have {energy_spo:.1%} and {energy_regression:.1%}.
 - **Beams.** Training through the beam takes a left-to-right tagger from {tags_forced:.1%} to {tags_beam:.1%}.
-  Translation falls from {bleu_forced:.1f} to {bleu_beam:.1f} BLEU."""
+  Translation gains nothing, with {bleu_beam:.1f} BLEU against teacher forcing's {bleu_forced:.1f}."""
 
 
 def _times_faster(operator: str, peer: str) -> str:

@@ -1,10 +1,14 @@
-# A further epoch through the beam, against a further epoch of teacher forcing, on Multi30k
+# Further training through the beam, against further teacher forcing, on Multi30k
 format: 1
 task: beam-search
 datasets: [multi30k]
 pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
-settings: {self_normalise: 0.1, optimizer.lr: 0.0003, trainer.max_epochs: 1}
-note: Every method takes one more epoch from a model whose logits are trained to be nearly normalised.
+settings: {self_normalise: 0.1, optimizer.lr: 0.0003, trainer.max_steps: 150, trainer.val_check_interval: 150}
+note: Every method takes 150 more steps from a model whose logits are trained to be nearly normalised.
+seeds: 3
+trials: all
+search:
+  optimizer.lr: [0.00003, 0.0002, 0.001]
 methods:
   teacher-forcing: {}
   beam-likelihood:
