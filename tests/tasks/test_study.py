@@ -12,7 +12,7 @@ import torch
 from diffopt.tasks.cli import main
 from diffopt.tasks.quantile_regression import QuantileRegression, RegressionData
 from diffopt.tasks.ranking import LabelRankingData, RankingMetrics
-from diffopt.tasks.study import compare, load_best, store, workers
+from diffopt.tasks.study import compare, load_best, store
 from lightning import Trainer
 
 from diffopt.losses import FenchelYoungLoss
@@ -25,14 +25,6 @@ SMALL = {
     "methods": {"fy": {"method": "fenchel-young"}, "plain": {"method": "no-solver"}},
 }
 TUNED = SMALL | {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1.0, "log": True}}}
-
-
-@pytest.fixture
-def executed(monkeypatch):
-    """The runs that were really trained."""
-    runs, execute = [], workers.execute
-    monkeypatch.setattr(workers, "execute", lambda job: runs.append(job.run) or execute(job))
-    return runs
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 import pytorch_lightning
 import torch
 from diffopt.tasks.cli import main
-from diffopt.tasks.study import compare, load_best, workers
+from diffopt.tasks.study import compare, load_best
 from diffopt.tasks.study.fingerprints import Fingerprint
 from torch.utils.data import DataLoader, Dataset
 
@@ -89,13 +89,6 @@ def notebook(package=lightning, loader_workers=0, rate=0.1):
         },
         "seeds": 2,
     }
-
-
-@pytest.fixture
-def executed(monkeypatch):
-    runs, execute = [], workers.execute
-    monkeypatch.setattr(workers, "execute", lambda job: runs.append(job.run) or execute(job))
-    return runs
 
 
 @pytest.mark.parametrize("package", [lightning, pytorch_lightning], ids=lambda package: package.__name__)
