@@ -211,6 +211,11 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         loss = self.batch_loss(batch)
+        if not loss.requires_grad:
+            raise ValueError(
+                "There is nothing to train: the loss depends on no weight that takes a gradient. To score the network "
+                "as it is, such as raw pixels, set trainer.max_epochs to 0."
+            )
         if not loss.isfinite():
             raise FloatingPointError(
                 f"Training diverged: the loss is {loss.item()} at step {self.global_step}. Lower optimizer.lr."

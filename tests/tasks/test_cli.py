@@ -113,6 +113,7 @@ def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():
         ("fit --config knn-digits --model.solver.epsilon=0,1", "model.solver.epsilon must be a number; got '0,1'"),
         ("fit --config knn-digits --model.loss=Nope", "Choose from: BeamCostLoss"),
         ("fit --config knn-digits --model.encoder=cnov", "Did you mean conv?"),
+        ("fit --config knn-digits --model.encoder=pixels", "nothing to train"),
         ("fit --config knn-digits --model.optimizer.rl=1", "Optimizer has no setting rl"),
         ("fit --config knn-digits --trainer.max_epoch=1", "Did you mean max_epochs?"),
         ("fit --config knn-digits --data file.csv", "--data.file=file.csv"),
@@ -194,6 +195,12 @@ def test_help_describes_a_class(flags, word, capsys):
     with pytest.raises(SystemExit):
         main(["fit", *flags.split()])
     assert word in capsys.readouterr().out
+
+
+def test_a_frozen_network_is_named_as_the_cause():
+    task = LabelRanking(Projection(), network=torch.nn.Linear(16, 8).requires_grad_(False))
+    with pytest.raises(ValueError, match="nothing to train"):
+        Trainer(max_steps=1, logger=False, enable_progress_bar=False).fit(task, LabelRankingData())
 
 
 def test_our_own_bug_keeps_its_traceback(monkeypatch):
