@@ -16,15 +16,13 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from diffopt.arguments import real_number, suggestion, whole_number
+from diffopt.arguments import real_number, whole_number
 
-from ..readers.columns import encode, fit_encoding
-from ..readers.values import matching
 from .batches import Batch, Batches, TrainingBatches, loaded, take
 from .files import digests
 from .settings.storing import RemembersArguments
 
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE, _ENTRIES_SAMPLED = 2**22, 2**24
 Schema = dict[str, Any]
 
 
@@ -125,6 +123,8 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
     def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
         """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
+        from ..readers.columns import encode, fit_encoding  # A task without tables must not import their readers.
+
         rows, origin = self.split_rows(len(table)), self.file or self.dataset
         stored = (self.stored_schema or {}).get("columns")
         columns = stored or fit_encoding(table, rows[0], origin)
@@ -163,18 +163,6 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
                 message = f"{share} in {self.file} were used in training, so its score is too good"
                 warnings.warn(message, stacklevel=1)
         return rows
-
-    def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
-        """The model's classes or labels, and the position among them of each one found in the data."""
-        known: list[str] = found if self.stored_schema is None else self.stored_schema[kind]
-        positions = matching(found, known)
-        if -1 in positions:
-            unknown = found[positions.index(-1)]
-            raise ValueError(
-                f"{self.file or self.dataset} has {unknown}, which is not among the model's {kind}. "
-                f"{suggestion(unknown, known)}"
-            )
-        return known, torch.tensor(positions)
 
     def corrections(self) -> list[str]:
         """Names for the corrections that have changed how this very data is read. Studies then train again."""
@@ -257,6 +245,12 @@ def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:
         mean = moments[1] @ shares
         deviation = ((moments[0] + (moments[1] - mean[..., None]).square()) @ shares).sqrt()
     return {"mean": mean.tolist(), "deviation": torch.where(deviation > 1e-9 * mean.abs(), deviation, 1).tolist()}
+
+
+def image_schema(train_images: Tensor) -> Schema:
+    shape = loaded(train_images[:1]).shape[1:]
+    sample = loaded(train_images[: max(1, min(5000, _ENTRIES_SAMPLED // math.prod(shape)))])
+    return {"shape": list(shape), **scaling(sample, (0, 2, 3))}
 
 
 def print_guesses(data: object) -> None:

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from diffopt.arguments import one_of
+from diffopt.arguments import one_of, suggestion
 
 from ..readers.columns import column_named, encode, remarks_on, with_numbers
 from ..readers.tables import read_table
+from ..readers.values import matching
 from .data import Schema, TaskData
 
 Names = list[str | int] | str | None
@@ -75,6 +77,18 @@ class TableData(TaskData):
         if others.empty:
             raise ValueError(f"{origin} has no column left for the target")
         return str(others[-1])
+
+    def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
+        """The model's classes or labels, and the position among them of each one found in the data."""
+        known: list[str] = found if self.stored_schema is None else self.stored_schema[kind]
+        positions = matching(found, known)
+        if -1 in positions:
+            unknown = found[positions.index(-1)]
+            raise ValueError(
+                f"{self.file or self.dataset} has {unknown}, which is not among the model's {kind}. "
+                f"{suggestion(unknown, known)}"
+            )
+        return known, torch.tensor(positions)
 
     def with_targets(self, table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
         """The rows that have something in these columns."""

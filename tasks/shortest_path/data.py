@@ -9,8 +9,7 @@ from pathlib import Path
 from diffopt.arguments import one_of, whole_number
 
 from ..core.batches import Batch
-from ..core.data import Schema, Splits, TaskData
-from ..core.images import image_schema
+from ..core.data import Schema, Splits, TaskData, image_schema
 from ..core.sources import Source, cache_folder, fetch, find
 from ..readers.archives import members
 from ..readers.maps import Maps, as_images, read_array, read_maps

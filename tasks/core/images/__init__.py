@@ -1,5 +1,5 @@
 """Labelled images: their data module, the public sets, and augmentation."""
 
-from .data import ImageData, image_schema
+from .data import ImageData
 
-__all__ = ["ImageData", "image_schema"]
+__all__ = ["ImageData"]

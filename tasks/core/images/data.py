@@ -6,26 +6,19 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from diffopt.arguments import real_number, whole_number
 
 from ...readers.images import ImageFolder, ImageSet, holds_images
 from ...readers.numerals import plain_numbers
 from ...readers.values import with_one_spelling
-from ..batches import Batch, held_or_lazy, loaded, take
-from ..data import Schema, Splits, checksums_of, scaling
+from ..batches import Batch, held_or_lazy, take
+from ..data import Schema, Splits, checksums_of, image_schema
 from ..table_data import TableData
 from .augmentation import flipped, shifted, warped
 from .public import public_images
 
-_ENTRIES_SAMPLED, _ENTRIES_EVALUATED_AT_ONCE = 2**24, 2**22
-
-
-def image_schema(train_images: Tensor) -> Schema:
-    shape = loaded(train_images[:1]).shape[1:]
-    sample = loaded(train_images[: max(1, min(5000, _ENTRIES_SAMPLED // math.prod(shape)))])
-    return {"shape": list(shape), **scaling(sample, (0, 2, 3))}
+_ENTRIES_EVALUATED_AT_ONCE = 2**22
 
 
 def _check_classes(names: pd.Series, rows: int, origin: str) -> None:
