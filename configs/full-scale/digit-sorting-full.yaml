@@ -1,5 +1,5 @@
 # Ordering 3, 5, 7, 9 and 15 four-digit MNIST numbers
-format: 1
+format: 2
 task: digit-sorting
 note: The lengths are those of Grover et al. 2019. The network reads each number whole, as theirs does, but it and the schedule are ours.
 datasets:

@@ -1,5 +1,5 @@
 # kNN on MNIST and, with a ResNet18, on CIFAR-10
-format: 1
+format: 2
 task: knn-cifar10
 note: The data sets and networks are those of Grover et al. 2019 and Xie et al. 2020. The schedule and search ranges are ours.
 datasets:

@@ -1,5 +1,5 @@
 # Linear label rankers on the 21 KEBI sets, tuned inside each of ten folds
-format: 1
+format: 2
 task: label-ranking
 note: The protocol and methods are those of Berthet et al. 2020 and Blondel et al. 2020. The search ranges are ours.
 datasets: [authorship, bodyfat, calhousing, cold, cpu, diau, dtt, elevators, fried, glass, heat, housing, iris,

@@ -1,5 +1,5 @@
 # The 12 x 12 Warcraft II maps, with 50 epochs of a cut ResNet18
-format: 1
+format: 2
 task: shortest-path-warcraft
 note: The network, batch size, learning rate and epochs are those of Vlastelica et al. 2020. The search ranges are ours.
 datasets: [warcraft]

@@ -1,5 +1,5 @@
 # Rank-based losses beside cross-entropy, with a ResNet18 on CIFAR-10
-format: 1
+format: 2
 task: topk-classification
 note: The losses are those of Cuturi et al. 2019 and Berthet et al. 2020. The network, schedule and search ranges are ours.
 datasets: [cifar10]

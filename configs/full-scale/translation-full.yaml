@@ -1,5 +1,5 @@
 # The soft beam and top-k attention on a corpus of WMT's size, given as --data corpus.de
-format: 1
+format: 2
 task: beam-search
 note: Beam 5, epsilon 0.05, the ratio 0.8 and the share 0.2 are those of Xie et al. 2020. The network and schedule are ours.
 pretrain:

@@ -1,5 +1,5 @@
 # Blackbox with the Hamming loss
-format: 1
+format: 2
 model:
   init_args:
     solver: {class_path: Blackbox}

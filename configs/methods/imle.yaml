@@ -1,5 +1,5 @@
 # I-MLE with its adaptive step and the Hamming loss
-format: 1
+format: 2
 model:
   init_args:
     solver: {class_path: IMLE, init_args: {adaptive: true}}

@@ -1,5 +1,5 @@
 # The structured hinge loss
-format: 1
+format: 2
 model:
   init_args:
     solver: null

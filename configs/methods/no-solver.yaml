@@ -1,5 +1,5 @@
 # The squared loss on the network's own output
-format: 1
+format: 2
 model:
   init_args:
     solver: null

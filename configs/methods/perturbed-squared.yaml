@@ -1,5 +1,5 @@
 # Perturbed with the squared loss
-format: 1
+format: 2
 model:
   init_args:
     solver: {class_path: Perturbed}

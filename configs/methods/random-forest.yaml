@@ -1,5 +1,5 @@
 # For label ranking: a random forest that regresses on the ranks
-format: 1
+format: 2
 model:
   init_args:
     solver: null

@@ -1,5 +1,5 @@
 # SparseMAP with the Fenchel-Young loss
-format: 1
+format: 2
 model:
   init_args:
     solver: {class_path: SparseMAP}

@@ -1,5 +1,5 @@
 # Further training through the beam, against further teacher forcing, on Multi30k
-format: 1
+format: 2
 task: beam-search
 datasets: [multi30k]
 pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}

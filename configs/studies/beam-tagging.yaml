@@ -1,5 +1,5 @@
 # A further epoch through the beam, against a further epoch of teacher forcing, for a left-to-right tagger
-format: 1
+format: 2
 task: beam-tagging
 note: Every method takes one more epoch from one model that had four of teacher forcing, and decodes in the way that is best for it on validation.
 datasets: [ud-ewt]

@@ -1,5 +1,5 @@
 # Ordering five four-digit MNIST numbers, with a network that reads each number whole
-format: 1
+format: 2
 task: digit-sorting
 note: Only softsort-by-digit is told where the digits lie. The whole-number network and its learning rate were picked with SoftSort on validation images.
 datasets:

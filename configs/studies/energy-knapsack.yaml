@@ -1,5 +1,5 @@
 # Losses for decisions on Irish electricity prices, a knapsack a day
-format: 1
+format: 2
 task: predict-then-optimize
 note: Days are split in order of time. Every network has two layers of 32, and tuning decides whether it sees the day's mean features.
 datasets: [energy]

@@ -1,5 +1,5 @@
 # How much epsilon matters: kNN on scikit-learn's digits, from nearly exact to nearly uninformative
-format: 1
+format: 2
 task: knn-digits
 note: Every data set here is the same digits. Its name is the softness to which epsilon is calibrated on the first batch.
 datasets:

@@ -1,5 +1,5 @@
 # Losses for decisions on PyEPO's generated 5 x 5 grid, with linear models
-format: 1
+format: 2
 task: predict-then-optimize
 note: The costs are generated, at the degree 4 of PyEPO's tutorial and at degree 6. Of the 1,000 training instances, 100 are kept for validation.
 datasets:

@@ -1,5 +1,5 @@
 # kNN through every top-k solver, on scikit-learn's digits and on MNIST
-format: 1
+format: 2
 task: knn
 note: MNIST takes four of the methods and is not tuned, to fit an hour. Its schedule and augmentation were picked with SoftTopK on validation images.
 datasets:

@@ -1,5 +1,5 @@
 # Label ranking on the 21 KEBI sets, tuned inside each of ten folds
-format: 1
+format: 2
 task: label-ranking
 note: Every file's integers are read as ranks, as in the published figures. Trials are short and hold out a quarter of the fold's training rows; the final run trains on all of them.
 datasets:

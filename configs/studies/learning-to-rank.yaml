@@ -1,5 +1,5 @@
 # Linear rankers on MQ2008, in LETOR's five folds
-format: 1
+format: 2
 task: learning-to-rank
 note: As in LETOR, a query with no relevant document scores 0.
 datasets: [mq2008]

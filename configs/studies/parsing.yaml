@@ -1,5 +1,5 @@
 # Ways to train a dependency parser, on the English Web Treebank
-format: 1
+format: 2
 task: parsing
 note: SparseMAP stops after 10 steps, converged or not. Attachment counts punctuation.
 datasets: [ud-ewt]

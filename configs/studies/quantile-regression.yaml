@@ -1,5 +1,5 @@
 # Least-quantile regression at 50% and 90% on four UCI sets, and on two of them with outlying targets
-format: 1
+format: 2
 task: quantile-regression
 note: The score is that quantile of the absolute test errors, in standard deviations of the target. Lower is better. The outliers are generated, by making a fifth of the real targets ten times too large.
 datasets:

@@ -1,5 +1,5 @@
 # kNN on scikit-learn's digits through four solvers; no download
-format: 1
+format: 2
 task: knn-digits
 note: Nearest neighbours in a learned 8-dimensional embedding of real handwritten digits. Hard has no gradient, so it shows the untrained network.
 seeds: 3

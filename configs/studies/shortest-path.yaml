@@ -1,5 +1,5 @@
 # Every generic method on generated 12 x 12 terrain maps
-format: 1
+format: 2
 task: shortest-path
 note: The maps are generated, not Warcraft's. spo-plus and cost-regression are given the true costs; the others see only paths.
 datasets: [generated]

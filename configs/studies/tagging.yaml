@@ -1,5 +1,5 @@
 # Ways to train a chain of part-of-speech tags, on the English Web Treebank
-format: 1
+format: 2
 task: tagging
 note: SparseMAP stops after 10 steps, converged or not. The encoder is bidirectional unless a method's name says otherwise.
 datasets: [ud-ewt]

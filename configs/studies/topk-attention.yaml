@@ -1,5 +1,5 @@
 # Softmax attention against hard and soft top-k attention, on Multi30k
-format: 1
+format: 2
 task: beam-search
 datasets: [multi30k]
 pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}

@@ -1,5 +1,5 @@
 # Rank-based losses beside cross-entropy, with an MLP on MNIST
-format: 1
+format: 2
 task: topk-classification
 datasets: [mnist]
 settings: {trainer.max_epochs: 2}

@@ -1,5 +1,5 @@
 # German to English on Multi30k by teacher forcing; give it a solver to train through the beam
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.beam_search.Translation
   init_args:

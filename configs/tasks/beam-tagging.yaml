@@ -1,5 +1,5 @@
 # A left-to-right tagger of the English Web Treebank by teacher forcing; give it a beam loss to train through the beam
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.tagging.BeamTagging
   init_args:

@@ -1,5 +1,5 @@
 # Order five four-digit MNIST numbers, learning from the order alone
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.digit_sorting.DigitSorting
   init_args:

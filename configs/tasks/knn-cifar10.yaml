@@ -1,5 +1,5 @@
 # kNN on CIFAR-10 with a pre-activation ResNet18; needs a GPU, and has not been run in full
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.knn.KNN
   init_args:

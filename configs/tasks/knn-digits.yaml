@@ -1,5 +1,5 @@
 # kNN in 8 dimensions on scikit-learn's digits; no download
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.knn.KNN
   init_args:

@@ -1,5 +1,5 @@
 # kNN on MNIST with a small convolutional encoder
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.knn.KNN
   init_args:

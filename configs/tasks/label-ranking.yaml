@@ -1,5 +1,5 @@
 # A linear label ranker, on a generated set unless --data.dataset names a KEBI one
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.ranking.LabelRanking
   init_args:

@@ -1,5 +1,5 @@
 # A linear ranker of MQ2008's documents, trained on a soft NDCG
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.learning_to_rank.LearningToRank
   init_args:

@@ -1,5 +1,5 @@
 # Dependency trees of the English Web Treebank, by a biaffine parser with exact tree marginals
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.parsing.Parsing
   init_args:

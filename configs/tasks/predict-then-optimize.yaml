@@ -1,5 +1,5 @@
 # Which half hours to sell electricity in, from prices that are predicted a day ahead
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.decisions.PredictThenOptimize
   init_args:

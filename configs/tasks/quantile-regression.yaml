@@ -1,5 +1,5 @@
 # An MLP that minimises the median absolute error on the concrete data
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.quantile_regression.QuantileRegression
   init_args:

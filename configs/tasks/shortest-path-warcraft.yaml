@@ -1,5 +1,5 @@
 # The Warcraft II maps with the network and settings of Vlastelica et al.; not run on those maps
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.shortest_path.ShortestPath
   init_args:

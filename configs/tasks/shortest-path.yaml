@@ -1,5 +1,5 @@
 # Terrain costs from paths alone, on generated 12 x 12 maps
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.shortest_path.ShortestPath
   init_args:

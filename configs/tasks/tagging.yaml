@@ -1,5 +1,5 @@
 # Part-of-speech tags of the English Web Treebank, by a bidirectional LSTM and a CRF
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.tagging.Tagging
   init_args:

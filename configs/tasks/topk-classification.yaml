@@ -1,5 +1,5 @@
 # Classify MNIST through the soft rank of the true class
-format: 1
+format: 2
 model:
   class_path: diffopt.tasks.topk_classification.TopKClassification
   init_args:

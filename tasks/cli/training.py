@@ -49,7 +49,6 @@ def _parser(command: str) -> _Parser:
     )
     parser.add_argument("--print_config", nargs="?", const="", help="show every setting, and stop")
     parser.add_argument("--seed_everything", type=files.parse, help="default: 0")
-    parser.add_argument("--format", type=int, default=files.CONFIG_FORMAT, help=argparse.SUPPRESS)
     parser.add_argument("--output", help="where `predict` writes its rows")
     parser.add_argument("--verbose", type=files.parse, help="whether `test` prints its table")
     parser.add_argument("--from_method", help="of a study's folder, take this method's best model")
@@ -89,7 +88,6 @@ def run(command: str, arguments: list[str]) -> None:
     if command != "fit" and arguments and not arguments[0].startswith("-"):
         arguments = [f"--ckpt_path={arguments[0]}", *arguments[1:]]
     options, flags = _parser(command).parse_known_args(arguments)
-    files.check_format(options.format, files.CONFIG_FORMAT, "This command")
     asking = next((place for place, flag in enumerate(flags) if flag.partition("=")[0].endswith(".help")), len(flags))
     config, checkpoint = _in_order_of_precedence(options, flags[:asking])
     if flags[asking:]:

@@ -14,8 +14,9 @@ from .callbacks import CalibrateEpsilon, SolverDiagnostics, TrackLossScale
 from .checkpoints import ExactResume
 from .data import TaskData
 from .lightning_packages import callback_for, package_of
+from .migrations import FORMAT
 from .settings.classes import Setting
-from .settings.files import CONFIG_FORMAT, Config
+from .settings.files import Config
 from .settings.objects import arguments_for, build, checked
 from .settings.storing import with_defaults
 from .task import Task
@@ -88,4 +89,4 @@ def completed(config: Config, trainer_defaults: Mapping[str, Any] | None = None)
     """The config with every default written out."""
     trainer = with_defaults(Trainer)["init_args"] | dict(trainer_defaults or {}) | (config.get("trainer") or {})
     described = {section: with_defaults(config[section]) for section in ("model", "data") if config.get(section)}
-    return {"format": CONFIG_FORMAT, "seed_everything": 0} | config | described | {"trainer": trainer}
+    return {"format": FORMAT, "seed_everything": 0} | config | described | {"trainer": trainer}

@@ -4,21 +4,22 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from .files import replacing
-from .settings.files import Config, check_format
+from .migrations import FORMAT, upgrade_checkpoint
+from .settings.files import Config
 from .settings.objects import Spec, as_spec, is_spec
 from .settings.storing import is_plain_data
 
-CHECKPOINT_FORMAT = 1
 _IS_RESTORING = ContextVar("is_restoring", default=False)
 
 
@@ -38,28 +39,35 @@ def refuse_unless_restoring(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def check_whole(path: str | Path) -> None:
-    """Torch does not verify the checksums in its files, so it would load damaged weights."""
-    with Path(path).open("rb") as stream:
-        try:
+def read_checkpoint(
+    source: str | Path | IO[bytes], map_location: str | None = "cpu", weights_only: bool = True
+) -> dict[str, Any]:
+    """One of diffopt's checkpoints, in today's format."""
+    is_path = isinstance(source, str | Path)
+    with get_filesystem(str(source)).open(str(source), "rb") if is_path else nullcontext(source) as stream:
+        try:  # Torch does not verify the checksums in its files, so it would load damaged weights.
             is_whole = zipfile.ZipFile(stream).testzip() is None
         except Exception:  # Damage to the index can raise nearly anything.
             is_whole = False
-    if not is_whole:
-        raise ValueError(f"{path} is not a checkpoint, or is damaged")
-
-
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    check_whole(path)
-    try:
-        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        raise ValueError(f"{path} is not a checkpoint of plain data") from error
+        if not is_whole:
+            raise ValueError(f"{source} is not a checkpoint, or is damaged")
+        stream.seek(0)
+        try:
+            checkpoint: dict[str, Any] = torch.load(stream, map_location, weights_only=weights_only)
+        except (pickle.UnpicklingError, RuntimeError) as error:
+            raise ValueError(f"{source} is not a checkpoint of plain data") from error
+    checkpoint_stamp(checkpoint)
     return checkpoint
 
 
 class _WholeCheckpoints(TorchCheckpointIO):
     """Lightning writes to the system's temporary folder and then copies, which a full disk can break off halfway."""
+
+    def load_checkpoint(self, *positional: Any, **named: Any) -> dict[str, Any]:
+        checkpoint = super().load_checkpoint(*positional, **named)
+        if "diffopt" in checkpoint:
+            upgrade_checkpoint(checkpoint)
+        return checkpoint
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         if "://" in str(path):
@@ -109,10 +117,11 @@ class ExactResume(Callback):
 
 
 def checkpoint_stamp(checkpoint: Any) -> dict[str, Any]:
+    """What diffopt added to the checkpoint, once the whole of it has been brought to today's format."""
     if not isinstance(checkpoint, dict) or "diffopt" not in checkpoint:
         raise ValueError("This checkpoint was not written by diffopt")
+    upgrade_checkpoint(checkpoint)
     stamp: dict[str, Any] = checkpoint["diffopt"]
-    check_format(stamp["format"], CHECKPOINT_FORMAT, "This checkpoint")
     return stamp
 
 
@@ -125,7 +134,7 @@ def stored_config(checkpoint: dict[str, Any]) -> Config:
 
 def require_lost_arguments(checkpoint: dict[str, Any], given: dict[str, Any], sections: tuple[str, ...]) -> None:
     """An argument that could not be stored must be given again, or its default would silently take its place."""
-    for name in checkpoint_stamp(checkpoint).get("lost", ()):
+    for name in checkpoint_stamp(checkpoint)["lost"]:
         if name.startswith(sections) and not any(f"{each}.".startswith(f"{name}.") for each in given):
             raise ValueError(
                 f"This checkpoint could not store {name}, which was given as an object. Give it again, or in Python "
@@ -143,7 +152,7 @@ def stamp_foreign_checkpoint(checkpoint: dict[str, Any], config: Config) -> None
         if key in checkpoint:
             checkpoint[key] = {name: value for name, value in checkpoint[key].items() if is_plain_data(value)}
     checkpoint["diffopt"] = {
-        "format": CHECKPOINT_FORMAT,
+        "format": FORMAT,
         "task": model and model["class_path"],
         "arguments": model["init_args"] if model else {},
         "data": data,

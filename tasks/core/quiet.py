@@ -14,7 +14,6 @@ _IRRELEVANT = (
     "Total length of `list` across ranks is zero",
     "GPU available but not used",
     "The dirpath has changed",
-    "LightningCLI.s args parameter",
 )
 
 

@@ -1,5 +1,6 @@
 """The training skeleton that every task shares."""
 
+import io
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -24,15 +25,15 @@ from . import optimizers
 from .batches import Batch
 from .callbacks import SolverDiagnostics, TrackLossScale
 from .checkpoints import (
-    CHECKPOINT_FORMAT,
     ExactResume,
-    check_whole,
     checkpoint_stamp,
+    read_checkpoint,
     refuse_unless_restoring,
     require_lost_arguments,
     restoring,
 )
 from .data import Schema, TaskData
+from .migrations import FORMAT
 from .optimizers import OptimizerSpec, SchedulerSpec
 from .settings.classes import class_path, find_class, signature
 from .settings.objects import as_spec, build
@@ -275,7 +276,7 @@ class Task(RemembersArguments, LightningModule, ABC):
             message = f"A checkpoint cannot store {', '.join(lost)}. To load it, you will have to give that again."
             warnings.warn(message, stacklevel=1)
         checkpoint["diffopt"] = {
-            "format": CHECKPOINT_FORMAT,
+            "format": FORMAT,
             "task": class_path(type(self)),
             "data": None if data is None else {"class_path": class_path(type(data)), "init_args": of_data},
             "fingerprint": getattr(data, "fingerprint", None),
@@ -302,10 +303,13 @@ class Task(RemembersArguments, LightningModule, ABC):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path | IO[bytes], *positional: Any, **named: Any) -> Self:
         """As in Lightning. It also opens a checkpoint whose loss would be refused for a new training."""
-        if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
-            check_whole(checkpoint_path)
+        device = None if torch.accelerator.is_available() and not (positional or "map_location" in named) else "cpu"
+        checkpoint = read_checkpoint(checkpoint_path, device, weights_only=named.get("weights_only") is not False)
+        # Lightning builds the task before any hook could upgrade its arguments, so it gets an upgraded copy.
+        torch.save(checkpoint, upgraded := io.BytesIO())
+        upgraded.seek(0)
         with restoring():
-            return super().load_from_checkpoint(checkpoint_path, *positional, **named)
+            return super().load_from_checkpoint(upgraded, *positional, **named)
 
 
 def _as_stored(loss: Any) -> Any:

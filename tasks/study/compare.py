@@ -15,6 +15,7 @@ from tqdm import tqdm
 from diffopt.arguments import real_number
 
 from ..core.files import write_atomically
+from ..core.migrations import upgrade_study
 from ..core.tables import as_markdown, write_csv
 from . import models
 from .checks import check
@@ -23,7 +24,7 @@ from .latex import as_latex
 from .plan import Study
 from .report import write_report
 from .runs import Outcome, Run
-from .store import Store, stamp
+from .store import Store
 from .summary import summarise
 from .tune import Tuning, tune
 from .workers import start_workers
@@ -66,7 +67,7 @@ def compare(
     with start_workers(workers, plan.threads, cluster, gpus, any(cell.run.may_use_cuda for cell in cells)) as pool:
         store = Store(out, pool.execute)
         check(cells, store)
-        stamp(out)
+        upgrade_study(out)
         gather = partial(_gather, pool.capacity)
         gather(
             "Pretraining",

@@ -19,6 +19,7 @@ from diffopt.arguments import suggestion
 from ..core.assembly import build_model
 from ..core.checkpoints import read_checkpoint, restoring
 from ..core.files import write_atomically
+from ..core.migrations import FORMAT
 from ..core.settings import files
 from ..core.settings.storing import is_plain_data
 from ..core.tables import write_csv
@@ -41,7 +42,7 @@ def folder_of(study: Path, run: Run) -> Path:
 
 def config_as_yaml(run: Run) -> str:
     """It runs in `diffopt fit`, unless the study was given objects, for which it holds descriptions."""
-    config = {"format": files.CONFIG_FORMAT} | for_display(run.runnable_config)
+    config = {"format": FORMAT} | for_display(run.runnable_config)
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 

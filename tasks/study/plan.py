@@ -12,6 +12,7 @@ from typing import Any, Literal
 from diffopt.arguments import boolean, one_of, real_number, suggestion, whole_number
 
 from ..core.data import TaskData
+from ..core.migrations import upgraded_config
 from ..core.settings import files, layers
 from ..core.settings.classes import find_class, signature
 from ..core.settings.files import Config
@@ -81,8 +82,7 @@ class Study:
     @classmethod
     def load(cls, source: str | Path | Mapping[str, Any]) -> "Study":
         path = None if isinstance(source, Mapping) else files.locate(source, "studies", "full-scale")
-        content = dict(source) if isinstance(source, Mapping) else files.read(Path(str(path)))
-        files.check_format(content.pop("format", files.CONFIG_FORMAT), files.CONFIG_FORMAT, "This study")
+        content = upgraded_config(source, "This study") if isinstance(source, Mapping) else files.read(Path(str(path)))
         keys = [each.name for each in dataclasses.fields(cls)]
         unknown, missing = [key for key in content if key not in keys], {"task", "methods"} - content.keys()
         if unknown:

@@ -11,9 +11,9 @@ import diffopt
 from ..core.assembly import build_data
 from ..core.data import TaskData
 from ..core.files import digests, write_atomically
+from ..core.migrations import FORMAT
 from ..core.settings import layers
 from ..core.settings.classes import find_class
-from ..core.settings.files import check_format
 from ..core.settings.objects import is_spec
 from . import models, provenance
 from .fingerprints import Fingerprint
@@ -21,14 +21,7 @@ from .given_objects import for_display
 from .runs import Outcome, Run
 from .training import Job, failure
 
-STUDY_FORMAT = 1
 _FIRST_RELEASE = "0.1.0"  # Part of every run's name. A task's `corrections` are what makes stored runs stale.
-
-
-def stamp(folder: Path) -> None:
-    path = folder / "study.json"
-    check_format((_read(path) or {}).get("format", STUDY_FORMAT), STUDY_FORMAT, folder)
-    write_atomically(path, json.dumps({"format": STUDY_FORMAT}))
 
 
 class Store:
@@ -59,7 +52,7 @@ class Store:
         if start is not None and not start.exists():
             return failure("Its pretraining failed")
         job = Job(run, self.modules(run), None if start is None else start.read_bytes(), with_figure, with_model)
-        outcome = {"format": STUDY_FORMAT, "version": diffopt.__version__, "config": for_display(run.config)}
+        outcome = {"format": FORMAT, "version": diffopt.__version__, "config": for_display(run.config)}
         outcome |= self.execute(job)
         path = self.path(run)
         if "network" in outcome:

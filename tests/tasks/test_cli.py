@@ -169,7 +169,7 @@ def printed_config(capsys, *flags):
 
 
 def test_lightning_clis_ways_of_writing_flags(capsys):
-    Path("data.yaml").write_text("class_path: diffopt.tasks.images.ImageData\ninit_args: {shift: 1}")
+    Path("data.yaml").write_text("class_path: diffopt.tasks.ImageData\ninit_args: {shift: 1}")
     flags = "-c knn-digits --model.init_args.solver EntropicOT --data=data.yaml --data.target=no --model.k 3"
     callbacks = "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor=val/accuracy --trainer.callbacks+=Timer"
     shown = printed_config(capsys, *flags.split(), *callbacks.split())

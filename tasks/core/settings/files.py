@@ -9,7 +9,7 @@ import yaml
 
 from diffopt.arguments import suggestion
 
-CONFIG_FORMAT = 1
+from ..migrations import upgraded_config
 
 Config = dict[str, Any]
 
@@ -50,11 +50,6 @@ def locate(name: str | Path, *kinds: str, beside: Path = Path()) -> Path:
     return known[str(name)]
 
 
-def check_format(found: Any, newest: int, what: object) -> None:
-    if not isinstance(found, int) or found > newest:
-        raise ValueError(f"{what} has format {found}, and this diffopt reads up to format {newest}; upgrade diffopt")
-
-
 def parse(text: str | bytes) -> Any:
     return yaml.load(text, _Loader)
 
@@ -67,8 +62,7 @@ def read(path: Path) -> Config:
         raise ValueError(f"{path}{f', line {mark.line + 1},' if mark else ''} is not valid YAML: {problem}") from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a mapping of settings")
-    check_format(content.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, path)
-    return content
+    return upgraded_config(content, path)
 
 
 def summary_line(path: Path) -> str:

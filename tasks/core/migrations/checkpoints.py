@@ -1,0 +1,33 @@
+"""Upgrades of checkpoints."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .configs import upgraded_config
+from .versions import FORMAT, versions_to_leave
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Bring one of diffopt's checkpoints to today's format, in place, since Lightning goes on to read the same one."""
+    stamp = checkpoint["diffopt"]
+    for version in versions_to_leave(stamp["format"], "This checkpoint"):
+        _UPGRADES[version](checkpoint)
+
+    # The model and the data are described as in a config, and get a config's upgrades. A task's arguments lie where
+    # Lightning looks for them, and those of a user's own module in the stamp.
+    holder, key = (stamp, "arguments") if "arguments" in stamp else (checkpoint, "hyper_parameters")
+    model = {"class_path": stamp["task"], "init_args": holder[key]}
+    config = upgraded_config({"format": stamp["format"], "model": model, "data": stamp["data"]}, "This checkpoint")
+    holder[key] = config["model"]["init_args"]
+    stamp |= {"format": FORMAT, "task": config["model"]["class_path"], "data": config["data"]}
+
+
+def _from_1(checkpoint: dict[str, Any]) -> None:
+    # The earliest files have no list of the arguments that could not be stored, and annealed only one solver.
+    checkpoint["diffopt"].setdefault("lost", [])
+    annealing = checkpoint.get("callbacks", {}).get("AnnealEpsilon")
+    if annealing and isinstance(annealing["first"], float):
+        annealing["first"] = [annealing["first"]]
+
+
+_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}

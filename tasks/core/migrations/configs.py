@@ -1,0 +1,22 @@
+"""Upgrades of settings: the config of a task, a method or a study, and those that a checkpoint holds."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .classes import renamed
+from .versions import FORMAT, versions_to_leave
+
+
+def upgraded_config(config: Mapping[str, Any], what: object) -> dict[str, Any]:
+    """A copy in today's format, without the key `format`. A config that lacks that key is in today's already."""
+    settings: dict[str, Any] = renamed(dict(config))
+    for version in versions_to_leave(settings.pop("format", FORMAT), what):
+        _UPGRADES[version](settings)
+    return settings
+
+
+def _from_1(settings: dict[str, Any]) -> None:
+    """Only the names of classes changed."""
+
+
+_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}
