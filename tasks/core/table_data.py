@@ -12,23 +12,28 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, suggestion
 
-from ..readers.columns import column_named, encode, remarks_on, with_numbers
+from ..readers.columns import encode, remarks_on, with_numbers
+from ..readers.names import column_named, columns_named, find_column, possible_names
+from ..readers.numerals import are_blank, as_text
 from ..readers.tables import read_table
 from ..readers.values import matching
 from .data import Schema, TaskData
 
-Names = list[str | int] | str | None
+Names = list[str | int] | str | int | None
 
 
 @dataclass(eq=False, kw_only=True)
 class TableData(TaskData):
     """Data that may come from a table. Each of these settings overrules a guess about it.
 
+    A column is given by its name, or by its number in the file from 1.
+
     Args:
         encoding: Such as "utf-8" or "cp1252".
         separator: One character, or "tab" or "space".
         decimal: "." or ",". The other one may then group thousands.
         header: Whether the first row holds names.
+        sheet: A workbook's sheet, if several hold a table.
         ignore: Columns to leave out, as a list or as a,b,c.
         categories: Columns that hold categories, even where they look like numbers.
         missing_target: Whether to "refuse" or to "drop" rows that have no target.
@@ -40,43 +45,43 @@ class TableData(TaskData):
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
+    sheet: str | int | None = None
     ignore: Names = None
     categories: Names = None
     missing_target: Literal["refuse", "drop"] = "refuse"
     carry: Names = None
 
-    def table_options(self) -> dict[str, Any]:
+    def table_options(self, verbatim: Sequence[str] = ()) -> dict[str, Any]:
         """For `read_table`."""
-        known = [each["name"] for each in (self.stored_schema or {}).get("columns", ())]
-        expected = [*known, *_listed(self.ignore), *_listed(self.carry)]
         return {
             "header": self.header,
             "encoding": self.encoding,
             "separator": self.separator,
             "decimal": self.decimal,
-            "expected": expected,
+            "sheet": self.sheet,
+            "expected": [each["name"] for each in (self.stored_schema or {}).get("columns", ())],
+            "verbatim": [*verbatim, *possible_names(self.ignore), *possible_names(self.carry)],
         }
 
-    def read_table(self, path: str | Path) -> pd.DataFrame:
-        table = read_table(path, **self.table_options())
+    def read_table(self, path: str | Path, verbatim: Sequence[str] = ()) -> pd.DataFrame:
+        """The columns in `verbatim` stay text, as those do that are ignored or carried."""
+        table = read_table(path, **self.table_options(verbatim))
         self.assumed = list(table.attrs["assumed"])
         return table
 
-    def target_column(self, table: pd.DataFrame, given: str | None, stored: str | None) -> str:
-        """By name once a model is trained. Before that, it is by default the last column that is not left out."""
-        origin = self.file or self.dataset
-        if given or stored:
-            return column_named(table, str(given or stored), origin)
-        others = self._without_unused(table).columns
-        if self.stored_schema is not None:  # Release 0.1.0 stored no name for a class column.
-            others = others.drop([column_named(table, each["name"], origin) for each in self.stored_schema["columns"]])
-            if len(others) != 1:
-                raise ValueError(
-                    f"{origin} has {len(others)} columns beside the model's features; name one in data.target"
-                )
-        if others.empty:
-            raise ValueError(f"{origin} has no column left for the target")
-        return str(others[-1])
+    def column_for(self, table: pd.DataFrame, given: str | int | None, stored: str | None) -> str | None:
+        """The column that a setting names, or else the model's. A number stood for the training file's columns."""
+        if stored and (given is None or (str(given).isdecimal() and find_column(table, stored))):
+            given = stored
+        return None if given is None else column_named(table, given, self.file or self.dataset)
+
+    def target_column(self, table: pd.DataFrame, given: str | int | None, stored: str | None) -> str:
+        """By default it is the last column that is not left out, and that the model does not take as a feature."""
+        features = [find_column(table, each["name"]) for each in (self.stored_schema or {}).get("columns", ())]
+        others = [name for name in self._without_unused(table) if name not in features]
+        if not (found := self.column_for(table, given, stored) or (others and others[-1])):
+            raise ValueError(f"{self.file or self.dataset} has no column left for the target")
+        return str(found)
 
     def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
         """The model's classes or labels, and the position among them of each one found in the data."""
@@ -92,9 +97,7 @@ class TableData(TaskData):
 
     def with_targets(self, table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
         """The rows that have something in these columns."""
-        is_missing = (
-            (table[list(columns)].astype(object) == "").all(axis=1) if len(columns) > 1 else table[columns[0]] == ""
-        )
+        is_missing = np.all([are_blank(table[name]) for name in columns], axis=0)
         if not is_missing.any():
             return table
         if one_of("missing_target", self.missing_target, ("refuse", "drop")) == "refuse" or is_missing.all():
@@ -110,24 +113,24 @@ class TableData(TaskData):
         if self.stored_schema is not None:
             return table
         origin = self.file or self.dataset
-        categories = [column_named(table, name, origin) for name in _listed(self.categories)]
+        categories = columns_named(table, self.categories, origin)
         parsed = with_numbers(self._without_unused(table), origin, categories)
         self.assumed += remarks_on(parsed)
         return parsed
 
     def _without_unused(self, table: pd.DataFrame) -> pd.DataFrame:
-        names = [*_listed(self.ignore), *(name for name in _listed(self.carry) if name != "line" or name in table)]
-        if self.stored_schema is not None:  # A later file need not have them.
-            return table.drop(columns=names, errors="ignore")
-        return table.drop(columns=[column_named(table, name, self.file or self.dataset) for name in names])
+        origin, lines = self.file or self.dataset, _with_lines(table)
+        if self.stored_schema is None:
+            names = [*columns_named(lines, self.ignore, origin), *columns_named(lines, self.carry, origin)]
+        else:  # A later file need not have them.
+            names = [*possible_names(self.ignore), *possible_names(self.carry)]
+        return table.drop(columns=names, errors="ignore")
 
     def encoded_inputs(self, table: pd.DataFrame, schema: Schema, origin: Path) -> Tensor:
         """The features of rows to predict. If empty rows lay between them, their line numbers are carried."""
-        names = _listed(self.carry)
-        if not names and (np.diff(table.index) > 1).any():
-            names = ["line"]
-        lines = table if "line" in table else table.assign(line=table.index)
-        self.carried = lines[[column_named(lines, name, origin) for name in names]] if names else None
+        names = self.carry or ("line" if (np.diff(table.index) > 1).any() else None)
+        lines = _with_lines(table)
+        self.carried = lines[columns_named(lines, names, origin)].apply(as_text) if names else None
         return encode(table, schema["columns"], origin)
 
     def corrections(self) -> list[str]:
@@ -140,7 +143,7 @@ class TableData(TaskData):
         return True
 
 
-def _listed(names: Names) -> list[str]:
-    return (
-        [] if names is None else [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
-    )
+def _with_lines(table: pd.DataFrame) -> pd.DataFrame:
+    lines = table if "line" in table else pd.concat([table, table.index.to_series(name="line")], axis=1)
+    lines.attrs = table.attrs
+    return lines

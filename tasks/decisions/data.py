@@ -18,7 +18,9 @@ from diffopt.arguments import one_of, real_number, whole_number
 from ..core.batches import Batch, take
 from ..core.data import Schema, Splits, checksums_of, scaling
 from ..core.table_data import TableData
-from ..readers.columns import column_named, encode, fit_encoding
+from ..readers.columns import encode, fit_encoding
+from ..readers.names import column_named
+from ..readers.numerals import are_blank
 from ..readers.values import matching, numbers, with_one_spelling
 from . import energy
 from .generators import generate_grid, generate_knapsack, grid_arcs
@@ -53,10 +55,10 @@ class DecisionData(TableData):
 
     dataset: str = "energy"
     batch_size: int = 32
-    instance: str | None = None
-    item: str | None = None
-    target: str | None = None
-    given: dict[str, str] | None = None
+    instance: str | int | None = None
+    item: str | int | None = None
+    target: str | int | None = None
+    given: dict[str, str | int] | None = None
     sizes: tuple[int, int] = (1000, 1000)
     features: int = 5
     degree: int = 4
@@ -132,21 +134,20 @@ class DecisionData(TableData):
         if stored and "columns" not in stored:
             raise ValueError(f"The model was trained on {self.dataset}, not on a table such as {path}")
         usual = [name for name in table if re.fullmatch(r"(?i)instance[ _]?(id)?", name)]
-        instance = self.instance or stored.get("instance") or next(iter(usual), None)
-        item = self.item or stored.get("item")
+        instance = self.column_for(table, self.instance, stored.get("instance")) or next(iter(usual), None)
         if instance is None:
             raise ValueError(f"{path} has no column named instance. Set data.instance to the one that groups its rows.")
         given = stored.get("given", self.given or {})
         return stored | {
-            "instance": column_named(table, instance, path),
-            "item": item and column_named(table, item, path),
+            "instance": instance,
+            "item": self.column_for(table, self.item, stored.get("item")),
             "given": {name: column_named(table, column, path) for name, column in given.items()},
         }
 
     def _rows_by_instance(self, table: pd.DataFrame, schema: Schema, path: Path) -> Tensor:
         """(instances, items): each item's row in the table, or -1. It notes the items in a new schema."""
         for column in filter(None, (schema["instance"], schema["item"])):
-            if (is_empty := table[column] == "").any():
+            if (is_empty := are_blank(table[column])).any():
                 raise ValueError(f"{path}, line {table.index[is_empty][0]}: {column} is missing")
         instances = pd.factorize(with_one_spelling(table[schema["instance"]]), sort=True)[0]
         if schema["item"] is None:
@@ -165,9 +166,10 @@ class DecisionData(TableData):
         return rows
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        table = self.read_table(path)
+        keys = [key for key in ("instance", "item") if schema.get(key)]
+        table = self.read_table(path, verbatim=[schema[key] for key in keys])
         schema = self._roles(table, schema, path)
-        self.carry = self.carry or [*filter(None, (schema["instance"], schema["item"]))]
+        self.carry = self.carry or [schema[key] for key in keys]
         features, rows = self.encoded_inputs(table, schema, path), self._rows_by_instance(table, schema, path)
         return _padded(features, torch.zeros(len(table)), rows, table, schema, path)
 

@@ -18,7 +18,8 @@ from ..core.batches import Batch, held_or_lazy, take
 from ..core.data import Schema, Splits, checksums_of, scaling
 from ..core.sources import Source, fetch
 from ..core.table_data import TableData
-from ..readers.columns import column_named, encode, fit_encoding
+from ..readers.columns import encode, fit_encoding
+from ..readers.numerals import are_blank
 from ..readers.svmlight import Documents, group_file, holds_svmlight, read_documents, read_svmlight
 from ..readers.values import numbers, with_one_spelling
 
@@ -64,8 +65,8 @@ class QueryData(TableData):
 
     dataset: str = "mq2008"
     batch_size: int = 32
-    query: str | None = None
-    target: str | None = None
+    query: str | int | None = None
+    target: str | int | None = None
 
     examples = "queries"
 
@@ -136,11 +137,11 @@ class QueryData(TableData):
     def _documents_in_table(self, path: Path, schema: Schema | None, with_relevance: bool) -> tuple[Documents, Schema]:
         table, stored = self.read_table(path), schema or {}
         usual = [name for name in table if re.fullmatch(r"(?i)q(uery)?[ _]?(id)?", name)]
-        if not (self.query or stored or usual):
+        query = self.column_for(table, self.query, stored.get("query")) or next(iter(usual), None)
+        if query is None:
             raise ValueError(f"{path} is neither SVMlight nor a table with a column named qid or query; set data.query")
-        query = column_named(table, self.query or stored.get("query") or usual[0], path)
-        if (table[query] == "").any():
-            raise ValueError(f"{path}, line {table.index[table[query] == ''][0]}: the query, in {query}, is missing")
+        for line in table.index[are_blank(table[query])]:
+            raise ValueError(f"{path}, line {line}: the query, in {query}, is missing")
         if not with_relevance:
             queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]))[0])
             return Documents(self.encoded_inputs(table, stored, path), torch.zeros(len(table)), queries), stored

@@ -60,7 +60,7 @@ class RegressionData(TableData):
 
     dataset: str = "concrete"
     batch_size: int = 256
-    target: str | None = None
+    target: str | int | None = None
     outliers: float = 0.0
 
     def load(self) -> Splits:

@@ -79,7 +79,7 @@ class LabelRankingData(TableData):
     dataset: str = "generated"
     folds: int = 10
     integers: Integers = "ranks"
-    labels: int | list[str] | str | None = None
+    labels: int | list[str | int] | str | None = None
     noise: float = 0.3
 
     def load(self) -> Splits:

@@ -10,9 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from diffopt.arguments import suggestion
-
-from .cells import by_column
+from .names import column_named
+from .numerals import as_text, offset_of
 from .values import is_numeric, matching, numbers, with_one_spelling
 
 Encoding = list[dict[str, Any]]
@@ -22,28 +21,16 @@ A numeric column may also have the `form` in which it was written, and an `offse
 """
 
 _MOST_CATEGORIES = 100
-_LARGEST_OFFSET = 1e4  # In deviations. Beyond it float32 would keep fewer than three digits of what varies.
-
-
-def column_named(table: pd.DataFrame, name: str, origin: object) -> str:
-    """The table's own spelling of a name, which may differ in case and spaces."""
-    known: dict[str, str] = {"".join(each.lower().split()): each for each in table.columns}
-    found = known.get("".join(str(name).lower().split()))
-    if found is None:
-        raise ValueError(f"{origin} has no column {name}. {suggestion(str(name), list(table.columns))}")
-    return found
 
 
 def with_numbers(table: pd.DataFrame, origin: object, categories: Collection[str] = ()) -> pd.DataFrame:
     """The table with its numeric columns parsed, once for all folds. Its `attrs["forms"]` say how they were written."""
-    types = table.attrs.get("types", {})
-
-    def read(column: pd.Series) -> tuple[Any, str]:
-        if column.name in categories or types.get(column.name) == "text" or not is_numeric(column):
-            return with_one_spelling(column.astype(str)), "plain"
-        return numbers(column, origin)
-
-    columns = by_column(read, table)
+    columns = {
+        name: numbers(column, origin)
+        if name not in categories and is_numeric(column)
+        else (with_one_spelling(column), "plain")
+        for name, column in table.items()
+    }
     parsed = pd.DataFrame({name: values for name, (values, _) in columns.items()}, table.index, copy=False)
     parsed.attrs = {"forms": {name: form for name, (_, form) in columns.items() if form != "plain"}}
     return parsed
@@ -61,15 +48,6 @@ def remarks_on(parsed: pd.DataFrame) -> list[str]:
         elif column.dtype != float and column.nunique() > _MOST_CATEGORIES:
             remarks.append(f"only the {_MOST_CATEGORIES} commonest values of {name} are told apart (data.ignore)")
     return remarks
-
-
-def offset_of(values: np.ndarray) -> float:
-    """What to take off numbers such as timestamps while they are still in float64, or 0."""
-    known = values[~np.isnan(values)]
-    if len(known) == 0:
-        return 0.0
-    centre = float(known.mean())
-    return centre if abs(centre) > _LARGEST_OFFSET * known.std() > 0 else 0.0
 
 
 def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> Encoding:
@@ -101,7 +79,7 @@ def encode(table: pd.DataFrame, encoding: Encoding, origin: object, warn: bool =
             values = numbers(column, origin, form=each.get("form", "plain")).values
             features[:, first] = np.nan_to_num(values, nan=each["fill"]) - each.get("offset", 0)
             continue
-        codes, names = pd.factorize(column, use_na_sentinel=False)
+        codes, names = pd.factorize(as_text(column))
         places = np.array(matching([str(name) for name in names], [str(name) for name in each["categories"]]), int)
         rows = np.flatnonzero(places[codes] >= 0)
         features[rows, first + places[codes[rows]]] = 1

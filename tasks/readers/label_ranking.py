@@ -1,7 +1,6 @@
 """Label-ranking files."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,13 +13,15 @@ from torch import Tensor
 from diffopt.arguments import one_of
 
 from .cells import read_cells
-from .columns import column_named, encode, fit_encoding, with_numbers
+from .columns import encode, fit_encoding, with_numbers
+from .delimited import Delimited
+from .names import Names, columns_named
+from .numerals import as_text
 from .orderings import ranks_of_orderings
-from .tables import as_table, filled_counts
+from .tables import as_table
 from .values import numbers
 
 Integers = Literal["ranks", "orderings"]
-Labels = int | Sequence[str] | None
 
 _KEBI_TYPES = {"DOUBLE", "NUMERIC", "NOMINAL", "STRING", "INTEGER"}
 _RANK_COLUMN = re.compile(r"rank[\W_]+(?:of[\W_]+)?(.+)|rank(\d+)|(.+?)[\W_]+rank|([OL]\d+)", re.IGNORECASE)
@@ -47,7 +48,7 @@ class LabelRankings(NamedTuple):
         return encode(self.table, fit_encoding(self.table, torch.arange(len(self.table)), "the file"), "the file")
 
 
-def read_label_ranking(path: str | Path, integers: Integers = "ranks", labels: Labels = None) -> LabelRankings:
+def read_label_ranking(path: str | Path, integers: Integers = "ranks", labels: Names = None) -> LabelRankings:
     """Read features and rankings from any table that `read_table` takes, or from XARFF.
 
     The rankings are a column of orderings such as `b>c>a`, with ties as `b>a=c` or `b>ac`, or else a column of
@@ -64,24 +65,26 @@ def read_label_ranking(path: str | Path, integers: Integers = "ranks", labels: L
     return found._replace(table=with_numbers(found.table, path))
 
 
-def ranking_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]:
+def ranking_columns(table: pd.DataFrame, labels: Names, path: Path) -> list[str]:
     """One column of orderings, or a column for each label."""
-    if isinstance(labels, list | tuple) and len(labels) == 1:
-        return [column_named(table, labels[0], path)]
+    if not isinstance(labels, int) and len(named := columns_named(table, labels, path)) == 1:
+        return named
     orderings = [
-        name for name, column in table.head(50).items() if column.str.contains(r"[^\s<>=-]\s*>\s*[^=]").mean() > 0.5
+        name
+        for name, column in table.head(50).items()
+        if as_text(column).str.contains(r"[^\s<>=-]\s*>\s*[^=]").mean() > 0.5
     ]
     return orderings if labels is None and len(orderings) == 1 else _label_columns(table, labels, path)
 
 
 def rankings_in(
-    table: pd.DataFrame, integers: Integers, labels: Labels, declared: list[str] | None, path: Path
+    table: pd.DataFrame, integers: Integers, labels: Names, declared: list[str] | None, path: Path
 ) -> LabelRankings:
     """The features are left as text."""
     one_of("integers", integers, ("ranks", "orderings"))
     assumed, columns = list(table.attrs["assumed"]), ranking_columns(table, labels, path)
     if len(columns) == 1:
-        ranks, names = ranks_of_orderings(table[columns[0]], declared, path)
+        ranks, names = ranks_of_orderings(as_text(table[columns[0]]), declared, path)
         assumed.append(f"{columns[0]} holds orderings, best first")
     else:
         ranks = _ranks_of_integers(table[columns], integers, path)
@@ -97,39 +100,45 @@ def rankings_in(
 
 
 def read_ranking_table(
-    path: Path, header: bool | None = None, encoding: str | None = None, separator: str | None = None, **options: Any
+    path: Path, header: bool | None = None, **options: Any
 ) -> tuple[pd.DataFrame, int | None, list[str] | None]:
-    """The whole table, with the number of labels if a first line counts them, and their names if XARFF lists them."""
-    cells = read_cells(path, encoding, separator)
-    counts = filled_counts(cells.grid)
-    lines = counts.index[counts > 0]
-    for position, line in enumerate(lines[:10] if cells.types is None else ()):
-        filled, following = [cell for cell in cells.grid.loc[line].dropna() if cell], lines[position + 1 :]
+    """The whole table, with the number of labels if a first line counts them, and their names if XARFF lists them.
+
+    The options are those of `read_table`.
+    """
+    cells = read_cells(path, *(options.pop(name, None) for name in ("encoding", "separator", "sheet")))
+    if not isinstance(cells, Delimited) or cells.categories is not None:
+        return as_table(path, cells, header, **options), None, cells.labels if isinstance(cells, Delimited) else None
+    counts = (cells.head != "").sum(axis=1)
+    for position, (line, row) in enumerate(cells.head.head(10).iterrows()):
+        filled, following = list(row[row != ""]), cells.head.iloc[position + 1 :]
         if set(filled) <= _KEBI_TYPES and position > 0:
-            return as_table(path, cells._replace(grid=cells.grid.drop(line)), True, **options), None, None
-        if len(filled) == 3 and all(map(str.isdecimal, filled)) and (counts[lines[:position]] < 3).all():
+            cells.head = cells.head.drop(line)
+            return as_table(path, cells, True, **options), None, None
+        if len(filled) == 3 and all(map(str.isdecimal, filled)) and (counts.iloc[:position] < 3).all():
             count, features, labels = map(int, filled)
-            width = counts[following[0]] if len(following) else 0
-            if width > 3 or (width == features + labels and count == len(following)):
-                table = as_table(path, cells._replace(grid=cells.grid.loc[following]), False, **options)
+            width = counts[following.index[0]] if len(following) else 0
+            if width > 3 or (
+                width == features + labels and count == len(re.findall(rb"(?m)^.*\w", cells.content)) - position - 1
+            ):
+                cells.head = following
+                table = as_table(path, cells, False, **options)
                 if table.shape != (count, features + labels):
                     found = f"{len(table)} rows of {table.shape[1]} follow"
                     raise ValueError(
                         f"{path}, line {line}: it promises {count} rows of {features + labels} values, but {found}"
                     )
                 return table, labels, None
-    return as_table(path, cells, header, **options), None, cells.labels
+    return as_table(path, cells, header, **options), None, None
 
 
-def _label_columns(table: pd.DataFrame, labels: Labels, path: Path) -> list[str]:
+def _label_columns(table: pd.DataFrame, labels: Names, path: Path) -> list[str]:
     if isinstance(labels, int):
         if not 2 <= labels < table.shape[1]:
             raise ValueError(f"{path} has {table.shape[1]} columns, so labels must be from 2 to {table.shape[1] - 1}")
         return list(table.columns[-labels:])
-    if isinstance(labels, str):
-        labels = labels.split(",")
     named = [name for name in table.columns if _RANK_COLUMN.fullmatch(name)]
-    columns = named if labels is None else [column_named(table, name, path) for name in labels]
+    columns = named if labels is None else columns_named(table, labels, path)
     if len(set(columns)) < 2:
         raise ValueError(
             f"{path} does not say which columns are the labels. Set data.labels to their names, as in a,b,c, or "

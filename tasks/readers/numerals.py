@@ -1,25 +1,30 @@
 """Numbers as spreadsheets spell them."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import compute
 
-from diffopt.arguments import one_of
-
-from .cells import TEXT, by_column
-
+TEXT = pd.StringDtype("pyarrow")
 MISSING = ("", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
+_LARGEST_OFFSET = 1e4  # In deviations. Beyond it float32 would keep fewer than three digits of what varies.
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0} '][0-9]{{3}})+"
 _WITH_POINT = rf"[-+]?(?:(?:[0-9]+|{_GROUPED.format(',')})(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
 _WITH_COMMA = rf"[-+]?(?:(?:[0-9]+|{_GROUPED.format('.')})(?:,[0-9]*)?|,[0-9]+){_EXPONENT}"
-_PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
+_SPELLINGS = {".": _WITH_POINT, ",": _WITH_COMMA}
 _UNITS = "[$€£¥₹%]"
 _TYPOGRAPHY = {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "}
+
+
+def are_blank(column: pd.Series) -> np.ndarray:
+    """A missing number is NaN, and missing text is empty."""
+    return np.asarray(column.isna() if column.dtype.kind in "iuf" else column == "", bool)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """With whole numbers written without a point, and nothing for what is missing."""
+    text = column.astype(TEXT).fillna("")
+    return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
@@ -44,76 +49,46 @@ def are_numerals(cells: pd.Series, with_units: bool = False) -> pd.Series:
     )
 
 
-def plain_numbers(cells: pd.Series) -> np.ndarray | None:
-    """The cells in float64, with NaN for the empty ones, or None if one is not in Python's spelling."""
-    text = pa.array(cells.astype(TEXT))
-    if compute.any(is_empty := compute.equal(text, "")).as_py():
-        text = compute.if_else(is_empty, None, text)
-    try:
-        return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        return None
+def proved_mark(cells: pd.Series) -> str | None:
+    """The decimal mark of most of the numerals that can be read in one way only, such as 0.5 or 1.234,5."""
+    with_point, with_comma = (_tidy(cells).str.fullmatch(pattern) for pattern in _SPELLINGS.values())
+    lead = with_point.sum() - with_comma.sum()
+    return None if with_point.equals(with_comma) else "." if lead >= 0 else ","
 
 
-def with_plain_numerals(
-    path: object, table: pd.DataFrame, separator: str | None, decimal: str | None, assumed: list[str]
-) -> pd.DataFrame:
-    """Respell decimal commas and grouped thousands. One convention must hold in the whole table."""
-    if decimal is None:
-        decimal = _likely_decimal_mark(path, table, separator, assumed)
-        if decimal is None:
-            return table
-    pattern, grouping = (
-        (_WITH_COMMA, "[. ']") if one_of("data.decimal", decimal, (".", ",")) == "," else (_WITH_POINT, "[, ']")
+def as_floats(cells: pd.Series, origin: object, mark: str | None, separator: str | None) -> np.ndarray:
+    """In float64, with NaN for what is no numeral. Without a mark, cells such as 1,234 may be refused as unclear."""
+    tidy = _tidy(cells)
+    mark = mark or _likely_mark(tidy, origin, separator)
+    fits = tidy.str.fullmatch(_SPELLINGS[mark])
+    misfits = cells[~fits]
+    for line, cell in misfits[are_numerals(misfits)].items():
+        raise ValueError(f"{origin}, line {line}: {cell} has another decimal mark than {mark!r} (data.decimal)")
+    plain = tidy.where(fits, "nan").str.replace(rf"[^0-9eEna+\-{mark}]", "", regex=True)
+    return np.asarray(
+        plain.str.replace(",", ".", regex=False).astype("double[pyarrow]").to_numpy(float, na_value=np.nan)
     )
 
-    def respelled(cells: pd.Series) -> pd.Series:
-        tidy = _tidy(cells)
-        fits = tidy.str.fullmatch(pattern)
-        misfits = cells[~fits & are_numerals(cells)]
-        if len(misfits):
-            raise ValueError(
-                f"{path}, line {misfits.index[0]}: {misfits.iloc[0]} does not have the decimal mark {decimal!r}"
-            )
-        return cells.mask(fits, tidy.str.replace(grouping, "", regex=True).str.replace(",", ".", regex=False))
 
-    return pd.DataFrame({name: respelled(column) for name, column in table.items()})
-
-
-def _likely_decimal_mark(path: object, table: pd.DataFrame, separator: str | None, assumed: list[str]) -> str | None:
-    """None if every number is in Python's spelling already."""
-    is_plain = by_column(lambda column: plain_numbers(column) is not None, table)
-    others = [column for name, column in table.items() if not is_plain[name]]
-    if not any(are_numerals(column[~column.str.fullmatch(_PLAIN)].drop_duplicates()).any() for column in others):
-        pointed = [
-            column[column.str.fullmatch(_PLAIN) & column.str.contains(".", regex=False)]
-            for _, column in table.head(1000).items()
-        ]
-        if (
-            separator == ";"
-            and any(map(len, pointed))
-            and all(cells.str.fullmatch(_WITH_COMMA).all() for cells in pointed)
-        ):
-            example = next(cells.iloc[0] for cells in pointed if len(cells))
-            assumed.append(f"the point in {example} marks decimals, though it may group thousands (data.decimal)")
-            warnings.warn(f"{path}: it is assumed that {assumed[-1]}", stacklevel=1)
-        return None
-
-    cells = pd.concat([column for _, column in table.items()])
-    tidy = _tidy(cells)
-    with_point, with_comma = tidy.str.fullmatch(_WITH_POINT), tidy.str.fullmatch(_WITH_COMMA)
-    only_point, only_comma = cells[with_point & ~with_comma], cells[with_comma & ~with_point]
-    if len(only_point) and len(only_comma):
-        odd, usual = sorted((only_point, only_comma), key=len)
+def _likely_mark(cells: pd.Series, origin: object, separator: str | None) -> str:
+    """For cells whose every point or comma has three digits after it. Semicolons go with decimal commas."""
+    numerals = cells[are_numerals(cells)]
+    commas, points = (numerals[numerals.str.contains(sign, regex=False)] for sign in ",.")
+    # Whoever writes 975 without decimals would not write the number one as 1.000.
+    may_group = separator == ";" or (len(points) < len(numerals) and points.str.endswith("0").any())
+    unclear = commas if separator != ";" and len(commas) else points if may_group else points[:0]
+    for line, cell in unclear.items():
         raise ValueError(
-            f"{path}, line {odd.index[0]}: {odd.iloc[0]} has another decimal mark than {usual.iloc[0]}; use one"
+            f"{origin}, line {line}: the {'comma' if ',' in cell else 'point'} in {cell} may mark decimals or "
+            "thousands; set data.decimal to the decimal mark"
         )
-    unclear = cells[with_point & with_comma & tidy.str.contains(",", regex=False)]
-    if len(unclear) and not len(only_point) and not len(only_comma) and separator != ";":
-        raise ValueError(
-            f"{path}, line {unclear.index[0]}: the comma in {unclear.iloc[0]} may mark decimals or thousands; "
-            "set data.decimal to the decimal mark"
-        )
-    decimal = "," if len(only_comma) or (len(unclear) and not len(only_point)) else "."
-    assumed.append(f"the decimal mark is {decimal!r} (data.decimal)")
-    return decimal
+    return "," if len(commas) else "."
+
+
+def offset_of(values: np.ndarray) -> float:
+    """What to take off numbers such as timestamps while they are still in float64, or 0."""
+    known = values[~np.isnan(values)]
+    if len(known) == 0:
+        return 0.0
+    centre = float(known.mean())
+    return centre if abs(centre) > _LARGEST_OFFSET * known.std() > 0 else 0.0

@@ -1,10 +1,14 @@
 """Sentences with a word on each line and an empty line between them: CoNLL-U, or plain columns."""
 
+import itertools
 import re
+import sys
+import unicodedata
+from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from .text import as_utf_8, read_bytes
 
@@ -13,21 +17,15 @@ _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _NAMED_COMMENT = re.compile(r"#\s*[\w.]+( \w+)? ?= ")
 
 
-class Word(NamedTuple):
-    """`line` counts from 1."""
-
-    line: int
-    fields: list[str]
-
-
 @dataclass
 class SentenceFile:
     """A file's sentences, with all that is needed to write it back.
 
     Attributes:
         path: For messages.
-        lines: All of them, comments included.
-        sentences: The words. CoNLL-U's ranges such as 3-4, and its empty nodes such as 8.1, are left out.
+        lines: All of them, comments included. They are cut into fields only on demand, which saves most of the memory.
+        sentences: The line of each word, counted from 1. CoNLL-U's ranges such as 3-4, and its empty nodes such as
+            8.1, are left out.
         separator: Between a line's fields.
         is_conllu: Whether it has that format's ten columns.
         assumed: What was guessed.
@@ -35,14 +33,17 @@ class SentenceFile:
 
     path: Path
     lines: list[str]
-    sentences: list[list[Word]]
+    sentences: Sequence[Sequence[int]]
     separator: str
     is_conllu: bool
     assumed: list[str]
 
     @property
     def width(self) -> int:
-        return len(self.sentences[0][0].fields)
+        return len(self.fields(self.sentences[0][0]))
+
+    def fields(self, line: int) -> list[str]:
+        return _fields(self.lines[line - 1], self.separator)
 
     def column(self, name: str | int, setting: str) -> int:
         """The place, from 0, of a column that is given by its number from 1, or by its name in CoNLL-U."""
@@ -56,75 +57,89 @@ class SentenceFile:
         return int(name) - 1
 
     def values(self, column: int) -> list[list[str]]:
-        return [[word.fields[column] for word in sentence] for sentence in self.sentences]
+        """With accents in their composed form. Equal values share their memory."""
+        return [
+            [sys.intern(unicodedata.normalize("NFC", self.fields(line)[column])) for line in sentence]
+            for sentence in self.sentences
+        ]
 
     def heads(self, column: int) -> list[list[int]]:
         """Each word's head, counted from 1, with 0 for the root. They are checked to make trees."""
         found = []
-        for sentence in self.sentences:
-            for line, fields in sentence:
-                if not (fields[column].isdecimal() and int(fields[column]) <= len(sentence)):
+        for sentence, heads in zip(self.sentences, self.values(column), strict=True):
+            for line, head in zip(sentence, heads, strict=True):
+                if not (head.isdecimal() and int(head) <= len(sentence)):
                     raise ValueError(
                         f"{self.path}, line {line}: the head must be a number from 0 to {len(sentence)}, but is "
-                        f"{fields[column]!r}"
+                        f"{head!r}"
                     )
-            found.append([int(word.fields[column]) for word in sentence])
+            found.append(list(map(int, heads)))
             ancestors = [0, *found[-1]]
             for _ in range(len(sentence).bit_length()):
                 ancestors = [ancestors[each] for each in ancestors]
             if any(ancestors):
-                raise ValueError(f"{self.path}, line {sentence[max(ancestors) - 1].line}: the heads form a cycle")
+                raise ValueError(f"{self.path}, line {sentence[max(ancestors) - 1]}: the heads form a cycle")
         return found
 
     def with_columns(self, columns: dict[int, dict[int, str]]) -> str:
         """The text with new values, by column and line number. Columns beyond the last are added in their order."""
         lines = list(self.lines)
-        for line, fields in (word for sentence in self.sentences for word in sentence):
-            changed = dict(enumerate(fields)) | {column: columns[column][line] for column in sorted(columns)}
+        for line in itertools.chain.from_iterable(self.sentences):
+            changed = dict(enumerate(self.fields(line))) | {column: columns[column][line] for column in sorted(columns)}
             lines[line - 1] = self.separator.join(changed.values())
         return "\n".join(lines)
 
 
 def read_sentences(path: str | Path, encoding: str | None = None) -> SentenceFile:
     """Read CoNLL-U, or columns that tabs or spaces separate. The file may be gzipped."""
+    # The library conllu gives no line numbers, reads no plain columns, and cannot write a file back as it was.
     path, assumed = Path(path), list[str]()
-    lines = as_utf_8(path, read_bytes(path), encoding, assumed).decode().split("\n")
-    plain = [line.strip(" \t") for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
-    if not plain:
+    lines = [line.decode() for line in as_utf_8(path, read_bytes(path), encoding, assumed).split(b"\n")]
+    plain = (line.strip(" \t") for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-")))
+    sample = list(itertools.islice(plain, 1000))
+    if not sample:
         raise ValueError(f"{path} holds no words")
-    separator = "\t" if 2 * sum("\t" in line for line in plain) > len(plain) else " "
-
-    def fields_of(line: str) -> list[str]:
-        return [each.strip(" ") for each in re.split("\t" if separator == "\t" else "[ \t]+", line.strip(" \t"))]
-
-    width = Counter(len(fields_of(line)) for line in plain).most_common(1)[0][0]
-    is_conllu = width == len(_CONLLU_COLUMNS) and 2 * sum(line[0].isdecimal() for line in plain) > len(plain)
-    sentences: list[list[Word]] = [[]]
+    separator = "\t" if 2 * sum("\t" in line for line in sample) > len(sample) else " "
+    width = Counter(len(_fields(line, separator)) for line in sample).most_common(1)[0][0]
+    is_conllu = width == len(_CONLLU_COLUMNS) and 2 * sum(line[0].isdecimal() for line in sample) > len(sample)
+    sentences = [array("i")]
     for number, line in enumerate(lines, 1):
-        fields = fields_of(line)
+        fields = _fields(line, separator)
         # In plain columns, a word may itself start with #.
         is_comment = line.startswith("#") and (is_conllu or len(fields) != width or _NAMED_COMMENT.match(line))
         if not line.strip() or line.startswith("-DOCSTART-"):
-            sentences.append([])
+            sentences.append(array("i"))
         elif not is_comment:
             if len(fields) != width or "" in fields:
-                found = sum(map(bool, fields))
-                raise ValueError(
-                    f"{path}, line {number}: found {found} columns, but the file has {width}. Put a word on each line."
-                )
-            if not is_conllu or _is_next_word(path, Word(number, fields), len(sentences[-1])):
-                sentences[-1].append(Word(number, fields))
+                raise ValueError(f"{path}, line {number}: {_fault(line, separator, width, is_conllu)}")
+            if not is_conllu or _is_next_word(path, number, fields[0], len(sentences[-1])):
+                sentences[-1].append(number)
     if not any(sentences):
         raise ValueError(f"{path} holds no words")
     return SentenceFile(path, lines, [each for each in sentences if each], separator, is_conllu, assumed)
 
 
-def _is_next_word(path: Path, word: Word, before: int) -> bool:
+def _fields(line: str, separator: str) -> list[str]:
+    line = line.strip(" \t")
+    if separator == " ":
+        return re.split("[ \t]+", line)
+    return [field.strip(" ") for field in line.split("\t")] if " " in line else line.split("\t")
+
+
+def _fault(line: str, separator: str, width: int, is_conllu: bool) -> str:
+    fields = [field.strip(" ") for field in line.split(separator)]
+    if len(fields) == width and "" in fields:
+        blank = "the word" if fields.index("") == is_conllu else f"column {fields.index('') + 1}"
+        return f"{blank} is blank. Write _ in its place."
+    found = sum(map(bool, _fields(line, separator)))
+    return f"found {found} columns, but the file has {width}. Put a word on each line."
+
+
+def _is_next_word(path: Path, line: int, name: str, before: int) -> bool:
     """False for a line of CoNLL-U that is no word of its own."""
-    name = word.fields[0]
     if not _CONLLU_ID.fullmatch(name) or (name.isdecimal() and int(name) != before + 1):
         raise ValueError(
-            f"{path}, line {word.line}: the ID is {name!r}, but word {before + 1} is due. Each sentence counts from 1, "
+            f"{path}, line {line}: the ID is {name!r}, but word {before + 1} is due. Each sentence counts from 1, "
             "and an empty line ends it."
         )
     return name.isdecimal()

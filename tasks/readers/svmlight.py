@@ -12,7 +12,7 @@ import torch
 from pyarrow import compute
 from torch import Tensor
 
-from .columns import offset_of
+from .numerals import offset_of
 from .text import read_text, streamed_text
 
 _MOST_DENSE_ENTRIES = 2**31
@@ -74,6 +74,8 @@ def read_documents(
     relevance, queries = (np.concatenate([part[place] for part in parts]) for place in (1, 2))
     width = max(part[0].shape[1] for part in parts)
     _check_size(path, len(relevance), width)
+    if not any(part[0].any() for part in parts) and not offsets:
+        raise ValueError(f"{path} has no features: expected RELEVANCE qid:ID INDEX:VALUE ...")
     features, stop = np.zeros((len(relevance), width), np.float32), len(relevance)
     while parts:  # Each part is freed as it is copied.
         part = parts.pop()[0]

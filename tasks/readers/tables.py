@@ -1,16 +1,22 @@
-"""Tables as people save them: with a title, empty rows, an index column, decimal commas and the like."""
+"""Tables as people save them: with a title, empty rows, an index column, a total, decimal commas and the like."""
 
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from .cells import Cells, by_column, read_cells
-from .numerals import MISSING, are_numerals, with_plain_numerals
+from diffopt.arguments import one_of
+
+from .cells import read_cells
+from .delimited import Delimited
+from .names import key_of
+from .numerals import MISSING, TEXT, are_blank, are_numerals, as_floats, as_text, proved_mark
 
 _INDEX_NAMES = {"", "#", "id", "index", "no", "no.", "row", "unnamed: 0"}
-_SAMPLED_ROWS = 200
+_CODE = r"0[0-9]+|[0-9]{16,}"  # As a number it would lose its zeros, or its last digits.
+_TOTAL = r"(?i)(grand |sub-?)?totals?:?|(sum|summe|gesamt|totale|totaal):?"
 
 
 def read_table(
@@ -20,13 +26,15 @@ def read_table(
     encoding: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
+    sheet: str | int | None = None,
     expected: Collection[str] = (),
+    verbatim: Collection[str] = (),
 ) -> pd.DataFrame:
-    """A table of text, indexed by line number, with numbers in Python's spelling and "" for what is missing.
+    """A table, indexed by line number. Its columns hold numbers, with NaN for the missing, or else text, with "".
 
-    Empty rows and columns, a title above the header and a leading column that numbers the rows are left out. Every
-    guess is noted in `attrs["assumed"]`. Columns without a header are named `column_1` and so on. `attrs["types"]` has
-    "text" or "number" for each column of a typed format.
+    Empty rows and columns, a title, a last row of sums and a leading column that numbers the rows are left out. Every
+    guess is noted in `attrs["assumed"]`. Columns without a header are named `column_1` and so on. Those that Parquet or
+    ARFF declare to hold no numbers have the type "category".
 
     Args:
         path: CSV, TSV or the like (plain or gzipped), xlsx, Parquet or ARFF.
@@ -34,115 +42,186 @@ def read_table(
         encoding: By default UTF-8, UTF-16 or Windows-1252, whichever fits.
         separator: By default a tab, semicolon, comma, bar or space, whichever fits.
         decimal: "." or ",". The other one may then group thousands.
+        sheet: A workbook's sheet, by its name or its number from 1. It is needed if several hold a table.
         expected: Names that a model knows. Such a column is kept in any case, and a row that has one is the header.
+        verbatim: Columns to hold as they are written, by name or by number.
     """
-    return as_table(Path(path), read_cells(Path(path), encoding, separator), header, decimal, expected)
-
-
-def filled_counts(grid: pd.DataFrame) -> pd.Series:
-    return sum((column.fillna("").ne("").to_numpy(bool) for _, column in grid.items()), pd.Series(0, grid.index))
+    cells = read_cells(Path(path), encoding, separator, sheet)
+    return as_table(Path(path), cells, header, decimal, expected, verbatim)
 
 
 def as_table(
-    path: Path, cells: Cells, header: bool | None, decimal: str | None = None, expected: Collection[str] = ()
+    path: Path,
+    cells: Delimited | pd.DataFrame,
+    header: bool | None,
+    decimal: str | None = None,
+    expected: Collection[str] = (),
+    verbatim: Collection[str] = (),
 ) -> pd.DataFrame:
-    grid, assumed, counts = cells.grid, list(cells.notes), filled_counts(cells.grid)
-    if not counts.all():
-        grid, counts = grid[counts > 0], counts[counts > 0]
-    if grid.empty:
-        raise ValueError(f"{path} holds no table")
-    usual = counts.head(_SAMPLED_ROWS).mode().max()
-    while cells.types is None and len(grid) > 1 and _is_title(grid.iloc[0], usual):
-        assumed.append(f"line {grid.index[0]} is a title")
-        grid = grid.iloc[1:]
-    if cells.types is not None:
-        header = True
-    elif header is None:
-        header = _is_header(grid.head(_SAMPLED_ROWS).fillna(""), expected)
-        assumed.append(
-            f"line {grid.index[0]} is the header (data.header)" if header else "there is no header (data.header)"
-        )
-
-    table = _rectangle(path, grid, header)
-    table = table[[place for place, column in table.items() if column.ne("").any()]]
-    # Numbered by place, so that a column that happens to be empty does not rename those after it.
-    names = list(table.iloc[0]) if header else [f"column_{place + 1}" for place in table.columns]
-    types = [None if cells.types is None else cells.types[place] for place in table.columns]
-    first_line, table = table.index[0], table.iloc[int(header) :]
+    expected, verbatim = set(map(key_of, expected)), set(map(key_of, verbatim))
+    if isinstance(cells, Delimited):
+        table, names = _from_text(path, cells, header, decimal, expected, verbatim)
+    else:
+        table, names = cells.set_axis(range(cells.shape[1]), axis=1), list(cells.columns)
+        table.attrs = {"assumed": [], "decimal": "."}
+    about = table.attrs
+    table.attrs = {}  # pandas copies them at every step.
     if table.empty:
         raise ValueError(f"{path} has a header but no rows")
-    is_wanted = names[0].lower() in {name.lower() for name in expected}
-    if header and len(names) > 1 and not is_wanted and _counts_rows(table.iloc[:, 0], names[0]):
-        assumed.append("the first column numbers the rows")
-        table, names, types = table.iloc[:, 1:], names[1:], types[1:]
+    if _ends_with_sums(path, table):
+        about["assumed"].append(f"line {table.index[-1]} holds the sums of the others, and is left out")
+        table = table.iloc[:-1]
+    kept = [place for place, column in table.items() if (names and names[place]) or not are_blank(column).all()]
+    is_wanted = not names or len(kept) < 2 or key_of(names[kept[0]]) in expected | verbatim or "1" in verbatim
+    if not is_wanted and _counts_rows(table[kept[0]], names[kept[0]]):
+        about["assumed"].append("the first column numbers the rows")
+        kept = kept[1:]
 
-    table = table.set_axis([" ".join(name.split()) or f"column_{n}" for n, name in enumerate(names, 1)], axis=1)
-    twice = table.columns[table.columns.str.lower().duplicated()]
-    if len(twice):
-        raise ValueError(f"{path}, line {first_line}: two columns are named {twice[0]}")
-    repeats = table[table.iloc[:, 0] == names[0]]
-    repeats = repeats.index[(repeats.astype(object) == names).all(axis=1)]
-    if header and len(repeats) and not are_numerals(pd.Series(names, dtype=str)).any():
-        raise ValueError(f"{path}, line {repeats[0]}: the header is repeated; remove that line")
-
-    by_name = {name: kind for name, kind in zip(table.columns, types, strict=True) if kind}
-    table = pd.DataFrame(by_column(lambda column: _without_missing_marks(column, by_name.get(column.name)), table))
-    if cells.types is None:
-        table = with_plain_numerals(path, table, cells.separator, decimal, assumed)
-    table.attrs = {"assumed": assumed, "types": by_name, "decimal": decimal, "separator": cells.separator}
+    # Without a header, they are numbered by place, so that a column that happens to be empty renames no other.
+    titles = {
+        place: " ".join(names[place].split()) or f"column_{number}" if names else f"column_{place + 1}"
+        for number, place in enumerate(kept, 1)
+    }
+    about["file_columns"] = "\n".join(titles.get(place, "") for place in table.columns)
+    table = table[kept].rename(columns=titles)
+    for name in table.columns[table.columns.str.lower().duplicated()]:
+        raise ValueError(f"{path}: two columns are named {name}")
+    table.attrs = about
     return table
 
 
-def _without_missing_marks(column: pd.Series, kind: str | None) -> pd.Series:
+def _from_text(
+    path: Path, text: Delimited, header: bool | None, decimal: str | None, expected: set[str], verbatim: set[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The columns by their place from 0, and the header's names if there is one."""
+    head, assumed, is_declared = text.head, list(text.notes), text.categories is not None
+    if head.empty:
+        raise ValueError(f"{path} holds no table")
+    usual = (head != "").sum(axis=1).mode().max()
+    while not is_declared and len(head) > 1 and _is_title(head.iloc[0], usual):
+        assumed.append(f"line {head.index[0]} is a title")
+        head = head.iloc[1:]
+    if is_declared:
+        header, decimal = True, "."
+    elif header is None:
+        header = _is_header(head, expected, verbatim)
+        assumed.append(
+            ("line {} is the header" if header else "there is no header").format(head.index[0]) + " (data.header)"
+        )
+    width = np.flatnonzero(head.iloc[0] != "")[-1] + 1 if header else text.usual_width(head.index)
+    names = [unicodedata.normalize("NFC", name) for name in head.iloc[0, :width]] if header else []
+    sample = head.iloc[int(header) :, :width]
+    if sample.empty:
+        raise ValueError(f"{path} has a header but no rows")
+
+    free = [
+        place
+        for place in range(width)
+        if not {str(place + 1), key_of(names[place] if names else f"column_{place + 1}")} & verbatim
+        and place not in (text.categories or ())
+    ]
+    is_numeral, is_given = _each(sample[free], are_numerals), ~sample[free].isin(MISSING)
+    is_clean = (is_numeral | ~is_given).all() & is_numeral.any()
+    numeric = is_clean.index[is_clean & ~_each(sample[free], lambda cells: cells.str.fullmatch(_CODE)).any()]
+    mark = proved_mark(_flat(sample[numeric])) if decimal is None else one_of("data.decimal", decimal, (".", ","))
+    table = text.body(sample.index[0], width, numeric, mark)
+    named = {place: name for place, name in enumerate(names) if name}
+    if named and (table.dtypes[list(named)] == TEXT).all() and not are_numerals(pd.Series(named)).any():
+        for line in table.index[(table[list(named)] == list(named.values())).all(axis=1)]:
+            raise ValueError(f"{path}, line {line}: the header is repeated; remove that line")
+
+    texts = [place for place in free if table[place].dtype == TEXT]
+    for place in texts:
+        table[place] = _without_missing_marks(table[place])
+    spelled = [place for place in texts if _holds_numerals(table[place])]
+    mark = mark or (proved_mark(pd.concat([table[place] for place in spelled])) if spelled else None)
+    for place in spelled:
+        table[place] = as_floats(table[place], path, mark, text.separator)
+    for place in text.categories or ():
+        table[place] = table[place].replace("?", "").astype("category")
+    if decimal is None and (mark == "," or (spelled and text.separator == ";")):
+        assumed.append(f"the decimal mark is {mark or ','!r} (data.decimal)")
+    table.attrs = {"assumed": assumed, "decimal": mark, "separator": text.separator}
+    return table, names
+
+
+def _flat(sample: pd.DataFrame) -> pd.Series:
+    return pd.Series(sample.to_numpy().ravel(), dtype=TEXT)
+
+
+def _each(sample: pd.DataFrame, test: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """A test of every cell, in one call however wide the table is."""
+    return pd.DataFrame(test(_flat(sample)).to_numpy(bool).reshape(sample.shape), sample.index, sample.columns)
+
+
+def _holds_numerals(column: pd.Series) -> bool:
+    given = column[column != ""]
+    return len(given) > 0 and all(
+        (are_numerals(part) & ~part.str.fullmatch(_CODE)).all() for part in (given.head(), given)
+    )
+
+
+def _without_missing_marks(column: pd.Series) -> pd.Series:
     """In a column of text, "NA" and "None" are values like any other."""
     marked = column.isin(MISSING[1:])
     if not marked.any():
         return column
-    values = column[~marked & column.ne("")].head(_SAMPLED_ROWS)
-    is_text = kind == "text" or (kind is None and 2 * are_numerals(values, with_units=True).sum() < len(values))
-    return column.mask(column == "?" if is_text else marked, "")
+    values = column[~marked & column.ne("")].head(200)
+    return column.mask(
+        marked if 2 * are_numerals(values, with_units=True).sum() >= len(values) > 0 else column == "?", ""
+    )
 
 
 def _is_title(row: pd.Series, usual: int) -> bool:
-    filled = row[row.fillna("") != ""].astype(str)
+    filled = row[row != ""]
     is_short = len(filled) <= min(usual // 2, 2) and not are_numerals(filled.head(1)).any()
     return bool(filled.iloc[0].startswith("# ") or is_short)
 
 
-def _is_header(sample: pd.DataFrame, expected: Collection[str]) -> bool:
-    first, rest = sample.iloc[0].astype(str), sample.iloc[1:]
-    if set(first.str.lower()) & {name.lower() for name in expected}:
+def _is_header(sample: pd.DataFrame, expected: set[str], verbatim: set[str]) -> bool:
+    first, rest = sample.iloc[0], sample.iloc[1:]
+    if set(map(key_of, first[~are_numerals(first)])) & (expected | verbatim) or set() < expected <= set(
+        map(key_of, first)
+    ):
         return True
-    numeric = [place for place, column in rest.items() if 2 * are_numerals(column, with_units=True).sum() > len(rest)]
-    is_numeral = are_numerals(first, with_units=True)
-    if not numeric:
-        recurs = all(rest[place].eq(first[place]).any() for place in rest)
-        return not (is_numeral.any() or first.str.contains(">").any() or recurs)
-    if (~is_numeral & ~first.isin(MISSING))[numeric].any():
+    # pandas numbers the columns of an array from 0, and gives its index no name.
+    if list(first) == ["", *map(str, range(len(first) - 1))] and (rest[0] != "").all():
         return True
-    # pandas numbers the columns of an array from 0. Such a row is a header if nothing else about it is like the rest.
-    is_counted = len(numeric) > 1 and list(first[numeric]) in (
-        [str(start + n) for n in range(len(numeric))] for start in (0, 1)
-    )
-    is_unlike = [not rest[place].eq(first[place]).any() for place in rest if place not in numeric and first[place]]
-    has_fractions = rest[numeric].apply(lambda column: column.str.contains("[.,]").mean()).min() > 0.5
-    return bool(is_counted and all(is_unlike) and (has_fractions or (is_unlike and len(rest) >= 10)))
-
-
-def _rectangle(path: Path, grid: pd.DataFrame, header: bool) -> pd.DataFrame:
-    """Rows may differ by empty cells at their ends, but must not lack cells that the others fill."""
-    widths = grid.notna().sum(axis=1)
-    width = np.flatnonzero(grid.iloc[0].fillna("").ne("").to_numpy(bool))[-1] + 1 if header else widths.mode().max()
-    faulty = grid.index[(widths < width) | (filled_counts(grid.iloc[:, width:]) > 0)]
-    if len(faulty):
-        raise ValueError(
-            f"{path}, line {faulty[0]}: found {widths[faulty[0]]} cells, but the table has {width} columns"
-        )
-    return grid.iloc[:, :width]
+    are_amounts = _each(sample, lambda cells: are_numerals(cells, with_units=True))
+    is_numeral, is_numeric = are_amounts.iloc[0], 2 * are_amounts.iloc[1:].sum() > len(rest)
+    recurs = (rest == first).any()
+    if not is_numeric.any():
+        return not (is_numeral.any() or first.str.contains(">").any() or recurs.all())
+    if (~is_numeral & ~first.isin(MISSING))[is_numeric].any():
+        return True
+    # Without the index, such a row is a header if nothing else about it is like the rest.
+    count = is_numeric.sum()
+    is_counted = count > 1 and list(first[is_numeric]) in ([str(start + n) for n in range(count)] for start in (0, 1))
+    is_unlike = ~recurs[~is_numeric & (first != "")]
+    has_fractions = _each(rest, lambda cells: cells.str.contains("[.,]")).mean()[is_numeric].min() > 0.5
+    return bool(is_counted and is_unlike.all() and (has_fractions or (len(is_unlike) and len(rest) >= 10)))
 
 
 def _counts_rows(column: pd.Series, name: str) -> bool:
     """A named column must count 1, 2, 3. One without a name is what pandas and R write, in any order."""
-    if name.lower() not in _INDEX_NAMES or not column.str.fullmatch("[0-9]+").all() or not column.is_unique:
+    if name.lower() not in _INDEX_NAMES or not as_text(column).str.fullmatch("[0-9]+").all() or not column.is_unique:
         return False
     return name.lower() in ("", "unnamed: 0") or bool((column.astype(float).diff().dropna() == 1).all())
+
+
+def _ends_with_sums(path: Path, table: pd.DataFrame) -> bool:
+    """A row near the end that is called a total, but is not the last or does not add up, is refused."""
+    if len(table) < 4:
+        return False
+    labelled, adds_up, has_gaps = [], [], False
+    for _, column in table.items():
+        has_gaps |= are_blank(ends := column.tail(3))[-1]
+        if column.dtype == TEXT:
+            labelled += [line for line in ends.index[ends.str.fullmatch(_TOTAL)] if (column == ends[line]).sum() == 1]
+        elif column.dtype.kind in "iuf" and abs(last := ends.iloc[-1]) > 0:
+            others = column.to_numpy(float)[:-1]
+            # Each number may have been rounded after the sum was taken.
+            adds_up.append(abs(np.nansum(others) - last) <= 1e-3 * abs(last) and np.count_nonzero(others) > 2)
+    if labelled and (min(labelled) != table.index[-1] or not any(adds_up)):
+        raise ValueError(f"{path}, line {min(labelled)}: this row is called a total. Remove it, or else rename it.")
+    return bool(labelled) or (all(adds_up) and len(adds_up) >= 2 - has_gaps)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -12,8 +11,7 @@ from typing import IO
 
 import chardet
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-_UTF_8_AS_WINDOWS_1252 = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|[\xe2-\xe9][\x80-\xbf]{2}")
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 @contextmanager
@@ -42,14 +40,10 @@ def encoding_of(path: Path, content: bytes) -> str:
 
 def as_utf_8(path: Path, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
     """The content with every line ending in a line feed. An encoding that could be guessed wrong is noted."""
-    is_guessed, encoding = encoding is None, encoding or encoding_of(path, content)
-    if is_guessed and encoding == "windows-1252":
+    if encoding is None and (encoding := encoding_of(path, content)) == "windows-1252":
         notes.append("the text is in Windows-1252 (data.encoding)")
-        if _UTF_8_AS_WINDOWS_1252.search(content):
-            encoding = "utf-8"  # It is UTF-8 with a bad byte, whose line the error below names.
     try:
-        if not (content.isascii() and encoding in ("ascii", "utf-8")):
-            content = unicodedata.normalize("NFC", content.decode(encoding).removeprefix("\ufeff")).encode()
+        content = content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(
@@ -59,11 +53,12 @@ def as_utf_8(path: Path, content: bytes, encoding: str | None, notes: list[str])
         raise ValueError(f"{path} cannot be read: there is no encoding {encoding}") from error
     if b"\0" in content:
         raise ValueError(f"{path} is not text")
-    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    return as_utf_8(path, read_bytes(path), encoding, []).decode()
+    """With each accented letter in its composed form."""
+    return unicodedata.normalize("NFC", as_utf_8(path, read_bytes(path), encoding, []).decode())
 
 
 @contextmanager

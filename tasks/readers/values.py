@@ -1,18 +1,19 @@
 """What a column of text holds: numbers, amounts with a unit, dates, or the names of categories."""
 
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .cells import TEXT
-from .numerals import are_numerals, plain_numbers, with_plain_numerals, without_units
+from .numerals import MISSING, TEXT, are_blank, are_numerals, as_floats, as_text, proved_mark, without_units
 
 _ISO_DATE = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}.*)?"
 _OTHER_DATE = r"[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{4}(?: [0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?)?"
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _WORDED_DATE = f"(?:[0-9]{{1,2}}[ -]{_MONTH}[ -]|{_MONTH} [0-9]{{1,2}}, )[0-9]{{4}}"
+_DATE = f"(?:{_ISO_DATE}|{_OTHER_DATE}|{_WORDED_DATE})"
 _SAMPLED = 2000
 _AS_CATEGORY = "If it holds categories, list it in data.categories; to leave it out, in data.ignore."
 
@@ -28,27 +29,35 @@ class Numbers(NamedTuple):
     form: str
 
 
+def _sample(column: pd.Series) -> pd.Series:
+    given = column[~column.isin(MISSING)].astype(TEXT)
+    return given.iloc[:: max(1, len(given) // _SAMPLED)]
+
+
+def holds_dates(column: pd.Series) -> bool:
+    given = None if column.dtype.kind in "iuf" else _sample(column)
+    return given is not None and bool(2 * given.str.fullmatch(_DATE).sum() > len(given))
+
+
 def is_numeric(column: pd.Series) -> bool:
     """Whether most of its values are numbers. `numbers` then refuses the rest, rather than one typo making it text."""
-    if pd.api.types.is_numeric_dtype(column):
-        return True
-    given = column[column != ""].astype(TEXT)
-    given = given.iloc[:: max(1, len(given) // _SAMPLED)]
-    readable = are_numerals(given, with_units=True) | given.str.fullmatch(
-        f"(?:{_ISO_DATE}|{_OTHER_DATE}|{_WORDED_DATE})"
-    ).astype(bool)
-    return bool(2 * readable.sum() >= len(given))
+    if column.dtype.kind in "biuf" or column.dtype == "category":
+        return bool(column.dtype != "category")
+    given = _sample(column)
+    return bool(2 * (are_numerals(given, with_units=True) | given.str.fullmatch(_DATE)).sum() >= len(given))
 
 
 def numbers(column: pd.Series, origin: object, missing_allowed: bool = True, form: str = "plain") -> Numbers:
     """`form` is what the training file had, which decides dates that could be read both ways."""
-    if pd.api.types.is_numeric_dtype(column):
-        found, is_empty = Numbers(column.to_numpy(float), "plain"), column.isna().to_numpy()
+    if column.dtype.kind in "biuf":
+        found, is_empty = Numbers(column.to_numpy(float), "plain"), are_blank(column)
     else:
-        found, is_empty = _parsed(column.astype(TEXT), column.attrs, origin, form), (column == "").to_numpy(bool)
+        cells = as_text(column)
+        is_empty = cells.isin(MISSING).to_numpy(bool)
+        found = _parsed(cells.mask(is_empty, ""), column.attrs, origin, form)
     wrong = np.flatnonzero(~(np.abs(found.values) < np.finfo(np.float32).max) & ~(is_empty & missing_allowed))
     if len(wrong):
-        cell = "missing" if is_empty[wrong[0]] else f"{column.iloc[wrong[0]]!r}. {_AS_CATEGORY * missing_allowed}"
+        cell = "missing" if is_empty[wrong[0]] else f"'{column.iloc[wrong[0]]}'. {_AS_CATEGORY * missing_allowed}"
         raise ValueError(
             f"{origin}, line {column.index[wrong[0]]}: {column.name} must be a finite number, but is {cell}"
         )
@@ -56,10 +65,7 @@ def numbers(column: pd.Series, origin: object, missing_allowed: bool = True, for
 
 
 def _parsed(cells: pd.Series, about: dict[str, str | None], origin: object, form: str) -> Numbers:
-    values = plain_numbers(cells)
-    if values is not None:
-        return Numbers(values, "plain")
-    given = cells[cells != ""]
+    given = _sample(cells)
     if 2 * given.str.fullmatch(_ISO_DATE).sum() > len(given):
         return Numbers(_seconds(cells, "ISO8601"), "dates")
     if 2 * given.str.fullmatch(_WORDED_DATE).sum() > len(given):
@@ -67,11 +73,9 @@ def _parsed(cells: pd.Series, about: dict[str, str | None], origin: object, form
     if 2 * given.str.fullmatch(_OTHER_DATE).sum() > len(given):
         return _local_dates(cells, origin, form)
     bare = without_units(cells)
-    bare = with_plain_numerals(origin, bare.to_frame(), about.get("separator"), about.get("decimal"), []).iloc[:, 0]
-    values = pd.to_numeric(bare.astype(object), errors="coerce").to_numpy(float)
-    return Numbers(
-        values / np.where(cells.str.endswith("%").to_numpy(bool), 100, 1), "plain" if bare.equals(cells) else "amounts"
-    )
+    values = as_floats(bare, origin, proved_mark(bare) or about.get("decimal"), about.get("separator"))
+    shares = np.where(cells.str.endswith("%").to_numpy(bool), 100, 1)
+    return Numbers(values / shares, "plain" if bare.equals(cells) else "amounts")
 
 
 def _seconds(cells: pd.Series, pattern: str) -> np.ndarray:
@@ -102,7 +106,7 @@ def _local_dates(cells: pd.Series, origin: object, form: str) -> Numbers:
 
 def meaning_of(name: str) -> str:
     """Spellings of one category share this: 1, 1.0 and 01 do, True and TRUE, and any kinds of space."""
-    name = " ".join(name.split())
+    name = " ".join(unicodedata.normalize("NFC", name).split())
     if name.lower() in ("true", "false"):
         return name.lower()
     try:
@@ -112,11 +116,12 @@ def meaning_of(name: str) -> str:
 
 
 def with_one_spelling(column: pd.Series) -> pd.Series:
-    """Each category in its commonest spelling."""
-    usual: dict[str, str] = {}
+    """As text, with each category in its commonest spelling. Case counts only in a column of codes such as a and A."""
+    column, usual = as_text(column), dict[str, str]()
     counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    changes = {name: first for name in counts.index if (first := usual.setdefault(meaning_of(name), name)) != name}
-    return column.replace(changes) if changes else column
+    fold = str.casefold if counts.index.str.len().max() > 2 else str
+    spellings = [usual.setdefault(fold(meaning_of(name)), name) for name in counts.index]
+    return column if len(usual) == len(counts) else column.map(pd.Series(spellings, counts.index)).astype(TEXT)
 
 
 def matching(names: Collection[str], known: list[str]) -> list[int]:

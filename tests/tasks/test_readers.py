@@ -128,7 +128,7 @@ def test_real_formats(real_data):
 
 def test_words_for_missing_stay_in_a_text_column():
     table = read_table(written("x,region\n1,NA\nNA,EU\n3,?"))
-    assert table.to_numpy().tolist() == [["1", "NA"], ["", "EU"], ["3", ""]]
+    assert table.fillna(-1).to_numpy().tolist() == [[1, "NA"], [-1, "EU"], [3, ""]]
 
 
 def test_a_missing_target_is_refused():
@@ -224,7 +224,7 @@ def test_knn_on_a_table():
 
 def test_an_empty_column_does_not_rename_the_later_ones():
     Path("table.csv").write_text("1,,3,4\n5,,7,8\n")
-    assert read_table("table.csv")["column_3"].tolist() == ["3", "7"]
+    assert read_table("table.csv")["column_3"].tolist() == [3, 7]
 
 
 @pytest.mark.parametrize(

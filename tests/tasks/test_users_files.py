@@ -96,8 +96,8 @@ def test_missing_targets():
 
 
 def test_a_stray_quote_is_named_and_later_lines_keep_their_numbers():
-    with pytest.warns(UserWarning, match="line 12 runs on for 290"):
-        assert read_table("stray-quotes.csv").index[11] == 303
+    with pytest.raises(ValueError, match="line 12: a quoted cell runs on for 290"):
+        read_table("stray-quotes.csv")
     assert read_table(written('x,note\n1,"two\nlines"\n2,one')).index.tolist() == [2, 4]
 
 
@@ -117,9 +117,9 @@ def test_percent_money_and_dates_are_numbers():
 
 
 def test_points_that_may_group_thousands():
-    with pytest.warns(UserWarning, match="may group thousands"):
-        assert read_table("grouped-thousands.csv").iloc[0].tolist() == ["18.246", "1.824"]
-    assert read_table("grouped-thousands.csv", decimal=",").iloc[0].tolist() == ["18246", "1824"]
+    with pytest.raises(ValueError, match="data.decimal"):
+        read_table("grouped-thousands.csv")
+    assert read_table("grouped-thousands.csv", decimal=",").iloc[0].tolist() == [18246, 1824]
 
 
 def test_mostly_numeric_categories():

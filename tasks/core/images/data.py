@@ -10,7 +10,7 @@ import torch
 from diffopt.arguments import real_number, whole_number
 
 from ...readers.images import ImageFolder, ImageSet, holds_images
-from ...readers.numerals import plain_numbers
+from ...readers.numerals import as_text
 from ...readers.values import with_one_spelling
 from ..batches import Batch, held_or_lazy, take
 from ..data import Schema, Splits, checksums_of, image_schema
@@ -22,8 +22,8 @@ _ENTRIES_EVALUATED_AT_ONCE = 2**22
 
 
 def _check_classes(names: pd.Series, rows: int, origin: str) -> None:
-    values = plain_numbers(names)
-    is_continuous = values is not None and len(names) > 10 and ((values % 1 != 0).any() or 2 * len(names) > rows)
+    values = pd.to_numeric(names.astype(object), errors="coerce")
+    is_continuous = values.notna().all() and len(names) > 10 and ((values % 1 != 0).any() or 2 * len(names) > rows)
     if len(names) == 1 or is_continuous or len(names) == rows > 10:
         found = "the same value in every row" if len(names) == 1 else f"{len(names)} different values in {rows} rows"
         raise ValueError(
@@ -49,7 +49,7 @@ class ImageData(TableData):
     """
 
     dataset: str = "digits"
-    target: str | None = None
+    target: str | int | None = None
     size: int | None = None
     shift: int = 0
     flip: bool = False
@@ -101,7 +101,9 @@ class ImageData(TableData):
         name = self.target_column(table, self.target, (self.stored_schema or {}).get("class_column"))
         self.assumed.append(f"the class is in {name} (data.target)")
         self.preview, table = table.head(), self.with_targets(table, [name])
-        labels, names = pd.factorize(table[name] if self.stored_schema else with_one_spelling(table[name]), sort=True)
+        labels, names = pd.factorize(
+            as_text(table[name]) if self.stored_schema else with_one_spelling(table[name]), sort=True
+        )
         if self.stored_schema is None:
             _check_classes(pd.Series(names, name=name), len(table), file)
         classes, positions = self.known_names("classes", list(names))

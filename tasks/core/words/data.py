@@ -74,7 +74,7 @@ class WordData(TaskData):
             files = [_ewt(split) for split in _EWT_MD5]
         else:
             files = [read_sentences(self.file, self.encoding)]
-            self.preview = pd.DataFrame([word.fields for word in files[0].sentences[0]]).rename(
+            self.preview = pd.DataFrame(map(files[0].fields, files[0].sentences[0])).rename(
                 columns=lambda place: place + 1
             )
         self.assumed, self._predicted, schema = list(files[0].assumed), files[-1], dict(self.stored_schema or {})
@@ -94,14 +94,14 @@ class WordData(TaskData):
         longest = max((sentence for file in files for sentence in file.sentences), key=len)
         if len(longest) > _LONGEST_SENTENCE:
             raise ValueError(
-                f"{files[0].path}, line {longest[0].line}: a sentence of {len(longest):,} words starts here. Put an "
+                f"{files[0].path}, line {longest[0]}: a sentence of {len(longest):,} words starts here. Put an "
                 "empty line after each sentence."
             )
         columns = [file.column(self.word or 1 + file.is_conllu, "data.word") for file in files]
         return [words for file, column in zip(files, columns, strict=True) for words in file.values(column)]
 
     def _inputs(self, files: list[SentenceFile], schema: Schema) -> Batch:
-        lines = [[word.line for word in sentence] for file in files for sentence in file.sentences]
+        lines = [sentence for file in files for sentence in file.sentences]
         return spelled(self._words(files), schema["parts"]), padded(lines)
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
