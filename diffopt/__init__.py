@@ -1,14 +1,16 @@
 """Differentiable sorting, ranking, top-k, shortest paths, and any solver that you bring."""
 
-from . import losses, problems, solvers
+from . import losses, nn, problems, solvers
 from .attention import TopKAttention
-from .beams import Beams, StepModel, beam_search
+from .beam import Beams, StepModel, beam_search
 from .calibration import calibrate
-from .decisions import regret
 from .deployment import exact
 from .functional import (
+    alignment,
     argmax,
     argsort,
+    best_sequence,
+    dependency_tree,
     median,
     permutation,
     quantile,
@@ -21,8 +23,8 @@ from .functional import (
     topk_mask,
 )
 from .kernels.runtime import ConvergenceWarning, backend
-from .limits import set_max_entries
-from .structures import alignment, best_sequence, dependency_tree
+from .kernels.runtime.limits import set_max_entries
+from .problems.regret import regret
 
 __version__ = "0.1.0"
 
@@ -42,6 +44,7 @@ __all__ = [
     "exact",
     "losses",
     "median",
+    "nn",
     "permutation",
     "problems",
     "quantile",

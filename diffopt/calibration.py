@@ -10,9 +10,9 @@ from torch import Tensor
 
 from .arguments import ArgumentTypeError, real_number
 from .kernels.runtime import ConvergenceWarning
+from .kernels.runtime.seeding import seeded_aside
 from .problems import ORDER_PROBLEMS, Problem
 from .problems.rows import Rows
-from .seeding import seeded_aside
 from .solvers import DifferentiableSolver
 
 Solver = TypeVar("Solver", bound=DifferentiableSolver)

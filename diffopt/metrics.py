@@ -5,8 +5,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from .decisions import regret_and_optimum
 from .problems import LinearProblem
+from .problems.regret import regret_and_optimum
 
 __all__ = ["NormalisedRegret"]
 

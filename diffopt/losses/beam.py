@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..beam_steps import Search, StepModel
-from ..beams import beam_search
+from ..beam import beam_search
+from ..beam.steps import Search, StepModel
 from ..solvers import DifferentiableSolver, Hard
 from ..solvers.base import checked_solver
 from .base import Loss, Reduction

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..arguments import whole_number
 from ..kernels.runtime import guard
-from ..limits import fits, refusal
+from ..kernels.runtime.limits import fits, refusal
 from ..problems import Argmax, Permutation, Ranks
 from ..problems.rows import Rows
 from ..problems.ties import places_of_ties

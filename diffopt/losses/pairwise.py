@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ..arguments import one_of, whole_number
-from ..limits import fits, refusal
+from ..kernels.runtime.limits import fits, refusal
 from ..problems import Ranks
 from ..problems.rows import Rows
 from ..problems.ties import mean_over_ties, places_of_ties

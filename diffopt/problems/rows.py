@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..arguments import ArgumentTypeError
 from ..kernels.runtime import guard, has_float64, is_exporting, is_readable
-from ..limits import fits, refusal
+from ..kernels.runtime.limits import fits, refusal
 from .layout import Layout
 
 AnswerMask = Callable[[Any, Tensor], Tensor]

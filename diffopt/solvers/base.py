@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ..arguments import ArgumentTypeError, real_number
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
-from ..limits import fits, refusal, require_memory
+from ..kernels.runtime.limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.rows import Rows, check_problem_type
 from .records import CONVERGED, Optima, Solution, Traits

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..arguments import boolean
 from ..kernels.pruning import near_the_top
 from ..kernels.runtime import is_readable
+from ..kernels.runtime.limits import require_memory
 from ..kernels.soft_topk import soft_topk
 from ..kernels.transport import Line
-from ..limits import require_memory
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import total
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands

@@ -12,8 +12,8 @@ from torch.utils.hooks import RemovableHandle
 
 from diffopt import ConvergenceWarning, calibrate
 from diffopt.arguments import real_number, whole_number
+from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
-from diffopt.seeding import seeded_aside
 from diffopt.solvers import DifferentiableSolver
 
 _LOOKS_BEFORE_WARNING = 3

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
 from diffopt.arguments import suggestion, whole_number
+from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
-from diffopt.seeding import seeded_aside
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
 EPSILONS = (0.001, 0.01, 0.1, 1.0, 10.0)

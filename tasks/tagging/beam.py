@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from diffopt import beam_search
 from diffopt.arguments import one_of, real_number, whole_number
-from diffopt.beam_steps import Merge
+from diffopt.beam import Merge
 from diffopt.losses import BeamLoss, CrossEntropyLoss
 from diffopt.problems import Argmax
 from diffopt.solvers import DifferentiableSolver

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ...arguments import one_of, real_number, whole_number
 from ...kernels.runtime import guard
+from ...kernels.runtime.limits import has_room
 from ...kernels.transport import Grid, Line
-from ...limits import has_room
 from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
 from .._transport import Algorithm, TransportSolver
 from ..base import LINEAR_MEMORY

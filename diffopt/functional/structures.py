@@ -1,13 +1,14 @@
-"""Sequences, alignments and trees in one call. Without a solver, each gives the marginals of `Gibbs()`."""
+"""Sequences, alignments, trees and paths in one call. Without a solver, the first three give `Gibbs()`'s marginals."""
 
 from torch import Tensor
 
-from .functional import Solver, chosen_solver
-from .problems import Alignment, Chain, DependencyTree
-from .problems.rows import check_input
-from .solvers import Gibbs
+from ..problems import Alignment, Chain, DependencyTree, GridPath
+from ..problems.paths import Cell
+from ..problems.rows import check_input
+from ..solvers import Gibbs, Perturbed
+from .calls import Solver, chosen_solver
 
-_DEFAULT = Gibbs()
+_DEFAULT, _FOR_PATHS = Gibbs(), Perturbed(0.3, noise="multiplicative")
 
 
 def best_sequence(emissions: Tensor, transitions: Tensor, mask: Tensor | None = None, solver: Solver = None) -> Tensor:
@@ -58,3 +59,26 @@ def dependency_tree(scores: Tensor, mask: Tensor | None = None, solver: Solver =
         mask = mask[..., None, :] & mask[..., None]
     weights: Tensor = chosen_solver(solver, _DEFAULT)(DependencyTree(), scores, mask)
     return weights
+
+
+def shortest_path(
+    costs: Tensor,
+    neighbors: int = 8,
+    start: Cell = None,
+    goal: Cell = None,
+    mask: Tensor | None = None,
+    solver: Solver = None,
+) -> Tensor:
+    """The cells on the cheapest path through grids of costs (..., h, w), as `GridPath` defines it.
+
+    The default solver is `Perturbed(0.3, noise="multiplicative")`, which suits costs of any scale.
+
+    Example:
+        >>> import torch
+        >>> shortest_path(torch.tensor([[1.0, 99.0], [1.0, 1.0]]), neighbors=4)
+        tensor([[1., 0.],
+                [1., 1.]])
+    """
+    solver = chosen_solver(solver, _FOR_PATHS)
+    path: Tensor = solver(GridPath(neighbors, start, goal), costs, mask)
+    return path

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .arguments import one_of, real_number, whole_number
-from .beam_state import first_tensor, for_each_beam, inherited, tensors_in
-from .kernels.selection import largest
-from .problems import SortedTopK
-from .solvers import DifferentiableSolver
+from ..arguments import one_of, real_number, whole_number
+from ..kernels.selection import largest
+from ..problems import SortedTopK
+from ..solvers import DifferentiableSolver
+from .state import first_tensor, for_each_beam, inherited, tensors_in
 
 Merge = Literal["mean", "logsumexp", "exact"]
 

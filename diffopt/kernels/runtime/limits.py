@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .arguments import whole_number
-from .kernels.runtime import is_exporting, is_readable
+from ...arguments import whole_number
+from .torch_internals import is_exporting, is_readable
 
 _BYTES_WORTH_A_LOOK = 2**28
 _max_entries = int(float(os.environ.get("DIFFOPT_MAX_ENTRIES", 2**30)))

@@ -1,4 +1,4 @@
-"""Beam search through which gradients flow."""
+"""The search as users call it, and the beams that it returns."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .beam_steps import Merge, Search, Step, StepModel
-from .solvers import DifferentiableSolver, Hard
-
-__all__ = ["Beams", "StepModel", "beam_search"]
+from ..solvers import DifferentiableSolver, Hard
+from .steps import Merge, Search, Step, StepModel
 
 
 class Beams(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .arguments import ArgumentTypeError
-from .kernels.runtime import map_leaves
+from ..arguments import ArgumentTypeError
+from ..kernels.runtime import map_leaves
 
 _DEEPEST_LOOK = 6
 

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from .arguments import ArgumentTypeError
-from .problems import LinearProblem
-from .problems.base import check_answer_shape
-from .problems.rows import check_input
+from ..arguments import ArgumentTypeError
+from .base import LinearProblem, check_answer_shape
+from .rows import check_input
 
 
 def regret(problem: LinearProblem, predicted: Tensor, true: Tensor, mask: Tensor | None = None) -> Tensor:

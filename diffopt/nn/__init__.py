@@ -1,0 +1,5 @@
+"""Layers that select."""
+
+from ..attention import TopKAttention
+
+__all__ = ["TopKAttention"]
