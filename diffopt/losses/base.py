@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..arguments import ArgumentTypeError, one_of
 from ..kernels.runtime import guard, is_readable
 from ..problems import ORDER_PROBLEMS, LinearProblem, Permutation, Problem, Ranks
-from ..problems.rows import Rows, along, is_known_to_be_full, warn_of_a_column
+from ..problems.rows import Rows, by_row, is_known_to_be_full, warn_of_a_column
 from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
@@ -97,8 +97,8 @@ def without_nan(target: Tensor, real: Tensor, rows: Rows[Any]) -> Tensor:
         return target
     unknown = target.isnan() & real if real.shape == target.shape else target.isnan()
     broken = unknown.reshape(target.shape[0], math.prod(target.shape[1:])).any(1)
-    rows.spoil(broken)
-    return target.masked_fill(along(broken, target), 0)
+    rows.mark_as_nan(broken)
+    return target.masked_fill(by_row(broken, target), 0)
 
 
 def warn_of_single_scores(loss: Loss, rows: Rows[Any], mask: Tensor | None) -> None:

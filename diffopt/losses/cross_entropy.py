@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..problems import Problem
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, row_sums
 from .base import StructuredLoss, as_relevance, masked_like
 
 
@@ -39,7 +39,7 @@ class BinaryCrossEntropyLoss(StructuredLoss):
         return Rows(_Logits(problem.event_dims), scores, mask)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        return total(
+        return row_sums(
             binary_cross_entropy_with_logits(rows.scores, masked_like(target, rows.real()), reduction="none")
             * rows.mask
         )

@@ -11,7 +11,7 @@ from ..arguments import ArgumentTypeError, boolean, one_of, real_number
 from ..problems import LinearProblem, Problem
 from ..problems.base import check_answer_shape, optimum
 from ..problems.pool import Pooled
-from ..problems.rows import Rows, along, total
+from ..problems.rows import Rows, by_row, row_sums
 from ..solvers.base import DifferentiableSolver, checked_solver
 from .base import Reduction, StructuredLoss, flat_target, linear, masked_like, warn_of_single_scores, without_nan
 from .margins import best_value, lead_over
@@ -61,7 +61,7 @@ class DecisionLoss(StructuredLoss):
     def _decisions(self, rows: Rows[Any], target: Tensor, optima: Tensor | None) -> Decisions:
         problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
         is_open = rows.mask & (truth != problem.absent)  # A wall among the true costs closes that entry for both.
-        is_open = is_open | ~along(is_open.flatten(1).any(1), is_open)
+        is_open = is_open | ~by_row(is_open.flatten(1).any(1), is_open)
         truth = problem.checked(torch.where(truth != problem.absent, truth, 0), is_open, rows.batch_shape)
         return Decisions(problem, rows.scores * is_open, truth, is_open, optima)
 
@@ -114,7 +114,7 @@ class RegretLoss(DecisionLoss):
     def decision_losses(self, rows: Decisions) -> Tensor:
         answers = self.solver(rows.problem, rows.predicted, rows.mask)
         check_answer_shape(rows.problem, answers.shape[1:], rows.true.shape[1:])
-        return rows.problem.sign * total(rows.true * (rows.optima() - answers))
+        return rows.problem.sign * row_sums(rows.true * (rows.optima() - answers))
 
 
 class PerturbationGradientLoss(DecisionLoss):
@@ -160,7 +160,7 @@ def _over_the_pool(loss: DecisionLoss, rows: Decisions, score: Callable[[Tensor,
     if rows.problem.pool.training:
         rows.problem.store(rows.optima(), rows.mask)
         rows.problem.exact(rows.predicted, rows.mask)
-    losses = total(rows.predicted * 0)
+    losses = row_sums(rows.predicted * 0)
     for own, answers in rows.problem.rivals(rows.true, rows.mask):
         if len(answers) == 0:
             raise ValueError("The pool has no answer for some instance, and in eval mode it does not grow")
@@ -202,7 +202,7 @@ class ContrastiveLoss(DecisionLoss):
             values = judges[own] @ answers.T
             return values.mean(1) if self.over == "mean" else values.max(1).values
 
-        return _over_the_pool(self, rows._replace(known_optima=optima), score) - total(judges * optima.flatten(1))
+        return _over_the_pool(self, rows._replace(known_optima=optima), score) - row_sums(judges * optima.flatten(1))
 
 
 class ListwiseLoss(DecisionLoss):

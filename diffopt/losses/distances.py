@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..problems import Problem, Ranks
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, row_sums
 from ..solvers.base import DifferentiableSolver, checked_solver
 from .base import Reduction, StructuredLoss, TargetKind, masked_like
 
@@ -33,7 +33,7 @@ class _Distance(StructuredLoss):
             answer = self.solver(rows.problem, rows.scores, rows.given_mask())
             real = rows.real_entries(answer, self.solver.answer_mask).expand_as(answer)
         target = masked_like(target, real)
-        return total(self.entry_losses(rows.problem, torch.where(real, answer, 0), target)[..., None])
+        return row_sums(self.entry_losses(rows.problem, torch.where(real, answer, 0), target)[..., None])
 
     @abstractmethod
     def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor: ...

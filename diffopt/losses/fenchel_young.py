@@ -9,7 +9,7 @@ from torch import Tensor
 from ..kernels.runtime import GradientRule, guard, is_readable, without_derivative
 from ..problems import LinearProblem, Problem
 from ..problems.base import check_answer_shape
-from ..problems.rows import Rows, along, total
+from ..problems.rows import Rows, by_row, row_sums
 from ..solvers.base import DifferentiableSolver, checked_solver
 from ..solvers.records import Optima
 from .base import Reduction, StructuredLoss, linear, masked_like
@@ -70,7 +70,7 @@ class FenchelYoungLoss(StructuredLoss):
         gap, slope = parts[0]
         slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
-            size = total(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
+            size = row_sums(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
             gap = guard(gap, ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(), "warning", _INFEASIBLE)
         return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
 
@@ -78,11 +78,11 @@ class FenchelYoungLoss(StructuredLoss):
 def _gap_and_slope(problem: LinearProblem, optima: Optima, target: Tensor) -> tuple[Tensor, Tensor]:
     """These optima's share of how far the target's objective falls short of the best, and the gradient of that."""
     if optima.maximum is not None:
-        gap = optima.maximum - problem.sign * total(optima.inputs[:, 0] * target)
+        gap = optima.maximum - problem.sign * row_sums(optima.inputs[:, 0] * target)
         return gap, optima.answers[:, 0] - target if problem.sign > 0 else target - optima.answers[:, 0]
     inputs = optima.inputs if problem.floor is None else optima.inputs.clamp(min=problem.floor)
     excess, weight = optima.answers - target[:, None], problem.sign / (optima.samples or 1)
-    gap = weight * total(inputs * excess.detach())
+    gap = weight * row_sums(inputs * excess.detach())
     if optima.penalty is not None:
         gap = gap - optima.penalty
     if optima.regulariser is not None:
@@ -91,7 +91,7 @@ def _gap_and_slope(problem: LinearProblem, optima: Optima, target: Tensor) -> tu
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
-    return [along(upstream[0], arguments[1]) * arguments[1]]
+    return [by_row(upstream[0], arguments[1]) * arguments[1]]
 
 
 # (scores, slope, value) -> value, with `slope` as its gradient. Second derivatives flow through the slope.

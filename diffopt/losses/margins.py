@@ -7,20 +7,20 @@ from torch import Tensor
 from ..arguments import real_number
 from ..problems import LinearProblem
 from ..problems.base import optimum
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, row_sums
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 
 def best_value(problem: LinearProblem, scores: Tensor, mask: Tensor, rival: Tensor | float = 0.0) -> Tensor:
     """By how much the best answer to `scores` beats a rival. It is convex in them."""
     best = optimum(problem, scores.detach(), mask)
-    value = problem.sign * total(scores * (best - rival))
+    value = problem.sign * row_sums(scores * (best - rival))
     if problem.floor is None:
         return value
     # The solver reads lower scores as the floor. Taking every such cost, and no such score, beyond the floor is
     # exact over the supersets or subsets of answers, so the result is still a convex bound.
     below = (scores - problem.floor) * ((scores < problem.floor) & mask)
-    return value - total(below * (best if problem.sense == "max" else 1 - best))
+    return value - row_sums(below * (best if problem.sense == "max" else 1 - best))
 
 
 def lead_over(problem: LinearProblem, scores: Tensor, target: Tensor, mask: Tensor) -> Tensor:

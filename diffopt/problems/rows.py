@@ -55,12 +55,12 @@ def warn_of_a_column(caller: str, scores: Tensor) -> Tensor:
     return guard(scores, scores.new_zeros(1, dtype=torch.bool), "warning", message)
 
 
-def along(flags: Tensor, like: Tensor) -> Tensor:
+def by_row(flags: Tensor, like: Tensor) -> Tensor:
     """Shape one value a row so that it broadcasts against `like`."""
     return flags.reshape(flags.shape[0], *[1] * (like.ndim - 1))
 
 
-def total(values: Tensor) -> Tensor:
+def row_sums(values: Tensor) -> Tensor:
     """The sum of each row."""
     return values.flatten(1).sum(1)
 
@@ -149,18 +149,18 @@ class Rows(Generic[Bound]):
         else:
             real = scores != problem.absent
             self._real = real = real if mask is None else real & self.flatten(mask)
-            broken = along(
+            broken = by_row(
                 (real & (scores.isnan() if allow_infinite else ~scores.isfinite())).flatten(1).any(1), scores
             )
             # Made from the scores, so that a broken row's gradient is NaN too.
-            self._poison = total(torch.where(real & broken, scores, 0) * torch.where(broken, math.nan, 0))
-            self.mask = real | broken | ~along(real.flatten(1).any(1), scores)
+            self._poison = row_sums(torch.where(real & broken, scores, 0) * torch.where(broken, math.nan, 0))
+            self.mask = real | broken | ~by_row(real.flatten(1).any(1), scores)
             scores = torch.where(real & ~broken, scores, 0)
         self.scores = self.problem.checked(scores, self.mask, self.batch_shape)
 
-    def spoil(self, broken: Tensor) -> None:
+    def mark_as_nan(self, broken: Tensor) -> None:
         """Treat more rows as if they held NaN. They keep their scores until `poisoned` is applied."""
-        poison = total(self.scores * along(torch.where(broken, math.nan, 0), self.scores).to(self.scores.dtype))
+        poison = row_sums(self.scores * by_row(torch.where(broken, math.nan, 0), self.scores).to(self.scores.dtype))
         self._real = self.real()
         self._poison = poison if self._poison is None else self._poison + poison
 
@@ -195,12 +195,12 @@ class Rows(Generic[Bound]):
 
     def poisoned(self, values: Tensor) -> Tensor:
         """`values`, but NaN in the rows whose input held NaN."""
-        return values if self._poison is None else values + along(self._poison, values)
+        return values if self._poison is None else values + by_row(self._poison, values)
 
     def real_entries(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
         """Which entries of the answers are real. An answer unlike the input in shape is real or not as a whole."""
         real = answer_mask(self.problem, self.real()) if answer_mask else self.problem.answer_mask(self.real())
-        return real if real.shape == answers.shape else along(self.real().flatten(1).any(1), answers)
+        return real if real.shape == answers.shape else by_row(self.real().flatten(1).any(1), answers)
 
     def restore(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
         """Give answers the input's batch shape, precision, padding and NaN rows."""

@@ -10,7 +10,7 @@ from ..arguments import real_number
 from ..kernels.runtime import GradientRule
 from ..problems import LinearProblem, Problem
 from ..problems.base import optimum
-from ..problems.rows import along, total
+from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .records import Solution, Traits
 
@@ -76,14 +76,14 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
         gradient = difference(step)
     else:
         score_size, direction_size = (torch.linalg.vector_norm(each.flatten(1), dim=1) for each in (scores, direction))
-        ratio = along(
+        ratio = by_row(
             torch.where(score_size > 0, score_size, 1) / torch.where(direction_size > 0, direction_size, 1), scores
         )
         gradient = torch.zeros_like(scores)
         for relative in _RELATIVE_STEPS:
-            gradient = torch.where(along(total(gradient != 0) > 0, scores), gradient, difference(relative * ratio))
+            gradient = torch.where(by_row(row_sums(gradient != 0) > 0, scores), gradient, difference(relative * ratio))
     # An upstream NaN or overflow must show, for example to a gradient scaler.
-    return [gradient + along(total(given * 0), gradient)]
+    return [gradient + by_row(row_sums(given * 0), gradient)]
 
 
 _RULE = GradientRule("Blackbox", _forward, _backward, twice=False)

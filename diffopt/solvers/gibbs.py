@@ -9,7 +9,7 @@ from torch import Tensor
 from ..arguments import real_number
 from ..kernels.runtime import without_autocast
 from ..problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, LinearProblem, Problem, TopK
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, row_sums
 from .base import DifferentiableSolver
 from .records import Optima, Solution
 
@@ -61,7 +61,7 @@ class Gibbs(DifferentiableSolver):
         with without_autocast(scores):
             if self.is_exact:
                 best = rows.problem.exact(rows.scores, rows.mask)
-                values = total(torch.where(best != 0, rows.scores, 0) * best)
+                values = row_sums(torch.where(best != 0, rows.scores, 0) * best)
             else:
                 values = self._marginals(rows.problem, rows.scores, rows.mask)[1] * (
                     problem.sign * self.epsilon_tensor()

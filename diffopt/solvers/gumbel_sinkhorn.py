@@ -16,7 +16,7 @@ from ..kernels.runtime import is_readable
 from ..kernels.transport import Line
 from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
 from ..problems.order import filled_places
-from ..problems.rows import Rows, total
+from ..problems.rows import Rows, row_sums
 from ._places import columns_of, read_answer
 from ._transport import TransportSolver
 from .records import Optima, Solution, Traits
@@ -82,7 +82,7 @@ class GumbelSinkhorn(TransportSolver):
         """Also counts the entropy of what each row or column leaves unmatched."""
         parts = [answer.flatten(1), (1 - answer.sum(1)) * mask.any(1), (1 - answer.sum(2)) * mask.any(2)]
         shares = torch.cat(parts, 1).clamp(min=0)
-        return self.epsilon_tensor() * total(shares.xlogy(shares))
+        return self.epsilon_tensor() * row_sums(shares.xlogy(shares))
 
     def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
         if not self.is_exact and (self.noise > 0 or not isinstance(rows.problem, Assignment | Ranks)):
@@ -100,7 +100,7 @@ class GumbelSinkhorn(TransportSolver):
         """The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none."""
         plan = self.warn_if_unconverged(self._plan(problem, scores, mask)).value
         ranks, shares = read_answer(problem, scores, mask, columns_of(plan)), plan.detach().double()
-        penalty = self.epsilon_tensor() * total(shares.xlogy(shares))
+        penalty = self.epsilon_tensor() * row_sums(shares.xlogy(shares))
         receive(Optima(scores.detach().double()[:, None], ranks[:, None], penalty))
         return Solution(ranks)
 

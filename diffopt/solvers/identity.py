@@ -7,7 +7,7 @@ from ..arguments import boolean
 from ..kernels.runtime import widest
 from ..problems import LinearProblem, Problem
 from ..problems.base import optimum
-from ..problems.rows import along, total
+from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .records import Solution, Traits
 
@@ -45,10 +45,10 @@ class Identity(DifferentiableSolver):
         if self.center:
             # From the first real entry's value, so that a constant row becomes exactly zero.
             anchor = projected.detach().flatten(1).gather(1, mask.flatten(1).byte().argmax(1, keepdim=True))
-            projected = (projected - along(anchor, scores)) * mask
-            projected = (projected - along(total(projected) / total(mask), scores)) * mask
+            projected = (projected - by_row(anchor, scores)) * mask
+            projected = (projected - by_row(row_sums(projected) / row_sums(mask), scores)) * mask
         if self.normalize:
-            squared_norm = total(projected.square())
-            projected = projected * along(torch.where(squared_norm > 0, squared_norm, 1).rsqrt(), scores)
+            squared_norm = row_sums(projected.square())
+            projected = projected * by_row(torch.where(squared_norm > 0, squared_norm, 1).rsqrt(), scores)
         change = (projected - projected.detach()).to(scores.dtype)
         return Solution(optimum(problem, scores.detach(), mask) + problem.sign * change)

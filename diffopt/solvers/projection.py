@@ -9,7 +9,7 @@ from ..arguments import one_of, real_number
 from ..kernels.isotonic import project
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import filled_places, interpolate
-from ..problems.rows import total
+from ..problems.rows import row_sums
 from .base import DifferentiableSolver
 from .records import Solution
 
@@ -52,7 +52,7 @@ class Projection(DifferentiableSolver):
 
     def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         terms = answer.square() / 2 if self.regularization == "l2" else answer.xlogy(answer) - answer
-        return self.epsilon_tensor() * total(terms)
+        return self.epsilon_tensor() * row_sums(terms)
 
 
 def project_on_answers(problem: Problem, scores: Tensor, mask: Tensor, epsilon: Tensor, kl: bool) -> Tensor:

@@ -13,7 +13,7 @@ from ..kernels.runtime.limits import require_memory
 from ..kernels.soft_topk import soft_topk
 from ..kernels.transport import Line
 from ..problems import Argmax, Problem, SortedTopK, TopK
-from ..problems.rows import total
+from ..problems.rows import row_sums
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
 from .base import Relax
 from .records import Solution, Traits
@@ -86,7 +86,7 @@ class SoftTopK(TransportSolver):
 
     def regulariser(self, problem: TopK, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         chosen = answer.clamp(0, 1)
-        return self._row_epsilon(scores, mask, 1) / 2 * total(chosen.xlogy(chosen) + (1 - chosen).xlogy(1 - chosen))
+        return self._row_epsilon(scores, mask, 1) / 2 * row_sums(chosen.xlogy(chosen) + (1 - chosen).xlogy(1 - chosen))
 
     def _row_epsilon(self, scores: Tensor, mask: Tensor, last_anchor: int) -> Tensor:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)

@@ -12,7 +12,7 @@ from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
 from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
 from ..problems.base import optimum
-from ..problems.rows import along, total
+from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .projection import project_on_answers
 from .records import Solution
@@ -59,7 +59,7 @@ class SparseMAP(DifferentiableSolver):
         return Solution(point, residual <= _TOLERANCE, residual, iterations)
 
     def regulariser(self, problem: LinearProblem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
-        return self.epsilon_tensor() / 2 * total(answer.square())
+        return self.epsilon_tensor() / 2 * row_sums(answer.square())
 
 
 def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
@@ -97,7 +97,7 @@ def _solve(
     if type(problem) is not Assignment:
         return _by_active_set(scores, direction, mask, epsilon, max_iterations, *packed)
     epsilon = epsilon.double()
-    scaled = None if direction is None else direction.double() / along(epsilon, scores)
+    scaled = None if direction is None else direction.double() / by_row(epsilon, scores)
     value, is_solved, steps = nearest_matching(scores.double(), mask, epsilon, max_iterations, scaled)
     results, rest = [value.to(scores.dtype), torch.zeros_like(epsilon), steps], ~is_solved
     if rest.any():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..losses import FenchelYoungLoss
 from ..problems import LinearProblem, Problem, Rows
-from ..problems.rows import total
+from ..problems.rows import row_sums
 from ..solvers import Blackbox, Perturbed
 from .contract import ContractError
 from .trial import require, same
@@ -157,4 +157,4 @@ def trains(problem: Problem, rows: Rows[Any]) -> None:
         values += [Blackbox()(rows.problem, scores), FenchelYoungLoss(solver, "none")(rows.problem, scores, target)]
     for value in values:
         (gradient,) = torch.autograd.grad(value, scores, torch.randn_like(value))
-        require(total(gradient).isfinite(), "a gradient through it is not finite")
+        require(row_sums(gradient).isfinite(), "a gradient through it is not finite")

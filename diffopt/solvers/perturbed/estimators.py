@@ -10,7 +10,7 @@ from torch import Tensor
 from ...kernels.conditioning import conditional_gradient
 from ...kernels.runtime import GradientRule
 from ...problems import LinearProblem, Problem, TopK
-from ...problems.rows import along
+from ...problems.rows import by_row
 from .sampling import Chunk, Sampler, solve_samples
 
 # Normal noise of 23 bits stays within this many deviations, and Gumbel noise above minus as many.
@@ -91,7 +91,7 @@ def _leave_one_out(sampler: Sampler, chunk: Chunk, mean: Tensor, upstream: Tenso
             gradient = symmetric
         else:  # Nor does the symmetry survive noise that reaches the floor.
             clear = (sampler.scores - _NOISE_REACH * sampler.epsilon >= problem.floor) | ~sampler.mask
-            gradient = torch.where(along(clear.flatten(1).all(1), gradient), symmetric, gradient)
+            gradient = torch.where(by_row(clear.flatten(1).all(1), gradient), symmetric, gradient)
     return _per_unit_score(sampler, gradient) * (sampler.samples / (sampler.samples - 1))
 
 

@@ -10,7 +10,7 @@ from ...arguments import one_of, real_number, whole_number
 from ...kernels.noise import draw_seeds
 from ...kernels.runtime import widest
 from ...problems import LinearProblem, Problem, Ranks
-from ...problems.rows import Rows, total
+from ...problems.rows import Rows, row_sums
 from ..base import DifferentiableSolver
 from ..records import Optima, Solution, Traits
 from . import closed_forms
@@ -91,10 +91,10 @@ class Perturbed(DifferentiableSolver):
         scores = rows.scores.detach().to(widest(rows.scores.device))
         epsilon = self.epsilon_tensor()
         maximum = closed_forms.expected_maximum(rows.problem, self.noise, scores, rows.mask, epsilon)
-        optima = Optima(scores[:, None], answer[:, None], penalty=total(scores * answer.detach()) - maximum)
+        optima = Optima(scores[:, None], answer[:, None], penalty=row_sums(scores * answer.detach()) - maximum)
         if isinstance(rows.problem, Ranks):
             return optima
-        return optima._replace(regulariser=lambda shares: epsilon * total(shares.to(scores.dtype).xlogy(shares)))
+        return optima._replace(regulariser=lambda shares: epsilon * row_sums(shares.to(scores.dtype).xlogy(shares)))
 
     def _report_samples(
         self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor
