@@ -36,7 +36,9 @@ def exact(module: Module) -> Module:
     duplicate = copy.deepcopy(module, copies)
     for part in copies.values():  # This also finds the solvers in plain lists, which are no submodules.
         if isinstance(part, DifferentiableSolver):
-            part.make_exact()
+            if hasattr(part, "epsilon"):
+                part.epsilon = 0.0
+            part.is_exact = True
     duplicate.register_forward_pre_hook(_enter, prepend=True)
     duplicate.register_forward_hook(_leave, always_call=True)
     return duplicate

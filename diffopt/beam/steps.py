@@ -13,6 +13,7 @@ from ..arguments import one_of, real_number, whole_number
 from ..kernels.selection import largest
 from ..problems import SortedTopK
 from ..solvers import DifferentiableSolver
+from .log_weights import logarithm_of_weights
 from .state import first_tensor, for_each_beam, inherited, tensors_in
 
 Merge = Literal["mean", "logsumexp", "exact"]
@@ -146,7 +147,7 @@ class Search:
             chosen = pool.tokens.gather(1, best).masked_fill(~exists, self.padding)
             weights = log_weights = parent_weights = None
             if wanted is not None or not self.solver.is_exact:
-                log_weights = None if wanted is None else self.solver.log_weights(problem, pool.keys)
+                log_weights = None if wanted is None else logarithm_of_weights(self.solver, problem, pool.keys)
                 weights = self.solver(problem, pool.keys) if log_weights is None else log_weights.exp()
             if weights is None or self.merge == "exact":
                 inputs, totals = model.embed(chosen), pool.totals.gather(1, best)

@@ -1,7 +1,7 @@
 """What the functions share: choosing a solver, and solving along a dimension."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from ..solvers.base import checked_solver
 Solver = DifferentiableSolver | None
 _EXACT = Hard()
 
-_FOR_ORDER, FOR_TOP = EntropicOT(), SoftTopK()
+_FOR_ORDER, _FOR_TOP = EntropicOT(), SoftTopK()
 
 
 class Ordered(NamedTuple):
@@ -31,17 +31,17 @@ def chosen_solver(solver: Solver, default: DifferentiableSolver) -> Differentiab
 
 
 def solve_along(
-    problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False, **options: Any
+    problem: Problem, x: Tensor, dim: int, mask: Tensor | None, solver: Solver, reverse: bool = False
 ) -> Tensor:
     """Solve along `dim`, leaving the answer's own dimensions last."""
     mask = check_input(x, mask)
-    solver = chosen_solver(solver, FOR_TOP if FOR_TOP.supports(problem) else _FOR_ORDER)
+    solver = chosen_solver(solver, _FOR_TOP if _FOR_TOP.supports(problem) else _FOR_ORDER)
     if dim == -1 and mask is None:
         x = warn_of_a_column("diffopt's sorting function", x)
     if reverse:  # Negated, +inf would count as masked.
         stand_in = torch.finfo(x.dtype).max if solver.is_exact else math.nan
         x = torch.where(x == -math.inf, x, -x.masked_fill(x == math.inf, stand_in))
-    answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1), **options)
+    answer: Tensor = solver(problem, x.movedim(dim, -1), None if mask is None else mask.movedim(dim, -1))
     return answer
 
 

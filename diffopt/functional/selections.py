@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..kernels import selection
 from ..problems import Argmax, SortedTopK, TopK
-from .calls import FOR_TOP, Ordered, Solver, ascending_keys, chosen_solver, mix, solve_along
+from .calls import Ordered, Solver, ascending_keys, mix, solve_along
 
 
 def argmax(x: Tensor, dim: int = -1, mask: Tensor | None = None, solver: Solver = None) -> Tensor:
@@ -74,14 +74,8 @@ def topk(
         >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2, return_indices=True)
         Ordered(values=tensor([7., 3.]), indices=tensor([2, 0]))
     """
-    solver = chosen_solver(solver, FOR_TOP)
-    if not solver.is_exact and (to_values := solver.relax_to_values()) is not None:
-        values = solve_along(SortedTopK(k), x, dim, mask, solver, not largest, relax=to_values)
-        values = values if largest else 0 - values
-    else:
-        weights = solve_along(SortedTopK(k), x, dim, mask, solver, not largest)
-        values = mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0]
-    values = values.movedim(-1, dim)
+    weights = solve_along(SortedTopK(k), x, dim, mask, solver, not largest)
+    values = mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
     if not return_indices:
         return values
     keys = ascending_keys(x, dim, largest, mask).to(torch.promote_types(x.dtype, torch.float32))

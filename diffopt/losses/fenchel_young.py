@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import GradientRule, guard, is_readable, without_derivative
-from ..problems import LinearProblem, Problem
-from ..problems.base import check_answer_shape
-from ..problems.rows import Rows, by_row, row_sums
-from ..solvers.base import DifferentiableSolver, checked_solver
-from ..solvers.records import Optima
+from ..kernels.runtime import GradientRule, guard, is_readable, without_autocast
+from ..problems import Problem
+from ..problems.base import signed
+from ..problems.rows import Rows, by_row, inner_products, row_sums
+from ..solvers.base import DifferentiableSolver, check_size, checked_solver
+from ..solvers.records import Conjugate
 from .base import Reduction, StructuredLoss, linear, masked_like
 
 _ROUNDING = 1e-4
@@ -30,7 +30,7 @@ class FenchelYoungLoss(StructuredLoss):
     The target gets no gradient.
 
     Args:
-        solver: `Perturbed`, or a solver that defines `regulariser`. With `Hard` this is the perceptron loss.
+        solver: `Perturbed`, or a solver that defines `regulariser` or `conjugate`. `Hard` gives the perceptron loss.
         reduction: "mean", "sum" or "none".
 
     Example:
@@ -52,42 +52,30 @@ class FenchelYoungLoss(StructuredLoss):
         self.solver = checked_solver(solver)
 
     def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
-        needs_float64 = self.solver.needs_float64(problem)
-        return Rows(problem, scores, mask, allow_infinite=self.solver.is_exact, needs_float64=needs_float64)
+        return self.solver.clean_rows(problem, scores, mask)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        parts: list[tuple[Tensor, Tensor]] = []
-
-        def add(optima: Optima) -> None:
-            check_answer_shape(problem, optima.answers.shape[2:], target.shape[1:])
-            gap, slope = _gap_and_slope(problem, optima, target)
-            if optima.samples is not None:
-                slope = without_derivative(slope, rows.scores, "sampled Fenchel-Young")
-            parts[:] = [(gap + parts[0][0], slope + parts[0][1]) if parts else (gap, slope)]
-
-        self.solver.report_optima(rows, add)
-        gap, slope = parts[0]
+        check_size(self.solver, problem, rows.scores)
+        with without_autocast(rows.scores):
+            best = Conjugate(*self.solver.conjugate(problem, rows.scores, rows.mask))
+            gap = best.value.detach() - self._objective(rows, best, target)
+        slope = best.gradient - signed(problem, target if best.mean_slope is None else target * best.mean_slope)
         slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
             size = row_sums(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
             gap = guard(gap, ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(), "warning", _INFEASIBLE)
         return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
 
-
-def _gap_and_slope(problem: LinearProblem, optima: Optima, target: Tensor) -> tuple[Tensor, Tensor]:
-    """These optima's share of how far the target's objective falls short of the best, and the gradient of that."""
-    if optima.maximum is not None:
-        gap = optima.maximum - problem.sign * row_sums(optima.inputs[:, 0] * target)
-        return gap, optima.answers[:, 0] - target if problem.sign > 0 else target - optima.answers[:, 0]
-    inputs = optima.inputs if problem.floor is None else optima.inputs.clamp(min=problem.floor)
-    excess, weight = optima.answers - target[:, None], problem.sign / (optima.samples or 1)
-    gap = weight * row_sums(inputs * excess.detach())
-    if optima.penalty is not None:
-        gap = gap - optima.penalty
-    if optima.regulariser is not None:
-        gap = gap + optima.regulariser(target)
-    return gap, weight * (excess if optima.input_slopes is None else excess * optima.input_slopes).sum(1)
+    def _objective(self, rows: Rows[Any], best: Conjugate, target: Tensor) -> Tensor:
+        """The target's value under the objective whose maximum the solver found."""
+        inputs = rows.scores if best.mean_input is None else best.mean_input
+        value = signed(rows.problem, inner_products(inputs, target))
+        if self.solver.is_exact:
+            return value
+        scores = rows.scores.detach().to(value.dtype)
+        penalty = self.solver.regulariser(rows.problem, scores, target.to(value.dtype), rows.mask)
+        return value if penalty is None else value - penalty
 
 
 def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..arguments import whole_number
 from ..kernels.runtime import guard
 from ..kernels.runtime.limits import fits, refusal
-from ..problems import Argmax, Permutation, Ranks
+from ..problems import Argmax, Permutation, Problem, Ranks
 from ..problems.rows import Rows
 from ..problems.ties import places_of_ties
 from ..solvers import DifferentiableSolver
@@ -70,11 +70,14 @@ class KendallLoss(MetricLoss):
 
     def __init__(self, solver: DifferentiableSolver, reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
-        if solver.is_scale_free and not solver.is_exact:
+        if solver.traits(self._pair_problem()).scale_free and not solver.is_exact:
             raise ValueError(
                 f"{type(solver).__name__} standardises each pair of scores, which leaves KendallLoss no gradient. Use "
                 "SoftTopK, Perturbed or Projection, or squash='none'."
             )
+
+    def _pair_problem(self) -> Problem:
+        return Ranks() if self.solver.supports(Ranks()) else Argmax()
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         n, target = rows.scores.shape[1], masked_like(target.detach(), rows.real())
@@ -82,8 +85,8 @@ class KendallLoss(MetricLoss):
             raise refusal("KendallLoss", rows.scores.numel() * n, tuple(rows.scores.shape), "Use SpearmanLoss.")
         pairs = torch.triu_indices(n, n, 1, device=target.device).T
         scores, real = rows.scores[:, pairs], rows.mask[:, pairs].all(2)
-        problem = Ranks() if self.solver.supports(Ranks()) else Argmax()
-        signs, wanted = self.solver(problem, scores).diff()[..., 0], target[:, pairs].diff()[..., 0].sign() * real
+        signs = self.solver(self._pair_problem(), scores).diff()[..., 0]
+        wanted = target[:, pairs].diff()[..., 0].sign() * real
         is_untied = (scores.diff()[..., 0] != 0) & real
         signs = torch.where(is_untied, signs, signs - signs.detach())
         # Tau-b leaves out the pairs with tied scores. A soft solver has no ties, and must stay continuous at them.

@@ -121,6 +121,11 @@ def optimum(problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
     return answers
 
 
+def signed(problem: LinearProblem, values: Tensor) -> Tensor:
+    """`problem.sign * values`, without a pass over them where that is 1."""
+    return values if problem.sense == "max" else -values
+
+
 def check_answer_shape(problem: Problem, found: Sequence[int], wanted: Sequence[int]) -> None:
     if found != wanted:
         raise ValueError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..kernels.runtime import guard, has_float64, is_exporting, is_readable
+from ..kernels.runtime import guard, has_float64, is_exporting, is_readable, widest
 from ..kernels.runtime.limits import fits, refusal
 from .layout import Layout
 
@@ -63,6 +63,11 @@ def by_row(flags: Tensor, like: Tensor) -> Tensor:
 def row_sums(values: Tensor) -> Tensor:
     """The sum of each row."""
     return values.flatten(1).sum(1)
+
+
+def inner_products(scores: Tensor, answers: Tensor) -> Tensor:
+    """(rows,), without a gradient. They are in the device's widest precision, since losses subtract them."""
+    return row_sums(scores.detach().to(widest(scores.device)) * answers.detach())
 
 
 def is_known_to_be_full(mask: Tensor) -> bool:

@@ -1,5 +1,7 @@
 """Solvers say how a problem's answer gets a gradient."""
 
+import inspect
+
 from .base import DifferentiableSolver
 from .blackbox import Blackbox
 from .entropic_ot import EntropicOT
@@ -13,17 +15,19 @@ from .lap_sum import LapSum
 from .neural_sort import NeuralSort
 from .perturbed import Perturbed
 from .projection import Projection
-from .records import Optima, Solution, Traits
+from .records import Conjugate, Solution, Traits
 from .sigmoid_threshold import SigmoidThreshold
 from .soft_sort import SoftSort
 from .soft_topk import SoftTopK
 from .sorting_network import SortingNetwork
 from .sparse_map import SparseMAP
 from .straight_through import StraightThrough
+from .wrapper import Wrapper
 
 __all__ = [
     "IMLE",
     "Blackbox",
+    "Conjugate",
     "DifferentiableSolver",
     "EntropicOT",
     "Gibbs",
@@ -33,7 +37,6 @@ __all__ = [
     "IteratedSoftmax",
     "LapSum",
     "NeuralSort",
-    "Optima",
     "Perturbed",
     "Projection",
     "SigmoidThreshold",
@@ -44,10 +47,11 @@ __all__ = [
     "SparseMAP",
     "StraightThrough",
     "Traits",
+    "Wrapper",
 ]
 
 
 def built_in_solvers() -> list[type[DifferentiableSolver]]:
     """The solver classes above, for the listings and tables that cover them all."""
     exported = [globals()[name] for name in __all__]
-    return [kind for kind in exported if issubclass(kind, DifferentiableSolver) and kind is not DifferentiableSolver]
+    return [kind for kind in exported if issubclass(kind, DifferentiableSolver) and not inspect.isabstract(kind)]

@@ -10,7 +10,7 @@ from ..kernels.transport import Grid, Line, Transport, transport
 from ..problems import Problem
 from ..problems.order import filled_places
 from .base import DifferentiableSolver
-from .records import Solution
+from .records import Solution, Traits
 
 Algorithm = Literal["newton", "sinkhorn"]
 
@@ -25,11 +25,12 @@ class TransportSolver(DifferentiableSolver):
         self.algorithm = one_of("algorithm", algorithm, ("newton", "sinkhorn"))
         self.tolerance = None if tolerance is None else real_number("tolerance", tolerance, 1e-14)
         self.max_iterations = None if max_iterations is None else whole_number("max_iterations", max_iterations, 1)
-        if algorithm == "sinkhorn":
-            self.remedy = "Use algorithm='newton', or raise max_iterations or epsilon."
 
-    def needs_float64(self, problem: Problem) -> bool:
-        return True
+    def traits(self, problem: Problem) -> Traits:
+        if self.algorithm == "newton":
+            return Traits(needs_float64=True)
+        remedy = "Use algorithm='newton', or raise max_iterations or epsilon."
+        return Traits(tends_to_exact=False, needs_float64=True, remedy=remedy)
 
     def _stopping(self, scores: Tensor) -> tuple[float, int]:
         tolerance = self.tolerance or (1e-11 if scores.dtype == torch.float64 else 2e-6)

@@ -15,16 +15,15 @@ from ..arguments import ArgumentTypeError, real_number
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
 from ..kernels.runtime.limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
-from ..problems.rows import Rows, check_problem_type
-from .records import CONVERGED, Optima, Solution, Traits
+from ..problems.base import check_answer_shape, signed
+from ..problems.rows import Rows, check_problem_type, inner_products
+from .records import CONVERGED, Conjugate, Solution, Traits
 
 STATE_FORMAT = 1
 LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
 _LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
-
 InputHook = Callable[[Problem, Tensor, Tensor | None], None]
-Relax = Callable[[Any, Tensor, Tensor], Solution]
 
 
 class DifferentiableSolver(nn.Module, ABC):
@@ -50,12 +49,6 @@ class DifferentiableSolver(nn.Module, ABC):
     problems: ClassVar[tuple[type[Problem], ...]] = ()
     """The problem types that the solver supports."""
 
-    remedy = "Raise max_iterations, or raise epsilon."
-    """What the convergence warning advises."""
-
-    is_scale_free = False
-    """Whether the solver standardises each row, so that its answer ignores the scale of the scores."""
-
     def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
         self._epsilon: float | None = None
@@ -79,14 +72,12 @@ class DifferentiableSolver(nn.Module, ABC):
 
     @property
     def is_exact(self) -> bool:
-        """Whether answers are exact and come from `solve_at_zero`, as they do at epsilon 0."""
+        """Whether answers come from `solve_at_zero`, as they do at epsilon 0. `diffopt.exact` sets it on its copies."""
         return self._is_exact
 
-    def make_exact(self) -> None:
-        """Give exact answers without noise from now on. `diffopt.exact` calls this on its copies."""
-        if self._epsilon is not None:
-            self.epsilon = 0.0
-        self._is_exact = True
+    @is_exact.setter
+    def is_exact(self, value: bool) -> None:
+        self._is_exact = value
 
     def register_input_hook(self, hook: InputHook) -> RemovableHandle:
         """Call `hook(problem, scores, mask)` on every input, whether it comes by a call, `solve` or a loss."""
@@ -98,16 +89,8 @@ class DifferentiableSolver(nn.Module, ABC):
         """Whether the solver can solve this problem."""
         return isinstance(problem, self.problems)
 
-    def takes_raw_scores(self, problem: Problem) -> bool:
-        """Whether `relax` itself keeps the contract on padding, infinities and NaN, so that a call need not."""
-        return False
-
-    def needs_float64(self, problem: Problem) -> bool:
-        """Whether `relax` computes in float64. If so, it gets CPU tensors in place of those of a device without."""
-        return False
-
     def traits(self, problem: Problem) -> Traits:
-        """Which optional parts of the contract hold on this problem."""
+        """What the solver declares about itself on this problem."""
         return Traits()
 
     @abstractmethod
@@ -121,16 +104,10 @@ class DifferentiableSolver(nn.Module, ABC):
                 ignored.
         """
 
-    def forward(
-        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, *, relax: Relax | None = None
-    ) -> Tensor:
-        """The differentiable answer, for scores of any batch shape. `mask` is True for real entries.
-
-        `relax` stands in for the solver's own method in this call. `report_optima` uses it, so that forward hooks fire.
-        """
-        is_raw = relax is None and not self.is_exact and self.takes_raw_scores(problem)
-        rows = self.clean_rows(problem, scores, mask, raw=is_raw)
-        return rows.restore(self.solve_rows(rows.problem, rows.scores, rows.mask, relax).value, self.answer_mask)
+    def forward(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The differentiable answer, for scores of any batch shape. `mask` is True for real entries."""
+        rows = self.clean_rows(problem, scores, mask, allow_raw=True)
+        return rows.restore(self.solve_rows(rows.problem, rows.scores, rows.mask).value, self.answer_mask)
 
     def solve(self, problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Solution:
         """As calling the solver, but with each row's convergence."""
@@ -143,68 +120,67 @@ class DifferentiableSolver(nn.Module, ABC):
         reports = [rows.unflatten(report.clone()) for report in (converged & ~residual.isnan(), residual, iterations)]
         return Solution(rows.restore(value, self.answer_mask), *reports)
 
-    def log_weights(self, problem: SortedTopK, scores: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The logarithm of the answer to `SortedTopK`, with `-inf` for padding.
-
-        `SoftTopK` and `IteratedSoftmax` keep the value and gradient of weights that underflow. For the others a
-        weight counts as at least 1e-30.
-        """
-        if not isinstance(problem, SortedTopK):
-            raise ArgumentTypeError(f"log_weights is for SortedTopK, got {type(problem).__name__}")
-        rows = self.clean_rows(problem, scores, mask)
-        with without_autocast(scores):
-            relax = DifferentiableSolver.relax_in_logs if self.is_exact else type(self).relax_in_logs
-            logarithms = rows.poisoned(relax(self, problem, rows.scores, rows.mask))
-        return rows.unflatten(logarithms.masked_fill(~rows.real_entries(logarithms), -math.inf).to(scores.dtype))
-
-    def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
-        """The logarithm of the answer to clean rows. Override it to keep weights that would underflow."""
-        return self.solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
-
-    def relax_to_values(self) -> Relax | None:
-        """A stand-in for `relax` that gives `SortedTopK`'s weights times the scores, if that is quicker than both."""
-        return None
-
-    def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
-        """(rows,): R(answer), for a solver whose value maximises <scores, y> - R(y). `FenchelYoungLoss` needs it."""
-        raise ArgumentTypeError(
-            f"{type(self).__name__} does not maximise a regularised inner product, so it has no Fenchel-Young loss. "
-            "Use Perturbed or a solver that defines `regulariser`, or use SquaredLoss."
-        )
-
-    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
-        """Solve the rows, and pass what the answers optimise to `receive`, in one or more parts.
-
-        This is all that `FenchelYoungLoss` asks of a solver. Override it only if `regulariser` is not enough.
-        """
-        answer = self(rows.problem, rows.scores, rows.given_mask())
-        scores = rows.scores.detach().to(widest(rows.scores.device))
-
-        def regulariser(other: Tensor) -> Tensor:
-            return self.regulariser(rows.problem, scores, other.detach().to(scores.dtype), rows.mask)
-
-        optima = Optima(scores[:, None], answer[:, None])
-        receive(optima if self.is_exact else optima._replace(penalty=regulariser(answer), regulariser=regulariser))
-
     def clean_rows(
-        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, raw: bool = False
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, allow_raw: bool = False
     ) -> Rows[Problem]:
-        """Check a user's input, show it to the input hooks, and turn it into the rows that `solve_rows` takes."""
+        """Check a user's input, show it to the input hooks, and turn it into the rows that `solve_rows` takes.
+
+        With `allow_raw`, padding and NaN are left as they are if the solver's traits say that it deals with them.
+        """
         check_problem_type(problem)
         if not self.supports(problem):
+            supported = ", ".join([kind.__name__ for kind in self.problems]) or "nothing, as its `problems` is empty"
             raise ArgumentTypeError(
-                f"{type(self).__name__} does not support {type(problem).__name__}. It supports "
-                f"{self.supported_names()}; Perturbed supports every problem."
+                f"{type(self).__name__} does not support {type(problem).__name__}. It supports {supported}; "
+                "Perturbed supports every problem."
             )
-        rows = Rows(
-            problem, scores, mask, allow_infinite=self.is_exact, raw=raw, needs_float64=self.needs_float64(problem)
-        )
-        if rows.scores.dtype == torch.float64 and not (self.is_exact or raw):
+        traits, is_exact = self.traits(problem), self.is_exact
+        raw = allow_raw and traits.takes_raw_scores and not is_exact
+        rows = Rows(problem, scores, mask, allow_infinite=is_exact, raw=raw, needs_float64=traits.needs_float64)
+        if rows.scores.dtype == torch.float64 and not (is_exact or raw):
             rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
-        self._check_size(problem, rows.scores)
         for hook in list(self._input_hooks.values()):  # A hook may remove itself.
             hook(problem, scores, mask)
         return rows
+
+    def solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        """Solve clean rows at any epsilon, within the size limit. A solver that wraps another calls this on it."""
+        check_size(self, problem, scores)
+        with without_autocast(scores):
+            if self.is_exact:
+                # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
+                return Solution(self.solve_at_zero(problem, scores, mask) + scores.flatten(1)[:, :0].sum())
+            return warn_if_unconverged(self, problem, self.relax(problem, scores, mask))
+
+    def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
+        """The answer to clean rows at epsilon 0, where they may hold infinite scores."""
+        return problem.exact(scores, mask)
+
+    def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
+        """The logarithm of the answer to clean rows. Override it to keep weights below 1e-30, for the beam."""
+        return self.solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
+
+    def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor | None:
+        """(rows,): R(answer), for a solver whose value maximises `<scores, y> - R(y)`. None if R is not known."""
+        return None
+
+    def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:
+        """The smoothed maximum of clean rows and its gradient, which is all that `FenchelYoungLoss` needs.
+
+        By default it follows from `regulariser`. A solver that writes this alone has R = 0 on exact answers.
+        """
+        answer = self.solve_rows(problem, scores, mask).value
+        check_answer_shape(problem, answer.shape[1:], scores.shape[1:])
+        value = signed(problem, inner_products(scores, answer))
+        if not self.is_exact:
+            penalty = self.regulariser(problem, scores.detach().to(value.dtype), answer.detach().to(value.dtype), mask)
+            if penalty is None:
+                raise ArgumentTypeError(
+                    f"{type(self).__name__} does not maximise a regularised inner product, so it has no Fenchel-Young "
+                    "loss. Use Perturbed or a solver that defines `regulariser`, or use SquaredLoss."
+                )
+            value = value - penalty
+        return Conjugate(value, signed(problem, answer))
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         """Entries of the largest array that solving these rows needs, apart from the answer, for the size limit."""
@@ -213,45 +189,6 @@ class DifferentiableSolver(nn.Module, ABC):
     def bytes_per_entry(self, problem: Problem) -> float:
         """The peak memory of a forward and backward pass in float32, for each entry of the largest array or answer."""
         return 56
-
-    def _check_size(self, problem: Problem, scores: Tensor) -> None:
-        entries = 0 if self.is_exact else self.largest_array(problem, scores)
-        most = max(entries, scores.shape[0] * problem.answer_size(scores.shape[1:]))
-        if is_exporting() or most <= scores.numel():
-            return
-        what = f"{type(self).__name__}'s {type(problem).__name__}"
-        if not fits(entries, scores.numel()):
-            raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
-        size = 10 if self.is_exact else self.bytes_per_entry(problem)
-        factor = 1.5 if scores.dtype == torch.float64 else 1
-        require_memory(what, most * size * factor, scores, LINEAR_MEMORY)
-
-    def supported_names(self) -> str:
-        """The supported problems in words, for error messages."""
-        return ", ".join([kind.__name__ for kind in self.problems]) or "nothing, as its `problems` is empty"
-
-    def solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor, relax: Relax | None = None) -> Solution:
-        """Solve clean rows at any epsilon. A solver that wraps another calls this on it."""
-        with without_autocast(scores):
-            if self.is_exact:
-                # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
-                answer = self.solve_at_zero(problem, scores, mask)
-                return Solution(answer + scores.flatten(1)[:, :0].sum())
-            return self.warn_if_unconverged((self.relax if relax is None else relax)(problem, scores, mask))
-
-    def warn_if_unconverged(self, solution: Solution) -> Solution:
-        """Give a `ConvergenceWarning` if some row did not converge. Use the result, or the compiler drops the check."""
-        if solution.converged is CONVERGED:
-            return solution
-        message = f"{type(self).__name__} did not converge on some rows; solve() tells which. {self.remedy}"
-        converged = solution.converged
-        if not isinstance(converged, Tensor) or converged.ndim != 1:
-            converged = torch.as_tensor(converged).expand(solution.value.shape[0])
-        return Solution(guard(solution.value, converged, "convergence", message), *solution[1:])
-
-    def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
-        """The answer to clean rows at epsilon 0, where they may hold infinite scores."""
-        return problem.exact(scores, mask)
 
     def answer_mask(self, problem: Problem, mask: Tensor) -> Tensor:
         """Which entries of the answers are real. Override it if their shape differs from the exact ones'."""
@@ -267,9 +204,6 @@ class DifferentiableSolver(nn.Module, ABC):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no input hooks: they watch this solver, and need not be copyable."""
         return super().__getstate__() | {"_input_hooks": OrderedDict()}  # type: ignore[no-any-return,no-untyped-call]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_input_hooks": OrderedDict()} | state)  # type: ignore[no-untyped-call]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([STATE_FORMAT, math.nan if self._epsilon is None else self._epsilon], dtype=torch.float64)
@@ -290,3 +224,29 @@ def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> Differ
     if not isinstance(solver, DifferentiableSolver):
         raise ArgumentTypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
     return solver
+
+
+def check_size(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -> None:
+    """Refuse clean rows whose solve would pass the limit on entries, or need more memory than is free."""
+    entries = 0 if solver.is_exact else solver.largest_array(problem, scores)
+    most = max(entries, scores.shape[0] * problem.answer_size(scores.shape[1:]))
+    if is_exporting() or most <= scores.numel():
+        return
+    what = f"{type(solver).__name__}'s {type(problem).__name__}"
+    if not fits(entries, scores.numel()):
+        raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
+    size = 10 if solver.is_exact else solver.bytes_per_entry(problem)
+    factor = 1.5 if scores.dtype == torch.float64 else 1
+    require_memory(what, most * size * factor, scores, LINEAR_MEMORY)
+
+
+def warn_if_unconverged(solver: DifferentiableSolver, problem: Problem, solution: Solution) -> Solution:
+    """Give a `ConvergenceWarning` if some row did not converge. Use the result, or the compiler drops the check."""
+    converged = solution.converged
+    if converged is CONVERGED:
+        return solution
+    if not isinstance(converged, Tensor) or converged.ndim != 1:
+        converged = torch.as_tensor(converged).expand(solution.value.shape[0])
+    remedy = solver.traits(problem).remedy
+    message = f"{type(solver).__name__} did not converge on some rows; solve() tells which. {remedy}"
+    return Solution(guard(solution.value, converged, "convergence", message), *solution[1:])

@@ -1,17 +1,18 @@
 """Exact marginals of the Gibbs distribution over a problem's answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..arguments import real_number
+from ..arguments import ArgumentTypeError, real_number
 from ..kernels.runtime import without_autocast
 from ..problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, LinearProblem, Problem, TopK
+from ..problems.base import signed
 from ..problems.rows import Rows, row_sums
-from .base import DifferentiableSolver
-from .records import Optima, Solution
+from .base import DifferentiableSolver, check_size
+from .records import Conjugate, Solution, Traits
 
 
 class Gibbs(DifferentiableSolver):
@@ -36,11 +37,15 @@ class Gibbs(DifferentiableSolver):
     def supports(self, problem: Problem) -> bool:
         return isinstance(problem, LinearProblem) and problem.has_marginals
 
-    def supported_names(self) -> str:
-        return super().supported_names() + " if the graph is directed and acyclic"
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(needs_float64=True)
 
-    def needs_float64(self, problem: Problem) -> bool:
-        return True
+    def clean_rows(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, allow_raw: bool = False
+    ) -> Rows[Problem]:
+        if isinstance(problem, GraphPath) and not problem.is_acyclic:
+            raise ArgumentTypeError("Gibbs supports GraphPath only if the graph is directed and acyclic; use Perturbed")
+        return super().clean_rows(problem, scores, mask, allow_raw)
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         is_lattice = type(problem) is TopK and not isinstance(problem.k, Tensor)
@@ -58,6 +63,7 @@ class Gibbs(DifferentiableSolver):
         For costs it is the soft minimum, which on an `Alignment` is soft-DTW. At epsilon 0 it is the exact optimum.
         """
         rows: Rows[Any] = self.clean_rows(problem, scores, mask)
+        check_size(self, rows.problem, rows.scores)
         with without_autocast(scores):
             if self.is_exact:
                 best = rows.problem.exact(rows.scores, rows.mask)
@@ -68,14 +74,8 @@ class Gibbs(DifferentiableSolver):
                 )
         return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))
 
-    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
-        def report(problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-            marginals, log_partition = self._marginals(problem, scores, mask)
-            maximum = self.epsilon_tensor() * log_partition.detach()
-            receive(Optima(scores.detach()[:, None], marginals[:, None], maximum=maximum))
-            return Solution(marginals)
-
+    def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:
         if self.is_exact:
-            super().report_optima(rows, receive)
-        else:
-            self(rows.problem, rows.scores, rows.given_mask(), relax=report)
+            return super().conjugate(problem, scores, mask)
+        marginals, log_partition = self._marginals(problem, scores, mask)
+        return Conjugate(self.epsilon_tensor() * log_partition.detach(), signed(problem, marginals))

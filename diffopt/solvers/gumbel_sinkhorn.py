@@ -1,8 +1,6 @@
 """Entropic assignment, with optional Gumbel noise."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,10 +14,11 @@ from ..kernels.runtime import is_readable
 from ..kernels.transport import Line
 from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
 from ..problems.order import filled_places
-from ..problems.rows import Rows, row_sums
+from ..problems.rows import inner_products, row_sums
 from ._places import columns_of, read_answer
 from ._transport import TransportSolver
-from .records import Optima, Solution, Traits
+from .base import warn_if_unconverged
+from .records import Conjugate, Solution, Traits
 
 
 class GumbelSinkhorn(TransportSolver):
@@ -65,7 +64,7 @@ class GumbelSinkhorn(TransportSolver):
         quiet = self.noise == 0
         # Under noise, sorted values need not ascend.
         feasible = quiet or not problem.answers_are_scores
-        return Traits(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
+        return super().traits(problem)._replace(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)
@@ -78,31 +77,25 @@ class GumbelSinkhorn(TransportSolver):
         answer = plan if isinstance(problem, Assignment) else read_answer(problem, scores, mask, columns_of(plan))
         return Solution(answer, *reports)
 
-    def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
-        """Also counts the entropy of what each row or column leaves unmatched."""
+    def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor | None:
+        """Minus the entropy of a matching, with that of what each row or column leaves unmatched."""
+        if not isinstance(problem, Assignment):
+            return None
         parts = [answer.flatten(1), (1 - answer.sum(1)) * mask.any(1), (1 - answer.sum(2)) * mask.any(2)]
         shares = torch.cat(parts, 1).clamp(min=0)
         return self.epsilon_tensor() * row_sums(shares.xlogy(shares))
 
-    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
-        if not self.is_exact and (self.noise > 0 or not isinstance(rows.problem, Assignment | Ranks)):
+    def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:
+        if not self.is_exact and (self.noise > 0 or not isinstance(problem, Assignment | Ranks)):
             raise ArgumentTypeError(
                 "GumbelSinkhorn has a Fenchel-Young loss for Assignment and Ranks, with noise=0; use SquaredLoss"
             )
-        if self.is_exact or isinstance(rows.problem, Assignment):
-            super().report_optima(rows, receive)
-        else:
-            self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_ranks, receive))
-
-    def _report_ranks(
-        self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor
-    ) -> Solution:
-        """The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none."""
-        plan = self.warn_if_unconverged(self._plan(problem, scores, mask)).value
+        if self.is_exact or isinstance(problem, Assignment):
+            return super().conjugate(problem, scores, mask)
+        # The regulariser is the plan's entropy, which the ranks alone do not tell. A true ranking's plan has none.
+        plan = warn_if_unconverged(self, problem, self._plan(problem, scores, mask)).value
         ranks, shares = read_answer(problem, scores, mask, columns_of(plan)), plan.detach().double()
-        penalty = self.epsilon_tensor() * row_sums(shares.xlogy(shares))
-        receive(Optima(scores.detach().double()[:, None], ranks[:, None], penalty))
-        return Solution(ranks)
+        return Conjugate(inner_products(scores, ranks) - self.epsilon_tensor() * row_sums(shares.xlogy(shares)), ranks)
 
     def _plan(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         matrix, allowed = scores.double(), mask

@@ -18,13 +18,10 @@ class Hard(DifferentiableSolver):
     """
 
     problems = (Problem,)
+    is_exact = True
 
     def __init__(self) -> None:
         super().__init__()
-
-    @property
-    def is_exact(self) -> bool:
-        return True
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(shares_ties=False)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..arguments import boolean, one_of, real_number, whole_number
 from ..kernels.noise import draw_seeds, sample_noise, sum_of_gamma
+from ..kernels.runtime import is_exporting
 from ..problems import LinearProblem, Problem
 from .base import DifferentiableSolver
 from .blackbox import interpolated
@@ -54,7 +55,6 @@ class IMLE(DifferentiableSolver):
         self.samples = whole_number("samples", samples, 1)
         self.noise = one_of("noise", noise, ("gumbel", "normal", "sum-of-gamma"))
         self.kappa = real_number("kappa", kappa, 1e-3)
-        self._has_gradient = True
         self.step = real_number("step", step, 1e-12)
         self.adaptive = boolean("adaptive", adaptive)
 
@@ -83,8 +83,6 @@ class IMLE(DifferentiableSolver):
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         """Without noise the step still gives a gradient."""
         assert isinstance(problem, LinearProblem)
-        return self.relax(problem, scores, mask).value if self._has_gradient else problem.exact(scores, mask)
-
-    def make_exact(self) -> None:
-        super().make_exact()
-        self._has_gradient = False
+        if scores.requires_grad and not is_exporting():
+            return self.relax(problem, scores, mask).value
+        return problem.exact(scores, mask)

@@ -42,10 +42,7 @@ class LapSum(DifferentiableSolver):
         super().__init__(real_number("epsilon", epsilon, 0))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=not problem.answers_are_scores)
-
-    def needs_float64(self, problem: Problem) -> bool:
-        return not self.is_exact
+        return Traits(feasible=not problem.answers_are_scores, needs_float64=not self.is_exact)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(device=scores.device)

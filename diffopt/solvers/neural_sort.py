@@ -37,13 +37,10 @@ class NeuralSort(DifferentiableSolver):
         super().__init__(real_number("epsilon", epsilon, 0))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
+        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles), needs_float64=not self.is_exact)
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
-
-    def needs_float64(self, problem: Problem) -> bool:
-        return not self.is_exact
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         # The two terms nearly cancel, so they are taken in float64 and from the row's top.

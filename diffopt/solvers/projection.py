@@ -11,7 +11,7 @@ from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import filled_places, interpolate
 from ..problems.rows import row_sums
 from .base import DifferentiableSolver
-from .records import Solution
+from .records import Solution, Traits
 
 
 class Projection(DifferentiableSolver):
@@ -39,8 +39,8 @@ class Projection(DifferentiableSolver):
         super().__init__(real_number("epsilon", epsilon, 0))
         self.regularization = one_of("regularization", regularization, ("l2", "kl"))
 
-    def needs_float64(self, problem: Problem) -> bool:
-        return not self.is_exact
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(needs_float64=not self.is_exact)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"

@@ -1,7 +1,5 @@
 """What a solver reports: of one solve, and of its method."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -26,34 +24,28 @@ class Solution(NamedTuple):
     iterations: Tensor = _NO_ITERATIONS
 
 
-class Optima(NamedTuple):
-    """Answers that each maximise `<input, y> - R(y)`, or for costs minimise `<input, y> + R(y)`.
-
-    A regularised solver has one for each row. A sampling solver has one for each noisy copy, and R is zero.
+class Conjugate(NamedTuple):
+    """The smoothed maximum of each row: the most, over answers y, of `<scores, y> - R(y)`. For costs, negate them.
 
     Attributes:
-        inputs: (rows, copies, ...): the scores, or noisy copies of them.
-        answers: The answer to each.
-        penalty: (rows,): R of the answer, in float64.
-        regulariser: R of any other answer. None if it is known only on exact answers, where it is zero.
-        samples: For a sampling solver, the number of copies of a row in all its `Optima` together.
-        input_slopes: The derivative of each input with respect to its score, unless that is 1.
-        maximum: (rows,): the best `<input, y> - R(y)`, or for costs its negative, if the solver has it at hand.
-            It replaces `penalty`.
+        value: (rows,): that maximum, in the device's widest precision. It needs no gradient of its own.
+        gradient: Its gradient, in the shape of the scores. That is the solver's answer, or for costs its negative.
+        mean_input: If the maximum is a mean over noisy copies of the scores, their mean. A loss that scores its target
+            on the same copies has less noise, and is never negative.
+        mean_slope: The derivative of `mean_input` with respect to the scores, unless that is 1.
     """
 
-    inputs: Tensor
-    answers: Tensor
-    penalty: Tensor | None = None
-    regulariser: Callable[[Tensor], Tensor] | None = None
-    samples: int | None = None
-    input_slopes: Tensor | None = None
-    maximum: Tensor | None = None
+    value: Tensor
+    gradient: Tensor
+    mean_input: Tensor | None = None
+    mean_slope: Tensor | None = None
 
 
-@dataclass(frozen=True)
-class Traits:
-    """The parts of the contract that a method may lack by its definition. `check_solver` tests each either way.
+class Traits(NamedTuple):
+    """What a solver declares about itself on one problem.
+
+    The first five are the parts of the contract that a method may lack by its definition. `check_solver` tests each
+    of them either way.
 
     Attributes:
         deterministic: Neither value nor gradient depends on the random seed.
@@ -61,6 +53,10 @@ class Traits:
         shares_ties: Tied scores get equal values, on average if there is noise.
         feasible: Answers lie in the convex hull of the exact ones.
         tends_to_exact: The answer becomes the exact one as epsilon falls.
+        scale_free: The solver measures each row against itself, so its epsilon has no unit.
+        needs_float64: `relax` computes in float64, so it gets CPU tensors in place of those of a device without.
+        takes_raw_scores: `relax` itself keeps the contract on padding, infinities and NaN, so a call need not clean.
+        remedy: What a `ConvergenceWarning` advises.
     """
 
     deterministic: bool = True
@@ -68,3 +64,7 @@ class Traits:
     shares_ties: bool = True
     feasible: bool = True
     tends_to_exact: bool = True
+    scale_free: bool = False
+    needs_float64: bool = False
+    takes_raw_scores: bool = False
+    remedy: str = "Raise max_iterations, or raise epsilon."

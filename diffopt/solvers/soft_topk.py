@@ -15,7 +15,7 @@ from ..kernels.transport import Line
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import row_sums
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
-from .base import Relax
+from .base import warn_if_unconverged
 from .records import Solution, Traits
 
 _WORTH_PRUNING = 512
@@ -59,14 +59,10 @@ class SoftTopK(TransportSolver):
         self.normalize = boolean("normalize", normalize)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(true_gradient=not self.normalize, tends_to_exact=self.algorithm == "newton")
-
-    def needs_float64(self, problem: Problem) -> bool:
-        return isinstance(problem, SortedTopK) or self.algorithm != "newton" or self.normalize
-
-    def takes_raw_scores(self, problem: Problem) -> bool:
-        is_closed_form = self.algorithm == "newton" and not self.normalize and type(self).relax is SoftTopK.relax
-        return is_closed_form and type(problem) in (TopK, Argmax)
+        if self.algorithm != "newton" or self.normalize or isinstance(problem, SortedTopK):
+            return super().traits(problem)._replace(true_gradient=not self.normalize)
+        # A subclass with its own `relax`, or a problem with its own checks, expects clean rows.
+        return Traits(takes_raw_scores=type(self).relax is SoftTopK.relax and type(problem) in (TopK, Argmax))
 
     def bytes_per_entry(self, problem: Problem) -> float:
         return 8  # For the answer. The rest depends on how many scores contend, and is checked once that is known.
@@ -104,16 +100,6 @@ class SoftTopK(TransportSolver):
             weights = weights.new_zeros((*scores.shape, k)).scatter_(1, kept[:, :, None].expand_as(weights), weights)
         return Solution(weights, *reports)
 
-    def relax_to_values(self) -> Relax | None:
-        return self._top_values if type(self).relax is SoftTopK.relax else None
-
-    def _top_values(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
-        epsilon = self._row_epsilon(scores, mask, problem.k)
-        _, contenders, mask = self._contenders(problem.k, scores, mask, epsilon)
-        line = _line(contenders, mask, sorted_top_demands(mask, problem.k), epsilon)
-        solved = self._transport(line, line.points, scores)
-        return self._solution(solved.means[:, 1:].flip(1), solved.residual, solved.iterations, scores)
-
     def _contenders(
         self, k: int, scores: Tensor, mask: Tensor, epsilon: Tensor
     ) -> tuple[Tensor | None, Tensor, Tensor]:
@@ -133,22 +119,17 @@ class SoftTopK(TransportSolver):
 
     def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
         demands, epsilon = sorted_top_demands(mask, problem.k), self._row_epsilon(scores, mask, problem.k)
-        return (
-            self.warn_if_unconverged(self._to_anchors(scores, mask, demands, epsilon, log=True)).value[:, :, 1:].flip(2)
-        )
+        solution = self._to_anchors(scores, mask, demands, epsilon, log=True)
+        return warn_if_unconverged(self, problem, solution).value[:, :, 1:].flip(2)
 
     def _to_anchors(
         self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False
     ) -> Solution:
         require_memory("SoftTopK", 64 * scores.numel() * demands.shape[1], scores, "Use a smaller epsilon or k.")
-        line = _line(scores, mask, demands, epsilon)
+        anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
+        line = Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)
         solved = self._transport(line, line.masses, scores)
         logits = line.logits(solved.cuts, solved.shifts)
         return self._solution(
             logits.log_softmax(2) if log else logits.softmax(2), solved.residual, solved.iterations, scores
         )
-
-
-def _line(scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor) -> Line:
-    anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
-    return Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)

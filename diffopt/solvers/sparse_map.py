@@ -15,7 +15,7 @@ from ..problems.base import optimum
 from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .projection import project_on_answers
-from .records import Solution
+from .records import Solution, Traits
 
 _TOLERANCE = 1e-9
 
@@ -42,14 +42,13 @@ class SparseMAP(DifferentiableSolver):
     """
 
     problems = (LinearProblem,)
-    remedy = "Raise max_iterations, or lower epsilon."
 
     def __init__(self, epsilon: float = 1.0, *, max_iterations: int = 1000) -> None:
         super().__init__(real_number("epsilon", epsilon, 0))
         self.max_iterations = whole_number("max_iterations", max_iterations, 1)
 
-    def needs_float64(self, problem: Problem) -> bool:
-        return isinstance(problem, Ranks | TopK)
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(needs_float64=isinstance(problem, Ranks | TopK), remedy="Raise max_iterations, or lower epsilon.")
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import diffopt
 from diffopt import beam_search
+from diffopt.beam.log_weights import logarithm_of_weights
 from diffopt.problems import SortedTopK
 from diffopt.solvers import EntropicOT, Hard, IteratedSoftmax, NeuralSort, SoftTopK
 
@@ -118,7 +119,7 @@ def test_target_log_weights_survive_underflow_and_a_shortlist(kind):
 @pytest.mark.parametrize("solver", [SoftTopK(0.5), IteratedSoftmax(), NeuralSort()], ids=repr)
 def test_log_weights_are_the_logarithm(solver):
     scores, mask = torch.randn(3, 6, dtype=torch.float64), torch.arange(6) < torch.tensor([[6], [2], [0]])
-    assert_close(solver.log_weights(SortedTopK(3), scores, mask).exp(), solver(SortedTopK(3), scores, mask))
+    assert_close(logarithm_of_weights(solver, SortedTopK(3), scores, mask).exp(), solver(SortedTopK(3), scores, mask))
 
 
 @pytest.mark.parametrize("epsilon", [0.05, 1e-3])

@@ -148,7 +148,8 @@ def test_hooks_fire_once_inside_losses(kind, solver, problem):
         torch.manual_seed(0)
         kind(solver)(problem, scores, problem.solve(scores))
     solver(problem, scores)
-    assert_close((inputs, outputs), ([scores], [expected]))
+    # The Fenchel-Young loss asks for the conjugate, and makes no forward call.
+    assert_close((inputs, outputs), ([scores], [] if kind is losses.FenchelYoungLoss else [expected]))
 
 
 def test_a_problem_that_optimises_nothing():

@@ -93,15 +93,13 @@ class EntropicOT(TransportSolver):
                 raise ValueError(f"targets={targets}, but {len(self.target_weights)} target_weights are given")
             self.targets = len(self.target_weights)
 
-    @property
-    def is_scale_free(self) -> bool:  # type: ignore[override]
-        return self.squash != "none"
-
     def traits(self, problem: Problem) -> Traits:
         standard = self.weights is None and not self._has_own_targets(problem)
-        return Traits(
+        traits = super().traits(problem)
+        return traits._replace(
             feasible=standard or problem.answers_are_scores,
-            tends_to_exact=standard and self.algorithm == "newton" and self.power > 1,
+            tends_to_exact=traits.tends_to_exact and standard and self.power > 1,
+            scale_free=self.squash != "none",
         )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from ...kernels.conditioning import conditional_gradient
-from ...kernels.runtime import GradientRule
+from ...kernels.runtime import GradientRule, widest, without_derivative
 from ...problems import LinearProblem, Problem, TopK
-from ...problems.rows import by_row
+from ...problems.base import check_answer_shape, signed
+from ...problems.rows import by_row, inner_products, row_sums
+from ..records import Conjugate
 from .sampling import Chunk, Sampler, solve_samples
 
 # Normal noise of 23 bits stays within this many deviations, and Gumbel noise above minus as many.
@@ -20,6 +22,26 @@ _NOISE_REACH = 6
 def sample_mean(sampler: Sampler, estimator: str) -> Tensor:
     scores, mask, seeds, epsilon, samples, kind, problem = sampler
     return _RULE(scores, mask, seeds, epsilon, samples, kind, estimator, *problem.pack())[0]
+
+
+def sampled_conjugate(sampler: Sampler) -> Conjugate:
+    """The mean over the samples of the best answer's value, and its gradient."""
+    problem, scores = sampler.problem, sampler.scores.detach()
+    assert isinstance(problem, LinearProblem)
+    sums: list[Tensor] = []
+    for noise, inputs, answers in sampler._replace(scores=scores).chunks():
+        check_answer_shape(problem, answers.shape[2:], scores.shape[1:])
+        # The noise is summed apart from the scores, whose size would otherwise cost it digits.
+        moves = (inputs if problem.floor is None else inputs.clamp(min=problem.floor)) - scores[:, None]
+        parts = [answers.sum(1), moves.sum(1), row_sums(moves * answers)]
+        if sampler.kind == "multiplicative":
+            factors = sampler.factors(noise)
+            parts += [(answers * factors).sum(1), factors.sum(1)]
+        sums = [earlier + part for earlier, part in zip(sums, parts, strict=True)] if sums else parts
+    answer, move, gain, *scaled = [each.to(widest(scores.device)) / sampler.samples for each in sums]
+    gradient, slope = (scaled[0], scaled[1].to(scores.dtype)) if scaled else (answer, None)
+    gradient = without_derivative(signed(problem, gradient.to(scores.dtype)), sampler.scores, "sampled Fenchel-Young")
+    return Conjugate(signed(problem, inner_products(scores, answer) + gain), gradient, scores + move, slope)
 
 
 def _sampler_and_estimator(arguments: Sequence[Any]) -> tuple[Sampler, str]:

@@ -1,7 +1,5 @@
 """The perturbed optimiser."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
 from torch import Tensor
@@ -9,12 +7,12 @@ from torch import Tensor
 from ...arguments import one_of, real_number, whole_number
 from ...kernels.noise import draw_seeds
 from ...kernels.runtime import widest
-from ...problems import LinearProblem, Problem, Ranks
-from ...problems.rows import Rows, row_sums
+from ...problems import Argmax, LinearProblem, Problem, Ranks
+from ...problems.rows import row_sums
 from ..base import DifferentiableSolver
-from ..records import Optima, Solution, Traits
+from ..records import Conjugate, Solution, Traits
 from . import closed_forms
-from .estimators import sample_mean
+from .estimators import sample_mean, sampled_conjugate
 from .sampling import Sampler
 
 
@@ -78,30 +76,17 @@ class Perturbed(DifferentiableSolver):
     def _sampler(self, problem: Problem, scores: Tensor, mask: Tensor) -> Sampler:
         return Sampler(scores, mask, draw_seeds(scores), self.epsilon_tensor(), self.samples, self.noise, problem)
 
-    def report_optima(self, rows: Rows[LinearProblem], receive: Callable[[Optima], None]) -> None:
+    def regulariser(self, problem: Problem, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor | None:
+        """Minus the entropy for the softmax. Otherwise it is known only on exact answers, where it is 0."""
+        if isinstance(problem, Argmax) and self._has_closed_form(problem, scores.shape[1]):
+            return self.epsilon_tensor() * row_sums(answer.xlogy(answer))
+        return None
+
+    def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:
         if self.is_exact:
-            super().report_optima(rows, receive)
-        elif self._has_closed_form(rows.problem, rows.scores.shape[1]):
-            receive(self._closed_form_optima(rows))
-        else:
-            self(rows.problem, rows.scores, rows.given_mask(), relax=partial(self._report_samples, receive))
-
-    def _closed_form_optima(self, rows: Rows[LinearProblem]) -> Optima:
-        answer = self(rows.problem, rows.scores, rows.given_mask())
-        scores = rows.scores.detach().to(widest(rows.scores.device))
-        epsilon = self.epsilon_tensor()
-        maximum = closed_forms.expected_maximum(rows.problem, self.noise, scores, rows.mask, epsilon)
-        optima = Optima(scores[:, None], answer[:, None], penalty=row_sums(scores * answer.detach()) - maximum)
-        if isinstance(rows.problem, Ranks):
-            return optima
-        return optima._replace(regulariser=lambda shares: epsilon * row_sums(shares.to(scores.dtype).xlogy(shares)))
-
-    def _report_samples(
-        self, receive: Callable[[Optima], None], problem: Problem, scores: Tensor, mask: Tensor
-    ) -> Solution:
-        sampler, summed = self._sampler(problem, scores.detach(), mask), scores.new_zeros(())
-        for noise, inputs, answers in sampler.chunks():
-            slopes = sampler.factors(noise) if self.noise == "multiplicative" else None
-            receive(Optima(inputs, answers, samples=self.samples, input_slopes=slopes))
-            summed = summed + answers.sum(1)
-        return Solution(summed / self.samples)
+            return super().conjugate(problem, scores, mask)
+        if not self._has_closed_form(problem, scores.shape[1]):
+            return sampled_conjugate(self._sampler(problem, scores, mask))
+        precise = scores.detach().to(widest(scores.device))
+        maximum = closed_forms.expected_maximum(problem, self.noise, precise, mask, self.epsilon_tensor())
+        return Conjugate(maximum, self.relax(problem, scores, mask).value)
