@@ -74,9 +74,18 @@ def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     function.__qualname__ += f"_{_imports_digest(function.__module__):08x}"
     options = _OPTIONS | {"fastmath": fastmath}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        loop = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable, or the function has no file.
         return cast(Function, numba.njit(**options)(function))
+    loop.compile = partial(_compile_even_if_unsaved, loop.compile)
+    return cast(Function, loop)
+
+
+def _compile_even_if_unsaved(compile_and_save: Callable[[Any], Any], signature: Any) -> Any:
+    try:
+        return compile_and_save(signature)
+    except OSError:  # As on a full disk. Numba keeps the machine code before it saves it, so this finds it.
+        return compile_and_save(signature)
 
 
 @cache
