@@ -74,8 +74,10 @@ def test_kernels(backend, make, problem, shape, values, epsilon, rows):
                 if "cut the goal off" in str(error) or "allows make no" in str(error):
                     return
                 raise
-            torch.autograd.grad(value, scores, torch.cat([torch.ones_like(value[:1]), values[0] * value[1:].detach()]))
-        results.append(value[:1])
+            first = torch.arange(value[:1].numel()).sin().view_as(value[:1])
+            (gradient,) = torch.autograd.grad(value, scores, torch.cat([first, values[0] * value[1:].detach()]))
+        results.append((value[:1], gradient[:1]))
+    assert results[1][1].isfinite().all()
     torch.testing.assert_close(results[0], results[1])
 
 
