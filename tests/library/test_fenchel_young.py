@@ -95,3 +95,32 @@ def test_mistakes_are_named():
         SquaredLoss(solvers.Hard())(Quantiles(0.5), scores, scores)
     with pytest.warns(RuntimeWarning, match="not a feasible answer"):
         loss(TopK(1), scores, torch.ones(3))
+
+
+class LogSumExp(solvers.DifferentiableSolver):
+    problems = (Argmax,)
+
+    def relax(self, problem, scores, mask):
+        return solvers.Solution(scores.masked_fill(~mask, -math.inf).softmax(1))
+
+    def conjugate(self, problem, scores, mask):
+        return scores.masked_fill(~mask, -math.inf).logsumexp(1), self.relax(problem, scores, mask).value
+
+
+def test_a_users_solver_needs_only_its_conjugate():
+    scores, labels = torch.randn(8, 5, requires_grad=True), torch.randint(5, (8,))
+    ours = FenchelYoungLoss(LogSumExp())(Argmax(), scores, torch.eye(5)[labels])
+    theirs = torch.nn.functional.cross_entropy(scores, labels)
+    assert_close((ours, *torch.autograd.grad(ours, scores)), (theirs, *torch.autograd.grad(theirs, scores)))
+
+
+@pytest.mark.parametrize("solver", [solvers.SoftTopK(), solvers.Perturbed(), solvers.Gibbs()], ids=repr)
+def test_the_input_is_cleaned_once(solver):
+    class Counting(TopK):
+        def checked(self, scores, mask, batch_shape):
+            looks.append(batch_shape)
+            return scores
+
+    looks = []
+    FenchelYoungLoss(solver)(Counting(1), torch.randn(2, 3), torch.eye(3)[:2])
+    assert looks == [(2,)]
