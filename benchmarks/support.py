@@ -7,8 +7,10 @@ from diffopt.tasks.core.tables import as_markdown
 
 import diffopt
 from diffopt import solvers
+from diffopt.arguments import ArgumentTypeError
 from diffopt.losses import FenchelYoungLoss
-from diffopt.testing.cases import Case, all_cases
+from diffopt.problems import built_in_problems
+from diffopt.testing import Case
 
 from .pages import DOCS, replace_section
 
@@ -18,26 +20,31 @@ def _solvers() -> Iterator[solvers.DifferentiableSolver]:
     return (kind() for kind in solvers.built_in_solvers() if kind is not solvers.StraightThrough)
 
 
-def _entry(solver: solvers.DifferentiableSolver, case: Case) -> str:
-    if not solver.supports(case.problem):
-        return ""
+def _has_fenchel_young_loss(solver: solvers.DifferentiableSolver, case: Case) -> bool:
     scores = case.inputs(1)
     try:
-        with diffopt.backend("torch"):  # Nothing to compile.
+        with diffopt.backend("torch"):  # Less to compile.
             FenchelYoungLoss(solver)(case.problem, scores, case.problem.solve(scores))
-    except TypeError:
-        return "✓"
-    return "✓ FY"
+    except ArgumentTypeError:
+        return False
+    return True
 
 
 def table() -> str:
-    """A row a solver and a column a problem, in Markdown."""
-    cases = {type(case.problem).__name__: case for case in all_cases()}
-    rows = (
-        {"Solver": type(solver).__name__} | {name: _entry(solver, case) for name, case in cases.items()}
-        for solver in _solvers()
-    )
-    return as_markdown(pd.DataFrame(rows))
+    """In Markdown, a row for each set of problems that have the same solvers."""
+    problems: dict[tuple[str, str], list[str]] = {}
+    for kind in built_in_problems():
+        case = Case.around(*kind.example(4))
+        takers = [solver for solver in _solvers() if solver.supports(case.problem)]
+        with_loss = [solver for solver in takers if _has_fenchel_young_loss(solver, case)]
+        others = [solver for solver in takers if solver not in with_loss]
+        problems.setdefault((_names(with_loss), _names(others)), []).append(kind.__name__)
+    rows = [(", ".join(names), *listed) for listed, names in problems.items()]
+    return as_markdown(pd.DataFrame(rows, columns=["Problem", "Solvers with a Fenchel-Young loss", "Other solvers"]))
+
+
+def _names(listed: list[solvers.DifferentiableSolver]) -> str:
+    return ", ".join(type(solver).__name__ for solver in listed)
 
 
 if __name__ == "__main__":

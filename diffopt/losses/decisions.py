@@ -10,7 +10,8 @@ from torch import Tensor
 from ..arguments import ArgumentTypeError, boolean, one_of, real_number
 from ..problems import LinearProblem, Problem
 from ..problems.base import check_answer_shape, optimum
-from ..problems.pool import Pooled
+from ..problems.layout import absent_value
+from ..problems.pool import Pooled, without_pool
 from ..problems.rows import Rows, by_row, row_sums
 from ..solvers.base import DifferentiableSolver, checked_solver
 from .base import Reduction, StructuredLoss, flat_target, linear, masked_like, warn_of_single_scores, without_nan
@@ -30,7 +31,7 @@ class Decisions(NamedTuple):
         """The best answers to the true costs."""
         if self.known_optima is not None:
             return self.known_optima
-        return optimum(self.problem.without_pool(), self.true, self.mask)
+        return optimum(without_pool(self.problem), self.true, self.mask)
 
 
 class DecisionLoss(StructuredLoss):
@@ -60,9 +61,11 @@ class DecisionLoss(StructuredLoss):
 
     def _decisions(self, rows: Rows[Any], target: Tensor, optima: Tensor | None) -> Decisions:
         problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        is_open = rows.mask & (truth != problem.absent)  # A wall among the true costs closes that entry for both.
+        is_open = rows.mask & (
+            truth != absent_value(problem)
+        )  # A wall among the true costs closes that entry for both.
         is_open = is_open | ~by_row(is_open.flatten(1).any(1), is_open)
-        truth = problem.checked(torch.where(truth != problem.absent, truth, 0), is_open, rows.batch_shape)
+        truth = problem.checked(torch.where(truth != absent_value(problem), truth, 0), is_open, rows.batch_shape)
         return Decisions(problem, rows.scores * is_open, truth, is_open, optima)
 
     @abstractmethod

@@ -1,5 +1,7 @@
 """Problems say what the exact discrete answer is."""
 
+import inspect
+
 from .alignment import Alignment
 from .assignment import Assignment
 from .base import LinearProblem, Problem
@@ -39,3 +41,9 @@ __all__ = [
     "SortedTopK",
     "TopK",
 ]
+
+
+def built_in_problems() -> list[type[Problem]]:
+    """The problem classes above, for the checks, the probe and the tables that cover them all."""
+    classes = [globals()[name] for name in __all__ if name != "ORDER_PROBLEMS"]
+    return [kind for kind in classes if issubclass(kind, Problem) and not inspect.isabstract(kind)]

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..arguments import whole_number
 from ..kernels.alignment import alignment_marginals, cheapest_alignment
-from .layout import per_instance
+from .base import Problem, example_input
+from .layout import per_instance, replaced
 from .paths import PathProblem, corner
 
 
@@ -35,8 +36,15 @@ class Alignment(PathProblem):
         self.band = None if band is None else whole_number("band", band, 0)
         self.corners: Tensor | None = None
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(band=max(1, n // 3))
+        return problem, example_input(problem, n, n + 1)
+
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
-        return self.replace(corners=per_instance("corners", self._corners(scores, mask), scores.shape[:-2], own_dims=2))
+        return replaced(
+            self, corners=per_instance("corners", self._corners(scores, mask), scores.shape[:-2], own_dims=2)
+        )
 
     def _corners(self, costs: Tensor, mask: Tensor | None) -> Tensor:
         if self.corners is not None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.matching import best_matching
-from .base import LinearProblem
+from .base import LinearProblem, Problem, example_input
 
 
 class Assignment(LinearProblem):
@@ -21,6 +21,11 @@ class Assignment(LinearProblem):
 
     event_dims = 2
     solves_on_host = True
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls()
+        return problem, example_input(problem, n, n + 1)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         if scores.shape[1] > scores.shape[2]:

@@ -1,14 +1,14 @@
 """What all problems share."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
 
 from ..kernels.runtime import Handle, lasting_key, lasting_target
-from .layout import Layout
+from .layout import Layout, absent_value
 from .rows import Rows
 
 _KEYS: dict[type, str] = {}  # Not a class attribute, which would travel with the class to another process.
@@ -31,6 +31,18 @@ class Problem(Layout, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _KEYS[cls] = lasting_key(f"{cls.__module__}.{cls.__qualname__}", cls)
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple["Problem", Tensor]:
+        """A problem of this kind and one instance's input, for `check_solver`, `check_problem` and `probe`.
+
+        Override it if the class needs arguments, or an input of another shape.
+
+        Args:
+            n: The size: the length of a row or sequence, or the side of a matrix.
+        """
+        problem = cls()
+        return problem, example_input(problem, *[n] * problem.event_dims)
 
     def solve(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """The exact answer.
@@ -74,19 +86,13 @@ class LinearProblem(Problem):
     """Whether the input is scores, to maximise, or costs, to minimise."""
 
     may_be_heuristic: ClassVar[bool] = False
-    """Whether `exact` may miss the optimum. Solvers then use nothing that only holds at the optimum."""
-
-    takes_float64: ClassVar[bool] = True
-    """Whether a solver may pass float64 to `exact` when the user's input is float32."""
+    """Whether `exact` may miss the optimum. Solvers then use nothing that only holds at the optimum, and pass it
+    no other precision than the user's."""
 
     @property
     def sign(self) -> int:
         """1 for scores, -1 for costs."""
         return 1 if self.sense == "max" else -1
-
-    @property
-    def absent(self) -> float:
-        return -self.sign * math.inf
 
     @property
     def floor(self) -> float | None:
@@ -109,9 +115,13 @@ class LinearProblem(Problem):
         """The part of a true answer that counts as missed, for a margin, where another answer lacks it."""
         return target
 
-    def without_pool(self) -> "LinearProblem":
-        """The problem whose every answer is solved for, which is this one unless it comes from an `AnswerPool`."""
-        return self
+
+def example_input(problem: Problem, *shape: int) -> Tensor:
+    """Seeded normal scores, or costs between 1 and 2."""
+    generator = torch.Generator().manual_seed(0)
+    if absent_value(problem) > 0:
+        return 1 + torch.rand(shape, generator=generator)
+    return torch.randn(shape, generator=generator)
 
 
 def optimum(problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:

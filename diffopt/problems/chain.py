@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ..kernels.chain import best_chain, chain_marginals
 from ..kernels.runtime import guard
-from .base import LinearProblem
+from .base import LinearProblem, Problem, example_input
 from .rows import is_known_to_be_full
 
 
@@ -30,6 +30,12 @@ class Chain(LinearProblem):
 
     event_dims = 2
     solves_on_host = True
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        """It has n steps and three tags."""
+        problem = cls()
+        return problem, example_input(problem, n + 3, 3)
 
     @staticmethod
     def join(emissions: Tensor, transitions: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..kernels.knapsack import best_packing
 from ..kernels.runtime import guard
-from .base import LinearProblem
-from .layout import as_numbers
+from .base import LinearProblem, Problem, example_input
+from .layout import as_numbers, replaced
 from .rows import is_known_to_be_full
 
 
@@ -35,9 +35,14 @@ class Knapsack(LinearProblem):
     def __init__(self, weights: Any, capacity: Any) -> None:
         self.weights, self.capacity = torch.atleast_1d(as_numbers("weights", weights)), as_numbers("capacity", capacity)
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(1 + torch.arange(n) * 0.7 % 3, capacity=n)
+        return problem, 1 + example_input(problem, n)
+
     def given(self, **tensors: Any) -> Self:
         changed = super().given(**{name: as_numbers(name, values) for name, values in tensors.items()})
-        return changed.replace(weights=torch.atleast_1d(changed.weights))
+        return replaced(changed, weights=torch.atleast_1d(changed.weights))
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if self.weights.shape[-1] not in (1, scores.shape[-1]):

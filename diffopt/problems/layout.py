@@ -1,9 +1,8 @@
 """How a problem's input, answer and own tensors are laid out."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -49,20 +48,9 @@ class Layout:
     """The attributes that may differ between instances, each with the number of dimensions that one instance's has.
 
     With `{"capacity": 0, "weights": 1}`, both are broadcast over the batch, and `exact` finds them shaped (rows,) and
-    (rows, n). Any other tensor is shared by all instances, and is left as it is.
+    (rows, n). Any other tensor is shared by all instances, and is left as it is. A class that holds tensors must set
+    this, if only to `{}`.
     """
-
-    declares_tensors: ClassVar[bool] = True
-    """False for a subclass that has not set `instance_tensors`. Its tensors are then told apart by their length."""
-
-    def __init_subclass__(cls) -> None:
-        outside = [kind for kind in cls.__mro__[:-1] if not kind.__module__.startswith("diffopt.")]
-        cls.declares_tensors = not outside or any("instance_tensors" in vars(kind) for kind in outside)
-
-    @property
-    def absent(self) -> float:
-        """The input that means the same as a False in the mask."""
-        return -math.inf
 
     def given(self, **tensors: Any) -> Self:
         """The same problem with other values for some of its `instance_tensors`, such as those of the next batch."""
@@ -70,7 +58,7 @@ class Layout:
             if name not in self.instance_tensors:
                 advice = suggestion(name, list(self.instance_tensors)) if self.instance_tensors else "It has none."
                 raise ValueError(f"{type(self).__name__} has no {name} for each instance. {advice}")
-        return self.replace(**{name: torch.as_tensor(values) for name, values in tensors.items()})
+        return replaced(self, **{name: torch.as_tensor(values) for name, values in tensors.items()})
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         """The problem for a user's input: its tensors on the input's device, and each instance's in a row.
@@ -84,7 +72,7 @@ class Layout:
                 if name in self.instance_tensors:
                     batch_shape = scores.shape[: scores.ndim - self.event_dims]
                     changes[name] = per_instance(name, changes[name], batch_shape, self.instance_tensors[name])
-        return self.replace(**changes) if changes else self
+        return replaced(self, **changes) if changes else self
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         """Hand back a user's rows, or raise if their values have no answer."""
@@ -102,33 +90,45 @@ class Layout:
         """The precision in which a user gets the answer to this input."""
         return scores.dtype
 
-    def row_tensors(self, rows: int) -> list[str]:
-        """The names of the tensors that have an entry for each row, once the problem is bound to this many."""
-        tensors = {name: value for name, value in self.__dict__.items() if isinstance(value, Tensor)}
-        declared = [name for name in tensors if name in self.instance_tensors]
-        if self.declares_tensors:
-            return declared
-        guessed = [name for name, value in tensors.items() if name not in declared and value.shape[:1] == (rows,)]
-        if guessed and not torch.compiler.is_compiling():
-            warnings.warn(
-                f"{type(self).__name__}.{guessed[0]} is as long as the batch, so it is taken to have an entry for each "
-                "instance. Set the class's `instance_tensors` to say so, or to {} if all instances share it.",
-                stacklevel=1,
-            )
-        return declared + guessed
-
-    def for_rows(self, rows: int, select: Callable[[Tensor], Tensor]) -> Self:
-        """The bound problem for other rows, which `select` makes from the present `rows`."""
-        changes = {name: select(getattr(self, name)) for name in self.row_tensors(rows)}
-        return self.replace(**changes) if changes else self
-
     def repeated(self, rows: int, count: int) -> Self:
         """The bound problem for rows that are each repeated `count` times in succession."""
-        return self.for_rows(rows, lambda tensor: tensor.repeat_interleave(count, 0))
+        return for_rows(self, lambda tensor: tensor.repeat_interleave(count, 0))
 
-    def replace(self, **changes: Any) -> Self:
-        """A shallow copy with other values for some attributes."""
-        changed = object.__new__(type(self))
-        for name, value in (self.__dict__ | changes).items():
-            setattr(changed, name, value)
-        return changed
+
+AnyProblem = TypeVar("AnyProblem", bound=Layout)
+
+
+def replaced(problem: AnyProblem, **changes: Any) -> AnyProblem:
+    """A shallow copy with other values for some attributes."""
+    changed = object.__new__(type(problem))
+    for name, value in (problem.__dict__ | changes).items():
+        setattr(changed, name, value)
+    return changed
+
+
+def for_rows(problem: AnyProblem, select: Callable[[Tensor], Tensor]) -> AnyProblem:
+    """The bound problem for other rows, which `select` makes from the present ones."""
+    changes = {
+        name: select(value) if isinstance(value, Tensor) else for_rows(value, select)
+        for name, value in problem.__dict__.items()
+        if name in problem.instance_tensors and isinstance(value, Tensor | Layout)
+    }
+    return replaced(problem, **changes) if changes else problem
+
+
+def absent_value(problem: Layout) -> float:
+    """The input that means the same as a False in the mask: a score of `-inf`, or a cost of `+inf`."""
+    return math.inf if getattr(problem, "sense", "max") == "min" else -math.inf
+
+
+def check_declared(problem: Layout) -> None:
+    """Refuse a problem that holds arrays without saying whose they are, since solvers repeat and drop rows."""
+    for name, value in problem.__dict__.items():
+        if isinstance(value, Tensor) and value.ndim and name not in problem.instance_tensors:
+            outside = [kind for kind in type(problem).__mro__[:-1] if not kind.__module__.startswith("diffopt.")]
+            if not any("instance_tensors" in kind.__dict__ for kind in outside):
+                raise ValueError(
+                    f"{type(problem).__name__} holds the tensor `{name}`, but does not declare `instance_tensors`. Set "
+                    f'it to {{"{name}": {value.ndim - 1}}} if that has a row for each instance, or to {{}} if all '
+                    "instances share it."
+                )

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..arguments import one_of, real_number
 from ..kernels.highs import Program, minimisers
 from ..kernels.runtime import Handle, guard
-from .base import LinearProblem
-from .layout import INSTANCE_NUMBERS, as_numbers
+from .base import LinearProblem, Problem, example_input
+from .layout import INSTANCE_NUMBERS, as_numbers, replaced
 from .rows import Rows
 
 _LIMITS = ("low", "high", "lower", "upper", "integral")
@@ -76,6 +76,12 @@ class LinearProgram(LinearProblem):
         self.instance_numbers: Tensor | None = None
         self.batch_shape: tuple[int, ...] = ()
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        """It covers a demand, with room for half of the items."""
+        problem = cls([[1 + i % 3 for i in range(n)], [1] * n], low=[n / 2, 0], high=[math.inf, n / 2])
+        return problem, example_input(problem, n)
+
     def _limit(self, name: str, values: Any) -> Tensor:
         size = self.shape[0 if name in ("low", "high") else 1]
         tensor = as_numbers(name, (-math.inf if name.startswith("low") else math.inf) if values is None else values)
@@ -98,7 +104,7 @@ class LinearProgram(LinearProblem):
         if self.instance_numbers is not None:
             return bound
         numbers = torch.arange(math.prod(batch_shape), device=scores.device)
-        return bound.replace(instance_numbers=numbers, batch_shape=batch_shape)
+        return replaced(bound, instance_numbers=numbers, batch_shape=batch_shape)
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         has_nan = torch.cat([getattr(self, name).isnan() for name in _LIMITS], 1).any(1)

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from ..arguments import ArgumentTypeError, boolean, one_of, real_number, whole_number
 from ..kernels.runtime import Handle, Kernel, guard, target_of
-from .base import LinearProblem
+from .base import LinearProblem, Problem, example_input
+from .layout import absent_value, replaced
 
-Arrays = Literal["auto", "torch", "numpy"]
+Arrays = Literal["torch", "numpy"]
 _ONE_FOR_EACH = "An answer has a number for each input, such as 1 for a chosen item and 0 for the others."
 
 
@@ -30,8 +31,7 @@ class Oracle(LinearProblem):
         sense: Whether it maximises or minimises.
         event_dims: How many trailing dimensions of the input make one instance.
         batched: Whether `fn` takes a stack of instances, or one at a time.
-        arrays: What `fn` is given. "auto" offers the first call a tensor, and a NumPy array if that raises. Later
-            calls get what worked.
+        arrays: What `fn` is given: "torch" tensors or "numpy" arrays.
         workers: Processes that share the instances, for a slow `fn`. They start on first use, and one that dies
             is replaced. With 0 it runs in this process.
         floor: The least input that `fn` takes, such as 0 for Dijkstra's algorithm. A lower one from you is refused, and
@@ -48,7 +48,6 @@ class Oracle(LinearProblem):
     """
 
     may_be_heuristic = True
-    takes_float64 = False
     _floor: float | None = None
     _names: tuple[str, ...] = ()
     _own_dims: tuple[int, ...] | None = None  # Of each given tensor. They are known once it has met a batch.
@@ -60,7 +59,7 @@ class Oracle(LinearProblem):
         event_dims: int = 1,
         batched: bool = True,
         *,
-        arrays: Arrays = "auto",
+        arrays: Arrays = "torch",
         workers: int = 0,
         floor: float | None = None,
     ) -> None:
@@ -68,10 +67,15 @@ class Oracle(LinearProblem):
             raise ArgumentTypeError(f"fn must be a function from scores to the best answer, got {fn!r}")
         self.sense = one_of("sense", sense, ("max", "min"))
         self.event_dims = whole_number("event_dims", event_dims, 1)
-        arrays = one_of("arrays", arrays, ("auto", "torch", "numpy"))
+        arrays = one_of("arrays", arrays, ("torch", "numpy"))
         self._caller = Handle(_Caller(fn, boolean("batched", batched), arrays, whole_number("workers", workers, 0)))
         self._caller_key = self._caller.key
         self._floor = None if floor is None else real_number("floor", floor, -math.inf)
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(_two_largest)
+        return problem, example_input(problem, n)
 
     @property
     def floor(self) -> float | None:
@@ -89,7 +93,7 @@ class Oracle(LinearProblem):
         reorder and drop rows.
         """
         attributes = {f"given_{name}": torch.as_tensor(values) for name, values in tensors.items()}
-        return self.replace(**attributes, _names=tuple(dict.fromkeys((*self._names, *tensors))), _own_dims=None)
+        return replaced(self, **attributes, _names=tuple(dict.fromkeys((*self._names, *tensors))), _own_dims=None)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if self._own_dims is not None or not self._names:
@@ -103,7 +107,7 @@ class Oracle(LinearProblem):
                     f"{tuple(batch_shape)}. Pass what all instances share to the function itself."
                 )
         own_dims = tuple([max(tensor.ndim - len(batch_shape), 0) for tensor in tensors])
-        return self.replace(_own_dims=own_dims).bind(scores, mask)
+        return replaced(self, _own_dims=own_dims).bind(scores, mask)
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         if self._floor is None:
@@ -115,8 +119,12 @@ class Oracle(LinearProblem):
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         inputs = scores.detach() if self._floor is None else scores.detach().clamp(min=self._floor)
         tensors = [getattr(self, name) for name in self.instance_tensors]
-        (answers,) = _ORACLE(inputs.masked_fill(~mask, self.absent), self._caller_key, self._names, *tensors)
+        (answers,) = _ORACLE(inputs.masked_fill(~mask, absent_value(self)), self._caller_key, self._names, *tensors)
         return answers * mask if answers.shape == mask.shape else answers
+
+
+def _two_largest(scores: Tensor) -> Tensor:
+    return torch.zeros_like(scores).scatter(1, scores.argsort(dim=1, descending=True, stable=True)[:, :2], 1.0)
 
 
 class _Caller:
@@ -135,8 +143,7 @@ class _Caller:
         if len(tensors[0]) == 0:
             return torch.empty_like(tensors[0])
         if self.workers == 0 or process.daemon:  # A data loader's worker may not have children.
-            answers, self.arrays = _solve(tensors, *settings)
-            return answers
+            return _solve(tensors, *settings)
         if process.pid not in self.pools:
             from ..kernels.runtime.processes import WorkerPool  # Importing joblib would slow `import diffopt`.
 
@@ -144,39 +151,28 @@ class _Caller:
         shares = zip(
             *([part.numpy(force=True) for part in each.chunk(4 * self.workers)] for each in tensors), strict=True
         )
-        parts, kinds = zip(*self.pools[process.pid].map(partial(_solve_arrays, settings), shares), strict=True)
-        self.arrays = kinds[0]
+        parts = list(self.pools[process.pid].map(partial(_solve_arrays, settings), shares))
         return torch.from_numpy(np.concatenate(parts)).to(tensors[0].device)
 
 
-def _solve_arrays(settings: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, Arrays]:
-    answers, kind = _solve([torch.from_numpy(each) for each in arrays], *settings)
-    return answers.numpy(force=True), kind
+def _solve_arrays(settings: tuple[Any, ...], arrays: Sequence[Any]) -> Any:
+    return _solve([torch.from_numpy(each) for each in arrays], *settings).numpy(force=True)
 
 
 def _solve(
     tensors: Sequence[Tensor], fn: Callable[..., Any], batched: bool, arrays: Arrays, names: Sequence[str]
-) -> tuple[Tensor, Arrays]:
-    """The answers, and the kind of array that the function took."""
-    scores = tensors[0]
-
-    def call(kind: Arrays) -> list[Tensor]:
-        # Copies, since the function may write to what it gets.
-        given = [each.clone().numpy(force=True) if kind == "numpy" else each.clone() for each in tensors]
-        calls = [given] if batched else zip(*given, strict=True)
-        # Each answer is copied at once, since the function may fill the same array again.
-        return [_as_answer(fn(own[0], **dict(zip(names, own[1:], strict=True))), scores) for own in calls]
-
-    try:
-        answers, arrays = call(arrays), "torch" if arrays == "auto" else arrays
-    except (TypeError, AttributeError, ValueError, RuntimeError) as with_tensor:
-        if arrays != "auto":
-            raise
+) -> Tensor:
+    # The function gets copies, since it may write to them.
+    given = [each.clone().numpy(force=True) if arrays == "numpy" else each.clone() for each in tensors]
+    scores, answers = tensors[0], []
+    for inputs, *data in [given] if batched else zip(*given, strict=True):
         try:
-            answers, arrays = call("numpy"), "numpy"
-        except Exception as with_array:
-            with_tensor.add_note(f"Given a NumPy array instead of a tensor, the oracle raised {with_array!r}")
-            raise with_tensor from None
+            answer = fn(inputs, **dict(zip(names, data, strict=True)))
+        except Exception as error:
+            if arrays != "numpy":
+                error.add_note('The oracle was given a torch tensor. If it takes NumPy arrays, pass arrays="numpy".')
+            raise
+        answers.append(_as_answer(answer, scores))  # Copied at once, since the function may fill the same array again.
     if len(shapes := {tuple(each.shape) for each in answers}) > 1:
         raise ValueError(f"The oracle returned answers of the shapes {sorted(shapes)}. {_ONE_FOR_EACH}")
     if batched and answers[0].shape[:1] != scores.shape[:1]:
@@ -184,7 +180,7 @@ def _solve(
             f"The oracle returned shape {tuple(answers[0].shape)} for a batch of shape {tuple(scores.shape)}; "
             "if it solves one instance at a time, pass batched=False"
         )
-    return answers[0] if batched else torch.stack(answers), arrays
+    return answers[0] if batched else torch.stack(answers)
 
 
 def _as_answer(answer: Any, scores: Tensor) -> Tensor:

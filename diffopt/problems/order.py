@@ -9,7 +9,7 @@ from torch import Tensor
 from ..arguments import real_number
 from ..kernels.runtime import widest
 from ..kernels.selection import stable_argsort
-from .base import LinearProblem, Problem
+from .base import LinearProblem, Problem, example_input
 
 
 def ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
@@ -102,6 +102,11 @@ class Quantiles(Problem):
         if not listed:
             raise ValueError("Quantiles needs at least one level, such as [0.5]")
         self.levels = tuple([real_number("a quantile's level", level, 0, 1) for level in listed])
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls([0.0, 0.3, 0.35, 0.9, 1.0])
+        return problem, example_input(problem, n)
 
     def positions(self, mask: Tensor) -> Tensor:
         """(rows, levels): the fractional ascending place, from 0, of each level."""

@@ -16,8 +16,8 @@ from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
 from ..kernels.paths.marginals import path_marginals
 from ..kernels.runtime import Handle, guard
-from .base import LinearProblem
-from .layout import per_instance
+from .base import LinearProblem, Problem, example_input
+from .layout import per_instance, replaced
 from .rows import is_known_to_be_full
 
 Cell = Sequence[int] | Tensor | None
@@ -73,6 +73,11 @@ class GridPath(PathProblem):
         self.neighbors = one_of("neighbors", neighbors, (4, 8))
         self.start, self.goal = _as_cells("start", start), _as_cells("goal", goal)
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(neighbors=4)
+        return problem, example_input(problem, n, n)
+
     @property
     def floor(self) -> float:
         return 0.0
@@ -88,7 +93,7 @@ class GridPath(PathProblem):
                 inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
                 message = f"GridPath: the {name} of {{instance}} lies outside the grid; give (row, column), from 0."
                 bound[name] = guard(bound[name], inside, "error", message, batch_shape)
-        return self.replace(**bound)
+        return replaced(self, **bound)
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         bound = self.bind(costs, None) if self.start is None or self.goal is None else self
@@ -163,6 +168,15 @@ class GraphPath(PathProblem):
         self._arcs = Handle(make_arcs(len(numbers), tails, heads, entries))
         self.arcs_key = self._arcs.key
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        """It crosses a line of n nodes, by steps forward of one node or two."""
+        import networkx
+
+        graph = networkx.DiGraph([(node - step, node) for node in range(n) for step in (1, 2) if step <= node])
+        problem = cls(graph, 0, n - 1)
+        return problem, example_input(problem, problem.edges)
+
     def _numbered(self, name: str, labels: Any) -> Tensor:
         numbers = self._numbers.target
 
@@ -179,7 +193,7 @@ class GraphPath(PathProblem):
     def given(self, **tensors: Any) -> Self:
         """The same graph with another `source`, `target` or both, given as labels."""
         changed = super().given(**{name: self._numbered(name, labels) for name, labels in tensors.items()})
-        return changed.replace(_is_known_to_reach=False)
+        return replaced(changed, _is_known_to_reach=False)
 
     @property
     def floor(self) -> float | None:

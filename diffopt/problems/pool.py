@@ -1,8 +1,8 @@
 """Answer from the answers seen so far, and call a slow solver only now and then."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..arguments import ArgumentTypeError, real_number
 from ..kernels.runtime import is_readable, to_host
 from .base import LinearProblem, optimum
-from .layout import INSTANCE_NUMBERS
+from .layout import INSTANCE_NUMBERS, for_rows, replaced
 from .rows import Rows
 
 POOL_FORMAT = 1
@@ -44,7 +44,7 @@ class AnswerPool(nn.Module):
         super().__init__()
         if not isinstance(problem, LinearProblem):
             raise ArgumentTypeError(f"A pool needs a problem whose answer optimises an inner product, got {problem!r}")
-        self.inner, self.share = problem.without_pool(), real_number("share", share, 0, 1)
+        self.inner, self.share = without_pool(problem), real_number("share", share, 0, 1)
         self.rows_asked = 0
         self._answers: dict[str, Tensor] = {}
 
@@ -55,14 +55,14 @@ class AnswerPool(nn.Module):
 
     def around(self, problem: LinearProblem) -> "Pooled":
         """The same for a batch with data of its own. `problem` is the pool's own, after `given`."""
-        return Pooled(problem.without_pool(), self)
+        return Pooled(without_pool(problem), self)
 
     def __len__(self) -> int:
         return sum(len(answers) for answers in self._answers.values())
 
     def add(self, answers: Tensor, mask: Tensor | None = None, problem: LinearProblem | None = None) -> None:
         """Store feasible answers, such as the training set's optima. Pass their `problem` if it has data of its own."""
-        rows = Rows(Pooled((problem or self.inner).without_pool(), self, checks=False), answers, mask)
+        rows = Rows(Pooled(without_pool(problem or self.inner), self, checks=False), answers, mask)
         if not rows.are_sound().all():
             raise ValueError("An answer for the pool holds NaN, or is fully masked")
         rows.problem.store(rows.scores, rows.mask)
@@ -93,7 +93,7 @@ class Pooled(LinearProblem):
     """A problem that answers through an `AnswerPool`, which makes it."""
 
     may_be_heuristic = True
-    takes_float64 = False
+    instance_tensors: ClassVar[Mapping[str, int]] = {"inner": 0}  # Its own follow their rows.
 
     def __init__(self, inner: LinearProblem, pool: AnswerPool, checks: bool = True) -> None:
         self.inner, self.pool, self.checks = inner, pool, checks
@@ -106,22 +106,16 @@ class Pooled(LinearProblem):
     def margin_entries(self, target: Tensor) -> Tensor:
         return self.inner.margin_entries(target)
 
-    def without_pool(self) -> LinearProblem:
-        return self.inner
-
     def given(self, **tensors: Any) -> Self:
-        return self.replace(inner=self.inner.given(**tensors))
+        return replaced(self, inner=self.inner.given(**tensors))
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if not is_readable(scores):
             raise ValueError("An AnswerPool changes as it is used, so it cannot run under torch.func or torch.compile")
-        return self.replace(inner=self.inner.bind(scores, mask))
+        return replaced(self, inner=self.inner.bind(scores, mask))
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         return self.inner.checked(scores, mask, batch_shape) if self.checks else scores
-
-    def for_rows(self, rows: int, select: Callable[[Tensor], Tensor]) -> Self:
-        return self.replace(inner=self.inner.for_rows(rows, select))
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         pool, scores = self.pool, scores.detach()
@@ -135,7 +129,7 @@ class Pooled(LinearProblem):
         inputs = scores.flatten(1).cpu().nan_to_num().clamp(min=-torch.inf if self.floor is None else self.floor)
         answers, chosen = torch.zeros_like(inputs), is_solved.nonzero()[:, 0]
         if len(chosen):
-            own = self.inner.for_rows(len(scores), lambda tensor: tensor[chosen])
+            own = for_rows(self.inner, lambda tensor: tensor[chosen])
             answers[chosen] = optimum(own, scores[chosen], mask[chosen]).flatten(1).cpu()
         for key, rows in groups:
             if is_solved[rows].any():
@@ -161,12 +155,18 @@ class Pooled(LinearProblem):
         """The rows that have the same mask and data, with a digest of those."""
         if len(mask) == 0:
             return
-        names = [name for name in self.inner.row_tensors(len(mask)) if name != INSTANCE_NUMBERS]
-        described = np.concatenate([*map(_as_bytes, to_host(mask, *(getattr(self.inner, n) for n in names)))], 1)
+        own = {name: value for name, value in vars(self.inner).items() if name in self.inner.instance_tensors}
+        data = [value for name, value in own.items() if isinstance(value, Tensor) and name != INSTANCE_NUMBERS]
+        described = np.concatenate([*map(_as_bytes, to_host(mask, *data))], 1)
         firsts, groups = _distinct_rows(described)
         for group, first in enumerate(firsts):
             key = hashlib.blake2b(described[first].tobytes(), digest_size=16).hexdigest()
             yield key, torch.from_numpy(np.flatnonzero(groups == group))
+
+
+def without_pool(problem: LinearProblem) -> LinearProblem:
+    """The problem whose every answer is solved for, which is this one unless it comes from an `AnswerPool`."""
+    return problem.inner if isinstance(problem, Pooled) else problem
 
 
 def _as_bytes(rows: Tensor) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..arguments import ArgumentTypeError
 from ..kernels.runtime import guard, has_float64, is_exporting, is_readable, widest
 from ..kernels.runtime.limits import fits, refusal
-from .layout import Layout
+from .layout import Layout, absent_value, check_declared
 
 AnswerMask = Callable[[Any, Tensor], Tensor]
 Bound = TypeVar("Bound", bound=Layout)
@@ -117,6 +117,7 @@ class Rows(Generic[Bound]):
         needs_float64: bool = False,
     ) -> None:
         check_problem_type(problem)
+        check_declared(problem)
         mask = check_input(scores, mask)
         split = scores.ndim - problem.event_dims
         if split < 0 or 0 in scores.shape[split:]:
@@ -147,12 +148,12 @@ class Rows(Generic[Bound]):
         elif mask is None and scores.is_cpu and is_readable(scores) and math.isfinite(scores.detach().sum()):
             self.mask = torch.ones(scores.shape, dtype=torch.bool, device=scores.device)
         elif (
-            plain := _with_plain_padding(scores, mask if mask is None else self.flatten(mask), problem.absent)
+            plain := _with_plain_padding(scores, mask if mask is None else self.flatten(mask), absent_value(problem))
         ) is not None:
             scores, self.mask = plain
             self._real = self.mask
         else:
-            real = scores != problem.absent
+            real = scores != absent_value(problem)
             self._real = real = real if mask is None else real & self.flatten(mask)
             broken = by_row(
                 (real & (scores.isnan() if allow_infinite else ~scores.isfinite())).flatten(1).any(1), scores

@@ -11,7 +11,8 @@ from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.paths.marginals import path_marginals
 from ..kernels.runtime import guard, is_exporting
 from ..kernels.selection import largest, top_mask
-from .base import LinearProblem, Problem
+from .base import LinearProblem, Problem, example_input
+from .layout import replaced
 from .order import filled_places
 
 
@@ -44,6 +45,11 @@ class TopK(LinearProblem):
             raise ArgumentTypeError(f"k must be a whole number or an integer tensor, got a tensor of {k.dtype}")
         self.k = k if isinstance(k, Tensor) else whole_number("k", k, 0)
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(min(3, n))
+        return problem, example_input(problem, n)
+
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if not isinstance(self.k, Tensor):
             _check_fits(self, self.k, scores)
@@ -51,9 +57,9 @@ class TopK(LinearProblem):
         bound = super().bind(scores, mask)
         k = bound.row_k(scores).long()
         if is_exporting():  # An exported graph cannot call our check. It clamps k instead.
-            return bound.replace(k=k)
+            return replaced(bound, k=k)
         message = "k for {instance} is out of range; use k from 0 to the number of scores in a row"
-        return bound.replace(k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
+        return replaced(bound, k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
 
     def row_k(self, mask: Tensor) -> Tensor:
         """(rows,): each row's k, which may exceed its number of real entries."""
@@ -88,6 +94,11 @@ class Argmax(TopK):
     def __init__(self) -> None:
         super().__init__(1)
 
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls()
+        return problem, example_input(problem, n)
+
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
         logits = (scores.double() * scale[:, None]).masked_fill(~mask, -math.inf)
         return logits.softmax(1).to(scores.dtype), logits.logsumexp(1)
@@ -108,6 +119,11 @@ class SortedTopK(Problem):
 
     def __init__(self, k: int) -> None:
         self.k = whole_number("k", k, 0)
+
+    @classmethod
+    def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
+        problem = cls(min(3, n))
+        return problem, example_input(problem, n)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         _check_fits(self, self.k, scores)

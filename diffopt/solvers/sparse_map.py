@@ -12,6 +12,7 @@ from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
 from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
 from ..problems.base import optimum
+from ..problems.layout import for_rows
 from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .projection import project_on_answers
@@ -63,7 +64,7 @@ class SparseMAP(DifferentiableSolver):
 
 def _precision(scores: Tensor, packed: Sequence[Any]) -> torch.dtype:
     """What the exact solver is asked in. A user's function may take only the dtype of its scores."""
-    return widest(scores.device) if Problem.unpack(*packed).takes_float64 else scores.dtype
+    return scores.dtype if Problem.unpack(*packed).may_be_heuristic else widest(scores.device)
 
 
 def _as_maximiser(scores: Tensor, mask: Tensor, *packed: Any) -> Maximiser:
@@ -72,7 +73,7 @@ def _as_maximiser(scores: Tensor, mask: Tensor, *packed: Any) -> Maximiser:
 
     def oracle(slopes: Tensor, rows: Tensor) -> Tensor:
         inputs = (problem.sign * slopes).to(_precision(scores, packed)).view(len(rows), *scores.shape[1:])
-        own = problem.for_rows(len(scores), lambda part: part[rows])
+        own = for_rows(problem, lambda part: part[rows])
         return optimum(own, moved(inputs, scores.device), mask[rows]).flatten(1).cpu().double()
 
     return oracle

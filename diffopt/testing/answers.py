@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..kernels.runtime import ConvergenceWarning
 from ..problems import LinearProblem, Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
+from ..problems.layout import absent_value
 from .trial import SOFT_EPSILON, NotApplicable, Trial, copies, require, same, same_on_average
 
 _SLACK = 1e-6
@@ -69,7 +70,7 @@ def shares_ties(trial: Trial) -> None:
         raise NotApplicable
     (first, second), trial = trial.case.twins, trial.at(SOFT_EPSILON)
     instances = [torch.ones(trial.case.shape, dtype=torch.float64)]
-    if len(trial.case.shape) == 1 and trial.problem.absent < 0:
+    if len(trial.case.shape) == 1 and absent_value(trial.problem) < 0:
         instances += [trial.case.inputs(seed=seed) for seed in range(3)]
         for instance in instances:
             instance[second] = instance[first]

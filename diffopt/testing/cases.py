@@ -8,21 +8,17 @@ import torch
 from torch import Tensor
 
 from ..problems import (
-    Argmax,
+    ORDER_PROBLEMS,
     Assignment,
     GraphPath,
     GridPath,
     LinearProblem,
     Oracle,
-    Permutation,
     Problem,
-    Quantiles,
-    Ranks,
     Rows,
-    Sort,
-    SortedTopK,
-    TopK,
+    built_in_problems,
 )
+from ..problems.layout import absent_value, for_rows
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Case:
     def around(cls, problem: Problem, scores: Tensor) -> "Case":
         """The case of the first instance in a typical input, which may have any batch shape."""
         rows = Rows(problem, scores.detach().double(), None)
-        first = rows.problem.for_rows(len(rows.scores), lambda tensor: tensor[0])
+        first = for_rows(rows.problem, lambda tensor: tensor[0])
         padding = torch.ones_like(rows.mask[0])
         answer = first.solve(rows.scores[0])
         if isinstance(problem, LinearProblem) and (answer == 0).any() and padding.numel() > 1:
@@ -68,46 +64,34 @@ class Case:
         generator = torch.Generator().manual_seed(seed)
         normal = torch.randn((*batch, *(shape or self.shape)), generator=generator, dtype=torch.float64)
         if self.example is None:
-            return 0.5 + normal.abs() if self.problem.absent == math.inf else normal
+            return 0.5 + normal.abs() if absent_value(self.problem) == math.inf else normal
         if (self.example >= 0).all():  # The problem may take nothing negative.
             return (self.example + self.example.mean() / 10 + 1e-3) * (normal / 2).exp()
         return self.example + self.example.square().mean().sqrt() * normal
 
 
-def _two_largest(scores: Tensor) -> Tensor:
-    return torch.zeros_like(scores).scatter(1, scores.argsort(dim=1, descending=True, stable=True)[:, :2], 1.0)
+def all_cases() -> list[Case]:
+    """The case of every built-in problem's example, and a graph with cycles, which has a search of its own."""
+    return [*map(_example_case, built_in_problems()), _on_a_graph_with_cycles()]
 
 
-def _on_a_row(problem: Problem, smallest: Problem | None = None) -> Case:
-    padding = torch.tensor([True, False, True, True, False, True])
-    return Case(problem, padding, (problem, (4,)), smallest or problem, twins=(0, 5))
+def _example_case(kind: type[Problem]) -> Case:
+    """Where it is known what cutting an instance down does to its answer, the case says so."""
+    problem, scores = kind.example(6 if kind.event_dims == 1 else 3)
+    if isinstance(problem, (*ORDER_PROBLEMS, Oracle)):
+        padding = torch.tensor([True, False, True, True, False, True])
+        return Case(problem, padding, (problem, (4,)), kind.example(1)[0], twins=(0, 5))
+    if isinstance(problem, GridPath | Assignment):
+        (height, width), twins = ((2, 3), (1, 3)) if isinstance(problem, GridPath) else ((3, 2), (0, 1))
+        padding = torch.zeros(scores.shape, dtype=torch.bool)
+        padding[:height, :width] = True
+        return Case(problem, padding, (problem, (height, width)), problem, twins)
+    return Case.around(problem, scores)
 
 
-def _on_a_matrix(problem: Problem, shape: tuple[int, int], real: tuple[int, int], twins: tuple[int, int]) -> Case:
-    padding = torch.zeros(shape, dtype=torch.bool)
-    padding[: real[0], : real[1]] = True
-    return Case(problem, padding, (problem, real), problem, twins)
-
-
-def _on_a_graph() -> Case:
+def _on_a_graph_with_cycles() -> Case:
     graph = networkx.Graph(["sa", "sb", "ab", "at", "bt"])
     without_one = networkx.Graph(["sa", "sb", "at", "bt"])
     padding = torch.tensor([without_one.has_edge(*edge) for edge in graph.edges])
     unpadded, smallest = GraphPath(without_one, "s", "t"), GraphPath(networkx.Graph(["st"]), "s", "t")
     return Case(GraphPath(graph, "s", "t"), padding, (unpadded, (4,)), smallest, twins=(0, 1))
-
-
-def all_cases() -> list[Case]:
-    return [
-        _on_a_row(Argmax()),
-        _on_a_row(TopK(3), TopK(1)),
-        _on_a_row(SortedTopK(3), SortedTopK(1)),
-        _on_a_row(Ranks()),
-        _on_a_row(Sort()),
-        _on_a_row(Permutation()),
-        _on_a_row(Quantiles([0.0, 0.3, 0.35, 0.9, 1.0])),
-        _on_a_row(Oracle(_two_largest)),
-        _on_a_matrix(GridPath(neighbors=4), (3, 3), (2, 3), twins=(1, 3)),
-        _on_a_matrix(Assignment(), (3, 4), (3, 2), twins=(0, 1)),
-        _on_a_graph(),
-    ]

@@ -25,6 +25,7 @@ _ALWAYS: tuple[Check, ...] = (
     answers.extremes_stay_finite,
     answers.reports_convergence,
     derivatives.under_transforms,
+    derivatives.under_compile,
     copying.survives_copies,
     copying.works_in_threads,
     copying.works_after_fork,
@@ -40,6 +41,7 @@ _AS_DECLARED: tuple[Check, ...] = (
 _FOR_THE_CPU_ALONE = (
     answers.reports_convergence,
     derivatives.under_transforms,
+    derivatives.under_compile,
     copying.works_in_threads,
     copying.works_after_fork,
 )

@@ -1,13 +1,15 @@
 """Checks of gradients, alone and under torch's transforms."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..problems import Argmax
+from ..problems import Argmax, built_in_problems
 from ..solvers import Perturbed
 from .trial import SOFT_EPSILON, NotApplicable, Trial, copies, require, same, same_on_average
 
@@ -67,16 +69,32 @@ def _seeded(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
 
 def _can_be_traced(trial: Trial) -> bool:
     """A user's problem may read its input's values, as NumPy code does. That is no fault of the solver."""
+    if type(trial.problem) in built_in_problems():
+        return True
     try:
         torch.func.vmap(trial.problem.solve)(trial.case.inputs(2))
-    except (RuntimeError, TypeError):
+    except RuntimeError as error:
+        if not re.search("vmap|storage|data-dependent", str(error)):
+            raise
         return False
     return True
 
 
-def under_transforms(trial: Trial) -> None:
+class _Eager(NamedTuple):
+    """Two functions of (scores, mask), an input with some padding, and what eager mode makes of it."""
+
+    solve: Callable[..., Tensor]
+    loss: Callable[..., Tensor]
+    scores: Tensor
+    mask: Tensor
+    value: Tensor
+    gradient: Tensor
+    upstream: Tensor
+
+
+def _eager(trial: Trial) -> _Eager:
     solver, problem = trial.solver, trial.problem
-    if trial.case.example is not None and not _can_be_traced(trial):
+    if not _can_be_traced(trial):
         raise NotApplicable
     scores = trial.case.inputs(3)
     mask = torch.stack([torch.ones_like(trial.case.padding)] * 2 + [trial.case.padding])
@@ -90,6 +108,11 @@ def under_transforms(trial: Trial) -> None:
     def loss(scores: Tensor, mask: Tensor) -> Tensor:
         return (solve(scores, mask) * upstream).sum()
 
+    return _Eager(solve, loss, scores, mask, value, gradient, upstream)
+
+
+def under_transforms(trial: Trial) -> None:
+    solve, loss, scores, mask, value, gradient, _ = _eager(trial)
     same(_seeded(torch.func.vmap(solve, randomness="different"), scores, mask), value, "vmap")
     same(_seeded(torch.func.grad(loss), scores, mask), gradient, "grad")
     same(
@@ -102,13 +125,17 @@ def under_transforms(trial: Trial) -> None:
     same(_seeded(torch.func.jacrev(solve), scores[0]), jacobian, "jacrev")
     try:
         forward = _seeded(torch.func.jacfwd(solve, randomness="same"), scores[0])
-    except (NotImplementedError, RuntimeError):
-        pass  # Refusing forward mode is allowed. A wrong answer is not.
+    except NotImplementedError as error:
+        is_smooth = trial.traits.deterministic and trial.traits.true_gradient
+        require(not is_smooth, f"a deterministic solver with a true gradient must have forward mode: {error}")
     else:
         same(forward, jacobian, "jacfwd")
 
+
+def under_compile(trial: Trial) -> None:
     if trial.compile_backend is None:
-        return
+        raise NotApplicable
+    solve, loss, scores, mask, value, gradient, upstream = _eager(trial)
     torch.compiler.reset()
     leaf = scores.clone().requires_grad_()
     compiled = _seeded(torch.compile(solve, fullgraph=True, backend=trial.compile_backend), leaf, mask)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from ..problems import Problem, Rows, SortedTopK, TopK
+from ..problems.layout import absent_value
 from .trial import Trial, copies, require, same, same_on_average
 
 
@@ -59,7 +60,7 @@ def padding(trial: Trial) -> None:
         other_value, other_gradient = trial.value_and_gradient(scores.masked_fill(~mask, filler), mask)
         same(other_value, value, f"padding that holds {filler}")
         same(other_gradient, gradient, f"gradient beside padding that holds {filler}")
-    absent = trial.problem.absent
+    absent = absent_value(trial.problem)
     same(
         trial.on(trial.problem.bind(scores, mask)).value(scores.masked_fill(~mask, absent)),
         value,

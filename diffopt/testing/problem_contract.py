@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ..losses import FenchelYoungLoss
 from ..problems import LinearProblem, Problem, Rows
+from ..problems.layout import for_rows
 from ..problems.rows import row_sums
 from ..solvers import Blackbox, Perturbed
 from .contract import ContractError
@@ -63,16 +65,8 @@ def check_problem(problem: Problem, scores: Tensor) -> None:
 
 
 def declares_its_tensors(problem: Problem, rows: Rows[Any]) -> None:
-    attributes = vars(problem)
-    unknown = sorted(problem.instance_tensors.keys() - attributes.keys())
+    unknown = sorted(problem.instance_tensors.keys() - vars(problem).keys())
     require(not unknown, f"`instance_tensors` names {unknown}, which it does not have")
-    undeclared = [
-        n for n, value in attributes.items() if isinstance(value, Tensor) and n not in problem.instance_tensors
-    ]
-    require(
-        problem.declares_tensors or not undeclared,
-        f"it has the tensors {undeclared}; list those of an instance in `instance_tensors`, or set that to {{}}",
-    )
 
 
 def answers_like_its_input(problem: Problem, rows: Rows[Any]) -> None:
@@ -106,7 +100,7 @@ def independent_rows(problem: Problem, rows: Rows[Any]) -> None:
         "repeated rows": every.repeat_interleave(3),
     }
     for what, chosen in choices.items():
-        selected = rows.problem.for_rows(count, lambda tensor, chosen=chosen: tensor[chosen])
+        selected = for_rows(rows.problem, itemgetter(chosen))
         same(selected.exact(rows.scores[chosen], rows.mask[chosen]), expected[chosen], what)
 
 

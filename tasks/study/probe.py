@@ -5,10 +5,9 @@ import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import networkx
 import pandas as pd
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from diffopt import ConvergenceWarning, problems, solvers
 from diffopt.arguments import suggestion, whole_number
 from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
+from diffopt.problems.layout import absent_value
 from diffopt.solvers import DifferentiableSolver, Perturbed
 
 EPSILONS = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -24,25 +24,6 @@ SAMPLES = (4, 32, 256)
 SINKHORN_STEPS = (10, 100, 1000)
 
 _ROWS, _DRAWS, _REFERENCE_SAMPLES = 4, 32, 20_000
-
-
-def _lattice(n: int) -> tuple[Problem, tuple[int, ...]]:
-    return problems.GraphPath(networkx.grid_2d_graph(n, n), (0, 0), (n - 1, n - 1)), (2 * n * (n - 1),)
-
-
-# From n and k to a problem and the shape of one instance.
-PROBLEMS: dict[str, Callable[[int, int], tuple[Problem, tuple[int, ...]]]] = {
-    "Argmax": lambda n, k: (problems.Argmax(), (n,)),
-    "TopK": lambda n, k: (problems.TopK(k), (n,)),
-    "SortedTopK": lambda n, k: (problems.SortedTopK(k), (n,)),
-    "Ranks": lambda n, k: (problems.Ranks(), (n,)),
-    "Sort": lambda n, k: (problems.Sort(), (n,)),
-    "Permutation": lambda n, k: (problems.Permutation(), (n,)),
-    "Quantiles": lambda n, k: (problems.Quantiles([0.25, 0.5, 0.75]), (n,)),
-    "Assignment": lambda n, k: (problems.Assignment(), (n, n)),
-    "GridPath": lambda n, k: (problems.GridPath(), (n, n)),
-    "GraphPath": lambda n, k: _lattice(n),
-}
 
 
 def probe(
@@ -62,17 +43,17 @@ def probe(
 
     Args:
         problem: Any problem, or the name of a built-in one, such as "TopK".
-        n: Length of a row, or side of a grid or matrix.
+        n: The size of the problem's `example`: the length of a row or sequence, or the side of a matrix.
         k: For top-k.
         epsilons: The values to try.
         scores: Your own input, in place of the generated one.
     """
     whole_number("n", n, 2)
-    built, shape = _built_in(problem, n, k) if isinstance(problem, str) else (problem, (n,) * problem.event_dims)
+    built, shape = _built_in(problem, n, k) if isinstance(problem, str) else (problem, _input_shape(problem, n))
     with seeded_aside(torch.device("cpu")), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if scores is None:
-            scores = 1 + torch.rand(_ROWS, *shape) if built.absent == math.inf else torch.randn(_ROWS, *shape)
+            scores = 1 + torch.rand(_ROWS, *shape) if absent_value(built) == math.inf else torch.randn(_ROWS, *shape)
         scores = scores.detach().double()
         exact = built.solve(scores)
         upstream, references = torch.randn_like(exact), {}
@@ -86,11 +67,20 @@ def probe(
 
 
 def _built_in(problem: str, n: int, k: int) -> tuple[Problem, tuple[int, ...]]:
-    known = {name.lower(): name for name in PROBLEMS}
-    name = known.get(problem.lower().replace("-", "").replace("_", ""))
-    if name is None:
-        raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, list(PROBLEMS))}")
-    return PROBLEMS[name](n, k)
+    known = {kind.__name__.lower(): kind for kind in problems.built_in_problems()}
+    kind: Any = known.get(problem.lower().replace("-", "").replace("_", ""))
+    if kind is None:
+        names = [each.__name__ for each in known.values()]
+        raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, names)}")
+    built, example = kind.example(n)
+    return kind(k) if "k" in inspect.signature(kind).parameters else built, tuple(example.shape)
+
+
+def _input_shape(problem: Problem, n: int) -> tuple[int, ...]:
+    """That of its class's own example, if it has one."""
+    if "example" in vars(type(problem)) and not isinstance(problem, problems.Oracle):
+        return tuple(problem.example(n)[1].shape)
+    return (n,) * problem.event_dims
 
 
 def _variants(
@@ -101,7 +91,7 @@ def _variants(
     kind: Any
     for kind in solvers.built_in_solvers():
         name, takes = kind.__name__, inspect.signature(kind).parameters
-        if not isinstance(problem, kind.problems) or "inner" in takes:
+        if "inner" in takes or not kind().supports(problem):
             continue
         for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
             solver, shown = kind(**base), {"solver": name, **base}

@@ -4,14 +4,15 @@ import inspect
 import warnings
 from functools import partial
 
-import networkx
 import pytest
 import torch
 
 import diffopt
 from diffopt import losses, problems, solvers
+from diffopt.arguments import ArgumentTypeError
+from diffopt.problems.layout import absent_value
 from diffopt.testing import ContractError, check_solver
-from diffopt.testing.cases import Case, all_cases
+from diffopt.testing.cases import all_cases
 from diffopt.testing.devices import agrees_with_the_cpu
 from diffopt.testing.trial import Trial
 
@@ -28,13 +29,7 @@ VARIANTS = [
     solvers.Projection(regularization="kl"),
     solvers.SoftTopK(normalize=True),
 ]
-MORE_CASES = [
-    Case.around(problems.Knapsack([3.1, 2, 2.5, 1, 4], 6), torch.tensor([2.0, 1, 3, -1, 2])),
-    Case.around(problems.LinearProgram([[1, 2, 3, 1]], 1, 4), torch.tensor([2.0, 1, -3, 5])),
-    Case.around(problems.Chain(), torch.arange(-7.0, 7).sin().view(7, 2)),
-    Case.around(problems.Alignment(1), torch.arange(12.0).sin().view(3, 4)),
-    Case.around(problems.DependencyTree(), torch.arange(9.0).sin().view(3, 3)),
-]
+CASES = all_cases()
 
 
 def pairs(listed, cases):
@@ -56,7 +51,7 @@ def assert_same_on_both(function, device, *tensors):
     torch.testing.assert_close(*results, rtol=2e-4, atol=2e-4 * max(1, float(results[0][1].abs().max())))
 
 
-@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS + VARIANTS, all_cases()) + pairs(DEFAULTS, MORE_CASES))
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS + VARIANTS, CASES))
 def test_solver(device, simulation, solver, case):
     if simulation is None and solver in DEFAULTS:
         check_solver(solver, cases=[case], device=device)
@@ -68,16 +63,22 @@ def test_the_whole_contract(device):
     check_solver(solvers.SoftTopK(), [problems.Argmax], device=device)
 
 
-@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS, all_cases() + MORE_CASES))
+def has_fenchel_young_loss(solver, problem):
+    if isinstance(solver, solvers.GumbelSinkhorn):
+        return isinstance(problem, problems.Ranks | problems.Assignment)
+    kinds = (solvers.Gibbs, solvers.Hard, solvers.Perturbed, solvers.Projection, solvers.SoftTopK, solvers.SparseMAP)
+    return isinstance(solver, kinds) and isinstance(problem, problems.LinearProblem)
+
+
+@pytest.mark.parametrize(("solver", "case"), pairs(DEFAULTS, CASES))
 def test_fenchel_young_loss_and_reports(device, solver, case):
     scores = case.inputs(3).float()
     assert all(part.device.type == device.type for part in solver.solve(case.problem, scores.to(device)))
     loss, target = partial(losses.FenchelYoungLoss(solver), case.problem), case.problem.solve(case.inputs(3, seed=1))
-    try:
-        loss(scores, target.float())
-    except TypeError:
-        return
-    if solver.traits(case.problem).deterministic:
+    if not has_fenchel_young_loss(solver, case.problem):
+        with pytest.raises(ArgumentTypeError, match=r"Fenchel-Young loss|inner product"):
+            loss(scores.to(device), target.float().to(device))
+    elif solver.traits(case.problem).deterministic:
         assert_same_on_both(loss, device, scores, target.float())
     else:
         assert loss(scores.to(device), target.float().to(device)).item() >= 0
@@ -134,22 +135,10 @@ def test_attention(device):
     assert_same_on_both(lambda x: layer.to(x.device)(x, x, x)[0], device, torch.randn(2, 10, 8))
 
 
-LARGER = {
-    "Argmax": (problems.Argmax(), (4, 40)),
-    "TopK": (problems.TopK(torch.tensor([3, 5, 9, 20])), (4, 40)),
-    "SortedTopK": (problems.SortedTopK(5), (4, 40)),
-    "Ranks": (problems.Ranks(), (4, 120)),
-    "Sort": (problems.Sort(), (4, 120)),
-    "Permutation": (problems.Permutation(), (4, 20)),
-    "Quantiles": (problems.Quantiles([0.1, 0.5]), (4, 40)),
-    "GridPath": (problems.GridPath(), (4, 12, 12)),
-    "GraphPath": (problems.GraphPath(networkx.grid_2d_graph(5, 5), (0, 0), (4, 4)), (4, 40)),
-    "Assignment": (problems.Assignment(), (4, 12, 12)),
-    "Chain": (problems.Chain(), (4, 12, 4)),
-    "Alignment": (problems.Alignment(), (4, 8, 6)),
-    "DependencyTree": (problems.DependencyTree(), (4, 7, 7)),
-    "Knapsack": (problems.Knapsack(torch.arange(1, 13), 20), (4, 12)),
-}
+LARGER = {kind.__name__: kind.example(120 if kind.event_dims == 1 else 12) for kind in problems.built_in_problems()}
+LARGER["TopK by row"] = problems.TopK(torch.tensor([3, 5, 9, 20])), torch.empty(40)
+LARGER["Permutation"], LARGER["LinearProgram"] = problems.Permutation.example(20), problems.LinearProgram.example(12)
+del LARGER["Oracle"]  # It runs the user's own function, on the device.
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -159,8 +148,8 @@ LARGER = {
     ids=lambda each: each if isinstance(each, str) else type(each).__name__,
 )
 def test_the_host_waits_at_most_16_times(device, simulator, solver, name, is_tied):
-    problem, shape = LARGER[name]
-    scores = torch.randn(shape).abs() if problem.absent > 0 else torch.randn(shape)
+    problem, shape = LARGER[name][0], (4, *LARGER[name][1].shape)
+    scores = torch.randn(shape).abs() if absent_value(problem) > 0 else torch.randn(shape)
     scores = (scores.round() if is_tied else scores).to(device).requires_grad_()
     value = solver(problem, scores)
     value.backward(torch.randn_like(value))

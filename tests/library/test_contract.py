@@ -9,11 +9,11 @@ import torch
 
 import diffopt
 from diffopt import solvers
-from diffopt.problems import Argmax, Oracle, Quantiles, Ranks, Sort, TopK
+from diffopt.problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, Oracle, Quantiles, Ranks, Sort, TopK
 from diffopt.solvers import DifferentiableSolver, Solution, Traits
-from diffopt.testing import ContractError, check_solver
+from diffopt.testing import Case, ContractError, check_solver
 from diffopt.testing.cases import all_cases
-from diffopt.testing.derivatives import under_transforms
+from diffopt.testing.derivatives import under_compile
 from diffopt.testing.trial import Trial
 
 SOLVERS = [
@@ -54,32 +54,64 @@ VARIANTS = [
 ]
 
 
+CASES = all_cases()
+
+
 def pairs(listed):
     return [
-        pytest.param(solver, type(case.problem), id=f"{type(solver).__name__}{number}-{type(case.problem).__name__}")
+        pytest.param(solver, case, id=f"{type(solver).__name__}{number}-{type(case.problem).__name__}")
         for number, solver in enumerate(listed)
-        for case in all_cases()
+        for case in CASES
         if solver.supports(case.problem)
     ]
 
 
-@pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
-def test_solver(solver, problem):
-    check_solver(solver, [problem], compile_backend=None)
+def covering(every):
+    """The ids of a few pairs, among which is every solver and every problem, and every kernel of marginals."""
+    chosen, solvers_seen, cases_seen = [], set(), set()
+    for is_enough in (all, any):
+        for pair in every:
+            solver, case = pair.values
+            is_new = (id(solver) not in solvers_seen, id(case) not in cases_seen)
+            if pair.id not in chosen and (is_enough(is_new) or isinstance(solver, solvers.Gibbs)):
+                chosen.append(pair.id)
+                solvers_seen.add(id(solver))
+                cases_seen.add(id(case))
+    return chosen
+
+
+def marked(every, mark):
+    """The pairs, with a mark on all but a covering few."""
+    few = covering(every)
+    return [pytest.param(*pair.values, id=pair.id, marks=[] if pair.id in few else [mark]) for pair in every]
+
+
+@pytest.mark.parametrize(("solver", "case"), marked(pairs(SOLVERS), pytest.mark.slow))
+def test_solver(solver, case):
+    check_solver(solver, cases=[case], compile_backend=None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("solver", "problem"), pairs(SOLVERS))
 @pytest.mark.compiles
-def test_compiled_solver(solver, problem):
-    (case,) = [case for case in all_cases() if type(case.problem) is problem]
-    under_transforms(Trial(solver, case, "aot_eager"))
+@pytest.mark.parametrize(("solver", "case"), marked(pairs(SOLVERS), pytest.mark.matrix))
+def test_compiled_solver(solver, case):
+    under_compile(Trial(solver, case, "aot_eager"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("solver", "problem"), pairs(VARIANTS))
-def test_variant(solver, problem):
-    check_solver(solver, [problem], compile_backend=None)
+@pytest.mark.parametrize(("solver", "case"), pairs(VARIANTS))
+def test_variant(solver, case):
+    check_solver(solver, cases=[case], compile_backend=None)
+
+
+@pytest.mark.parametrize("kind", [Chain, DependencyTree, Alignment, GraphPath])
+def test_the_default_cases_reach_the_structures(kind):
+    class Leaky(solvers.Gibbs):
+        def relax(self, problem, scores, mask):
+            return Solution(super().relax(problem, scores, mask).value + scores.sum())
+
+    with pytest.raises(ContractError, match=f"{kind.__name__}, independent_rows"):
+        check_solver(Leaky(), [kind], compile_backend=None)
 
 
 @pytest.mark.parametrize(
@@ -96,13 +128,20 @@ def test_torch_twins(solver, problems):
 @pytest.mark.parametrize(("solver", "problem"), [(solvers.SoftTopK(), TopK), (solvers.Perturbed(samples=8), Oracle)])
 @pytest.mark.compiles
 def test_inductor(solver, problem):
-    check_solver(solver, [problem], compile_backend="inductor")
+    under_compile(Trial(solver, Case.around(*problem.example()), "inductor"))
 
 
 def test_every_exported_solver_is_checked():
     exported = {getattr(solvers, name) for name in solvers.__all__}
     concrete = {kind for kind in exported if issubclass(kind, DifferentiableSolver) and not inspect.isabstract(kind)}
     assert concrete == {type(solver) for solver in SOLVERS}
+
+
+class Copied(torch.autograd.Function):
+    generate_vmap_rule = True
+    forward = staticmethod(lambda values: values.clone())
+    setup_context = staticmethod(lambda *_: None)
+    backward = staticmethod(lambda _, upstream: upstream)
 
 
 class Softmax(DifferentiableSolver):
@@ -130,6 +169,8 @@ class Softmax(DifferentiableSolver):
         if self.flaw != "ignores the mask":
             logits = logits.masked_fill(~mask, -math.inf)
         value = logits.exp() / logits.exp().sum(1, keepdim=True) if self.flaw == "overflows" else logits.softmax(1)
+        if self.flaw == "no forward mode":
+            value = Copied.apply(value)
         if self.flaw == "half the gradient":
             value = (value + value.detach()) / 2
         return Solution(value * 1.01 if self.flaw == "too much weight" else value)
@@ -147,6 +188,7 @@ def test_a_users_solver_passes():
         ("stays soft", "tends_to_exact"),
         ("noisy", "deterministic"),
         ("reads values", "under_transforms"),
+        ("no forward mode", "under_transforms"),
         ("ignores the mask", "padding"),
         ("overflows", "extremes_stay_finite"),
         ("half the gradient", "true_gradient"),

@@ -75,12 +75,11 @@ def test_a_function_may_reuse_its_output_array():
     assert torch.equal(oracle.solve(scores), (scores > 0).float())
 
 
-def test_auto_decides_once():
+def test_a_function_that_raises_is_called_once():
     kinds = []
-    oracle = Oracle(lambda scores: kinds.append(type(scores)) or (scores > 0).astype(float))
-    for _ in range(3):
-        oracle.solve(torch.randn(2, 3))
-    assert kinds == [torch.Tensor, np.ndarray, np.ndarray, np.ndarray]
+    with pytest.raises(AttributeError, match='pass arrays="numpy"'):
+        Oracle(lambda scores: kinds.append(type(scores)) or (scores > 0).astype(float)).solve(torch.randn(2, 3))
+    assert kinds == [torch.Tensor]
 
 
 def test_endpoints_for_each_instance(monkeypatch):

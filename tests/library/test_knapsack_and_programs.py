@@ -15,7 +15,7 @@ from scipy import optimize, sparse
 
 from diffopt import losses, solvers
 from diffopt.problems import Knapsack, LinearProgram
-from diffopt.testing import check_problem, check_solver
+from diffopt.testing import check_problem
 
 
 def subsets(n):
@@ -141,18 +141,11 @@ PROBLEMS = {
     "program": LinearProgram([[3, 2, 2, 1, 4], [1, 1, 1, 1, 1]], high=[[6, 3], [5, 2]], sense="max"),
 }
 SCORES = torch.tensor([[2.0, 1, 3, -1, 2.5], [1, 2, -1, 3, 4]])
-GENERIC = [solvers.Blackbox(), solvers.Identity(), solvers.IMLE(), solvers.SparseMAP(), solvers.Perturbed(samples=32)]
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_problem_contract(name):
     check_problem(PROBLEMS[name], SCORES)
-
-
-@pytest.mark.parametrize("solver", GENERIC, ids=lambda solver: type(solver).__name__)
-@pytest.mark.parametrize("name", ["knapsack", pytest.param("program", marks=pytest.mark.slow)])
-def test_the_solver_contract(name, solver):
-    check_solver(solver, cases=[(PROBLEMS[name], SCORES)], compile_backend="aot_eager" if name == "program" else None)
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import diffopt
 from diffopt import losses, solvers
 from diffopt.problems import Argmax, Assignment, GridPath, Oracle, Ranks, TopK
+from diffopt.problems.layout import absent_value
 from diffopt.testing.cases import all_cases
 
 EXACT = [solvers.Hard(), solvers.Projection(0), solvers.Blackbox(), solvers.StraightThrough(solvers.NeuralSort())]
@@ -219,7 +220,7 @@ def test_sums_of_gamma_noise_add_up_to_a_gumbel():
 @pytest.mark.parametrize("solver", ALL_SOLVERS, ids=name_of)
 def test_the_lowest_finite_number_as_unmasked_padding(solver, dtype):
     for case in all_cases():
-        if solver.supports(case.problem) and case.problem.absent < 0:
+        if solver.supports(case.problem) and absent_value(case.problem) < 0:
             scores = case.inputs(3).to(dtype).masked_fill(~case.padding, torch.finfo(dtype).min).requires_grad_()
             value = solver(case.problem, scores)
             (gradient,) = torch.autograd.grad(value, scores, torch.rand_like(value) / 10)

@@ -18,8 +18,8 @@ from diffopt.solvers import Blackbox, Perturbed
 ONE_HOT = {
     "torch": Oracle(lambda x: torch.nn.functional.one_hot(x.argmax(1), x.shape[1])),
     "torch, one at a time": Oracle(lambda x: x == x.max(), batched=False),
-    "numpy": Oracle(lambda x: (x == x.max(axis=1, keepdims=True)).astype(int)),
-    "numpy, one at a time": Oracle(lambda x: np.eye(len(x))[np.argsort(x)[::-1][0]], batched=False),
+    "numpy": Oracle(lambda x: (x == x.max(axis=1, keepdims=True)).astype(int), arrays="numpy"),
+    "numpy, one at a time": Oracle(lambda x: np.eye(len(x))[np.argsort(x)[::-1][0]], batched=False, arrays="numpy"),
     "a list": Oracle(lambda x: [each == max(x) for each in x], batched=False, arrays="numpy"),
     "in place": Oracle(lambda x: x.sub_(x.amax(1, keepdim=True)) == 0),
 }

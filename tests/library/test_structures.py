@@ -16,7 +16,6 @@ import diffopt
 from diffopt import losses, solvers
 from diffopt.problems import Alignment, Chain, DependencyTree, GraphPath, TopK
 from diffopt.solvers import Gibbs
-from diffopt.testing import check_problem, check_solver
 
 
 def marked(shape, cells):
@@ -177,34 +176,6 @@ def test_a_mask_of_words():
     assert_close(diffopt.dependency_tree(scores, words)[1, :3, :3], diffopt.dependency_tree(scores[1, :3, :3]))
     with pytest.raises(TypeError, match="directed and acyclic"):
         Gibbs()(GraphPath(nx.cycle_graph(3), 0, 1), torch.ones(3))
-
-
-CHECKED = ["chain", "tree", "band", "graph"]
-
-
-@pytest.mark.parametrize("name", CHECKED)
-def test_the_problem_contract(name):
-    check_problem(STRUCTURES[name][0], torch.randn(3, *STRUCTURES[name][1]))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CHECKED)
-@pytest.mark.parametrize(
-    "solver",
-    [
-        Gibbs(),
-        solvers.Blackbox(),
-        solvers.Identity(),
-        solvers.IMLE(),
-        solvers.SparseMAP(),
-        solvers.Perturbed(samples=32),
-    ],
-    ids=lambda solver: type(solver).__name__,
-)
-def test_the_solver_contract(solver, name):
-    problem, shape, _ = STRUCTURES[name]
-    compiler = "aot_eager" if isinstance(solver, Gibbs | solvers.Perturbed) else None
-    check_solver(solver, cases=[(problem, torch.randn(shape))], compile_backend=compiler)
 
 
 def test_soft_dtw_of_padded_series():

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from diffopt import losses, solvers
-from diffopt.problems import Argmax, Assignment, LinearProblem, Problem, Ranks, TopK
+from diffopt.problems import Argmax, Assignment, LinearProblem, Problem, Ranks, TopK, built_in_problems
 from diffopt.testing import ContractError, check_problem, check_solver
 from diffopt.testing.cases import all_cases
 
@@ -102,13 +102,33 @@ def test_each_instance_keeps_its_capacity(solver):
     assert_close(packed @ torch.tensor([1.0, 2, 3, 4]), capacity)
 
 
-def test_undeclared_tensors_are_told_apart_by_their_length():
+def test_an_undeclared_tensor_is_refused_whatever_its_length():
+    class Weighted(TopK):
+        def __init__(self):
+            super().__init__(1)
+            self.bonus = torch.ones(3)
+
     scores, solver = torch.full((2, 3), 9.0), solvers.Perturbed(0.1, 5)
-    assert solver(Undeclared(torch.tensor([1, 2, 3])), scores).tolist() == [[1, 2, 3]] * 2
-    with pytest.warns(UserWarning, match="instance_tensors"):
-        assert solver(Undeclared(torch.tensor([[1], [2]])), scores).tolist() == [[1] * 3, [2] * 3]
-    with pytest.raises(ContractError, match="declares_its_tensors"):
+    for problem in (Undeclared(torch.tensor([1, 2, 3])), Undeclared(torch.tensor([[1], [2]])), Weighted()):
+        with pytest.raises(ValueError, match="`bonus`, but does not declare `instance_tensors`"):
+            solver(problem, scores)
+    assert solver(Undeclared(torch.tensor(2)), scores).tolist() == [[2] * 3] * 2
+    with pytest.raises(ContractError, match="instance_tensors"):
         check_problem(Undeclared(torch.ones(3)), scores)
+
+
+@pytest.mark.compiles
+def test_a_problem_with_shared_tensors_compiles():
+    check_solver(solvers.Blackbox(), cases=[(Packing(5.0), torch.randn(4))])
+
+
+@pytest.mark.parametrize("n", [2, 5])
+@pytest.mark.parametrize("kind", built_in_problems(), ids=lambda kind: kind.__name__)
+def test_every_problem_has_an_example_of_its_own_kind(kind, n):
+    problem, scores = kind.example(n)
+    assert type(problem) is kind
+    assert scores.ndim == problem.event_dims
+    check_problem(problem, scores)
 
 
 @pytest.mark.parametrize("solver", [solvers.Perturbed(1e-3), solvers.Blackbox(), solvers.SparseMAP(1e-3)], ids=repr)
