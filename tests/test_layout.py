@@ -4,6 +4,8 @@ import ast
 import graphlib
 import importlib.util
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -12,6 +14,8 @@ from diffopt.problems import LinearProblem
 from diffopt.solvers import DifferentiableSolver
 
 ROOT = Path(__file__).parents[1]
+
+
 FILES = {
     ".".join(("diffopt", *path.relative_to(ROOT).with_suffix("").parts[folder == "diffopt" :])).removesuffix(
         ".__init__"
@@ -19,7 +23,11 @@ FILES = {
     for folder in ("diffopt", "tasks")
     for path in (ROOT / folder).rglob("*.py")
 }
+
+
 TREES = {name: ast.parse(path.read_text()) for name, path in FILES.items()}
+
+
 LAYERS = [
     r"tasks\.cli",
     r"tasks\.study",
@@ -85,3 +93,12 @@ def test_the_interfaces_stay_small():
 
     assert len(members(DifferentiableSolver, torch.nn.Module)) <= 18
     assert len(members(LinearProblem)) <= 24
+
+
+def test_the_library_loads_neither_lightning_nor_the_compiler():
+    program = (
+        "import sys, torch, diffopt, diffopt.testing;"
+        "diffopt.topk_mask(torch.randn(5, requires_grad=True), 2)[0].backward();"
+        "print([name for name in ('lightning', 'diffopt.tasks', 'torch._dynamo') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

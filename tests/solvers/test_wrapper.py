@@ -1,11 +1,13 @@
 """A wrapper has its inner solver's limits, without listing them."""
 
+import math
+
 import pytest
 import torch
 
 import diffopt
 from diffopt import solvers
-from diffopt.problems import Ranks, SortedTopK
+from diffopt.problems import Argmax, Ranks, SortedTopK
 
 
 class ByHand(solvers.DifferentiableSolver):
@@ -36,3 +38,7 @@ def test_it_warns_once_with_the_inner_remedy():
     with pytest.warns(diffopt.ConvergenceWarning, match="algorithm='newton'") as caught:
         assert not solver.solve(Ranks(), torch.randn(30)).converged
     assert len(caught) == 1
+
+
+def test_infinity_through_an_exact_straight_through():
+    assert solvers.StraightThrough(solvers.SoftTopK(0))(Argmax(), torch.tensor([1, math.inf])).tolist() == [0, 1]

@@ -1,11 +1,15 @@
 """Compiling loops, and their cache."""
 
 import errno
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numba.core.caching
 import numpy as np
+import pytest
 
 
 def test_a_loop_runs_when_its_cache_cannot_be_written(monkeypatch):
@@ -22,3 +26,12 @@ def test_a_loop_runs_when_its_cache_cannot_be_written(monkeypatch):
     )
     assert runpy.run_path("loops.py")["twice"](np.array([3.0])) == 6
     assert len(attempts) == 2
+
+
+@pytest.mark.slow
+def test_compiling_is_announced_once_and_loading_from_the_cache_is_not(tmp_path):
+    program = "import torch, diffopt; diffopt.problems.TopK(1).solve(torch.rand(3))"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for notices in (1, 0):
+        done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
+        assert done.stderr.count(b"is compiling") == notices

@@ -1,0 +1,70 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import diffopt
+from diffopt import solvers
+from diffopt.problems import Permutation, Ranks, Sort, TopK
+
+
+@pytest.mark.parametrize(
+    ("solver", "problem"),
+    [
+        (solvers.Hard(), Permutation()),
+        (solvers.EntropicOT(1e-5, power=3), Ranks()),
+        (solvers.NeuralSort(), Sort()),
+        (solvers.SoftSort(), Ranks()),
+        (solvers.SortingNetwork(), Sort()),
+        (solvers.GumbelSinkhorn(), TopK(3)),
+        (solvers.StraightThrough(solvers.NeuralSort()), Ranks()),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_dense_plan_for_a_million_scores_is_refused(solver, problem):
+    with pytest.raises(ValueError, match=r"1,000,000,000,000 entries.*Projection"):
+        solver(problem, torch.zeros(1_000_000))
+
+
+def test_the_limit_can_be_changed():
+    old = diffopt.set_max_entries(99)
+    try:
+        with pytest.raises(ValueError, match="limit is 99"):
+            diffopt.permutation(torch.zeros(10))
+        assert diffopt.topk_mask(torch.zeros(1000), 500).mean() == 0.5
+    finally:
+        diffopt.set_max_entries(old)
+    assert diffopt.permutation(torch.zeros(10)).shape == (10, 10)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_what_passes_the_size_limit_fits_under_a_memory_cap():
+    program = """if True:
+        import resource, warnings, psutil, torch
+        from diffopt.problems import Permutation, Ranks
+        from diffopt.solvers import *
+        warnings.simplefilter("ignore")
+        torch.set_num_threads(1)
+        calls = [(NeuralSort(), Ranks()), (SoftSort(), Permutation()), (SortingNetwork(), Ranks())]
+        calls += [(Hard(), Permutation()), (EntropicOT(1.0), Permutation())]
+        calls += [(GumbelSinkhorn(max_iterations=1), Ranks())]
+        for solver, problem in calls:
+            solver(problem, torch.randn(9, requires_grad=True)).sum().backward()
+        for solver, problem in calls:
+            resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 600_000_000, -1))
+            n = 20_000
+            while True:
+                try:
+                    value = solver(problem, torch.randn(n, requires_grad=True))
+                except ValueError as error:
+                    assert "GB are free" in str(error)
+                    n = int(0.97 * n)
+                else:
+                    value.backward(torch.ones_like(value))
+                    break
+            del value
+            assert 1500 < n < 20_000, n
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,59 @@
+import gzip
+import math
+
+import pandas as pd
+import pytest
+import torch
+from references import warpings
+from torch.testing import assert_close
+
+from diffopt import losses
+
+
+def test_soft_dtw_of_padded_series():
+    x, y = 1e3 + torch.randn(3, 6, 2), 1e3 + torch.randn(3, 4, 2)
+    x_mask, y_mask = torch.arange(6) < torch.tensor([[6], [3], [0]]), torch.arange(4) >= torch.tensor([[0], [2], [0]])
+
+    def soft(first, second):
+        costs = (first[:, None] - second).square().sum(2)
+        totals = [sum(costs[cell] for cell in cells) for cells in warpings(1)(torch.ones_like(costs) > 0)]
+        return -0.5 * (torch.stack(totals) / -0.5).logsumexp(0)
+
+    x = x.masked_fill(~x_mask[:, :, None], math.nan).requires_grad_()
+    pairs = [(x[row, x_mask[row]], y[row, y_mask[row]]) for row in range(2)]
+    for divergence in (False, True):
+        expected = sum(soft(a, b) - divergence * (soft(a, a) + soft(b, b)) / 2 for a, b in pairs) / 2
+        found = losses.SoftDTWLoss(0.5, 1, divergence)(x, y, x_mask, y_mask)
+        assert_close(
+            *([each, *torch.autograd.grad(each, x, retain_graph=True)] for each in (found, expected)),
+            rtol=1e-4,
+            atol=1e-4,
+        )
+    with pytest.raises(ValueError, match="has a gap"):
+        losses.SoftDTWLoss()(y, y, torch.tensor([True, False, True, True]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Coffee",
+        "ECG200",
+        "ItalyPowerDemand",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("ArrowHead", "FaceFour", "GunPoint", "Plane", "SyntheticControl")
+        ),
+    ],
+)
+def test_nearest_neighbours_by_dtw_have_the_published_accuracy(real_data, name):
+    def read(split):
+        lines = gzip.decompress((real_data / "ucr" / f"{name}_{split}.ts.gz").read_bytes()).decode().splitlines()
+        rows = [line.split(":") for line in lines if line and line[0] not in "#%@"]
+        return torch.tensor([[[float(v)] for v in row[0].split(",")] for row in rows]), [row[1] for row in rows]
+
+    (known, labels), (new, truths), dtw = read("TRAIN"), read("TEST"), losses.SoftDTWLoss(0.0, reduction="none")
+    hits = [
+        labels[dtw(series.expand_as(known), known).argmin()] == truth for series, truth in zip(new, truths, strict=True)
+    ]
+    published = pd.read_csv(real_data / "ucr" / "published.csv", index_col=[0, 1])
+    assert 100 * sum(hits) / len(hits) == pytest.approx(published.loc[(name, "1nn"), "dtw"], abs=0.006)
