@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import diffopt
+from diffopt.problems import Oracle, TopK
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,3 +54,10 @@ def awkward_rows():
         return torch.cat([*families, 1e6 * normal, 1e-6 * normal, torch.full((1, n), 0.1, dtype=torch.float64)])
 
     return make
+
+
+@pytest.fixture
+def counted():
+    """A top-2 oracle, and the number of rows in each call to it."""
+    solved = []
+    return Oracle(lambda scores: solved.append(len(scores)) or TopK(2).solve(scores)), solved

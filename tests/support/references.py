@@ -10,15 +10,7 @@ from diffopt import solvers
 from diffopt.problems import (
     Assignment,
     GraphPath,
-    Oracle,
-    TopK,
 )
-
-
-@pytest.fixture
-def counted():
-    solved = []
-    return Oracle(lambda scores: solved.append(len(scores)) or TopK(2).solve(scores)), solved
 
 
 def with_gradient(function, scores):
@@ -38,11 +30,6 @@ def name_of(value):
 
 
 exact = pytest.mark.parametrize("solver", [solvers.EntropicOT(0), solvers.Projection(0)], ids=["places", "ranks"])
-
-
-@pytest.fixture
-def lists():
-    return torch.randn(40, 8, dtype=torch.float64), torch.randint(4, (40, 8)) * (torch.rand(40, 1) < 0.9)
 
 
 def all_paths():
