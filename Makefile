@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-slow lint docs bench check-gpu check-floors
+.PHONY: demo test test-slow test-matrix lint docs bench check-gpu check-floors
 
 demo: .venv/installed
 	$(BIN)/diffopt compare quickstart
 
 test: .venv/test-tools
-	$(PYTEST)
+	$(PYTEST) --dist worksteal
 
 test-slow: .venv/test-tools
 	$(INSTALL) --editable '.[cluster,onnx,triton]'
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not matrix' --dist load --maxschedchunk 1
+
+test-matrix: .venv/test-tools
+	$(PYTEST) -m matrix --dist worksteal
 
 lint: .venv/installed
 	$(INSTALL) --editable '.[lint]'
@@ -24,8 +27,8 @@ lint: .venv/installed
 docs: .venv/test-tools
 	$(INSTALL) --editable '.[docs]'
 	$(BIN)/mkdocs build --strict
-	$(BIN)/python -m pytest -m commands tests/test_docs.py
-	PATH=$(abspath $(BIN)):$$PATH jupyter execute notebooks/*.ipynb
+	$(PYTEST) -m commands tests/test_docs.py --dist load --maxschedchunk 1
+	ls notebooks/*.ipynb | OMP_NUM_THREADS=1 PATH=$(abspath $(BIN)):$$PATH xargs -n 1 -P 2 jupyter execute
 
 bench: .venv/test-tools
 	$(INSTALL) --editable '.[bench]'
@@ -40,9 +43,11 @@ check-gpu: .venv/test-tools
 check-floors:
 	.ci/check-floors $(ARGS)
 
+# Python asks an editable install last, so any folder named diffopt beside a script would win. The link comes before it.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	ln -sfn "$(CURDIR)/diffopt" "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/diffopt"
 	touch $@
 
 .venv/test-tools: .venv/installed
