@@ -1,8 +1,10 @@
 """Checks of constructor arguments, with messages that name the value and what would work."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -18,6 +20,15 @@ def suggestion(name: str, known: Collection[str]) -> str:
     by_lower_case = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower(), by_lower_case, 1)
     return f"Did you mean {by_lower_case[close[0]]}?" if close else f"Choose from: {', '.join(known)}."
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, which from Python 3.14 would raise for a name that only the type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def one_of(name: str, value: Choice, choices: Collection[Any]) -> Choice:

@@ -1,6 +1,5 @@
 """The interface of all solvers, and the work that it does for them."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ..arguments import ArgumentTypeError, real_number
+from ..arguments import ArgumentTypeError, real_number, signature_of
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
 from ..kernels.runtime.limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
@@ -216,7 +215,7 @@ class DifferentiableSolver(nn.Module, ABC):
             self.epsilon = epsilon
 
     def extra_repr(self) -> str:
-        names = [name for name in inspect.signature(type(self)).parameters if name not in self._modules]
+        names = [name for name in signature_of(type(self)).parameters if name not in self._modules]
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names if hasattr(self, name))
 
 

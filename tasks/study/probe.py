@@ -1,6 +1,5 @@
 """Compare solvers on generated scores, without training."""
 
-import inspect
 import math
 import statistics
 import time
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 
 from diffopt import ConvergenceWarning, problems, solvers
-from diffopt.arguments import suggestion, whole_number
+from diffopt.arguments import signature_of, suggestion, whole_number
 from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
 from diffopt.problems.layout import absent_value
@@ -73,7 +72,7 @@ def _built_in(problem: str, n: int, k: int) -> tuple[Problem, tuple[int, ...]]:
         names = [each.__name__ for each in known.values()]
         raise ValueError(f"There is no problem {problem} to probe. {suggestion(problem, names)}")
     built, example = kind.example(n)
-    return kind(k) if "k" in inspect.signature(kind).parameters else built, tuple(example.shape)
+    return kind(k) if "k" in signature_of(kind).parameters else built, tuple(example.shape)
 
 
 def _input_shape(problem: Problem, n: int) -> tuple[int, ...]:
@@ -90,7 +89,7 @@ def _variants(
     stand_in = Perturbed(0.3, _REFERENCE_SAMPLES)
     kind: Any
     for kind in solvers.built_in_solvers():
-        name, takes = kind.__name__, inspect.signature(kind).parameters
+        name, takes = kind.__name__, signature_of(kind).parameters
         if "inner" in takes or not kind().supports(problem):
             continue
         for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
