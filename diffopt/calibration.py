@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -12,8 +13,8 @@ from .arguments import ArgumentTypeError, real_number
 from .kernels.runtime import ConvergenceWarning
 from .kernels.runtime.seeding import seeded_aside
 from .problems import ORDER_PROBLEMS, Problem
-from .problems.rows import Rows
-from .solvers import DifferentiableSolver
+from .problems.rows import Rows, check_input
+from .solvers import DifferentiableSolver, Perturbed, StraightThrough
 
 Solver = TypeVar("Solver", bound=DifferentiableSolver)
 
@@ -29,10 +30,14 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
     answer is the mean over all orders: k / n for top-k, the middle rank, or the mean score for sorted values. For
     other problems it is the mean answer to uniform random inputs. The random state is left as it was.
 
+    Where ties, noise or the method put that softness out of reach, it is taken as a share of the way from the solver's
+    sharpest output to its softest. `StraightThrough` is measured by its inner solver, and another solver whose output
+    is always exact takes the epsilon that `Perturbed` would.
+
     Args:
-        solver: One that smooths its output.
+        solver: One that has an epsilon.
         problem: What it will solve.
-        scores: A typical batch.
+        scores: A typical batch, in which some row's scores differ.
         softness: From 0, the exact answer, to below 1.
         mask: True for real entries.
 
@@ -44,13 +49,28 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
         tensor([0.7500, 0.2500])
     """
     real_number("softness", softness, 0, 0.999)
-    name = type(solver).__name__
     if not hasattr(solver, "epsilon"):
-        raise ArgumentTypeError(f"{name} has no epsilon to calibrate")
+        raise ArgumentTypeError(f"{type(solver).__name__} has no epsilon to calibrate")
+    check_input(scores, mask)
     solver, scores = copy.deepcopy(solver), scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
-    if softness == 0:
-        solver.epsilon = 0.0
-        return solver
+    solver.epsilon = _epsilon_for(solver, problem, scores, softness, mask) if softness > 0 else 0.0
+    return solver
+
+
+def _epsilon_for(
+    solver: DifferentiableSolver, problem: Problem, scores: Tensor, softness: float, mask: Tensor | None
+) -> float:
+    if isinstance(solver, StraightThrough):
+        return _epsilon_for(solver.inner, problem, scores, softness, mask)
+    rows = Rows(problem, scores, mask)
+    highest, lowest = (
+        (sign * rows.scores).masked_fill(~rows.mask, -math.inf).flatten(1).amax(1) * sign for sign in (1, -1)
+    )
+    if (highest == lowest).all() and rows.are_sound().any():
+        raise ValueError(
+            "In each row all scores are equal, as from a layer that starts at zero, so they set no scale. Calibrate on "
+            "scores from later in training, or set epsilon directly."
+        )
     exact = problem.solve(scores, mask)
     whole_way = float((uninformative_answer(problem, scores, mask) - exact).norm())
     if not whole_way > 0:
@@ -58,24 +78,27 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
             "These scores cannot calibrate a solver: they hold NaN, or their exact answer is uninformative"
         )
 
+    @cache
     def softness_at(epsilon: float) -> float:
         solver.epsilon = epsilon
         with seeded_aside(scores.device), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             return float((solver(problem, scores, mask) - exact).norm()) / whole_way
 
-    high = next((epsilon for epsilon in _EPSILONS if softness_at(epsilon) >= softness), None)
-    if high is None or high == _EPSILONS[0]:
-        cause = "stays harder" if high is None else "stays softer, perhaps because of ties or noise,"
-        raise ValueError(
-            f"At every epsilon, the output of {name} {cause} than softness {softness}; set its epsilon directly"
-        )
+    sharpest = softness_at(_EPSILONS[0])
+    if sharpest >= softness or not any(softness_at(epsilon) >= softness for epsilon in _EPSILONS):
+        softest = max(map(softness_at, _EPSILONS))
+        if softest == 0 and not isinstance(solver, Perturbed):
+            return _epsilon_for(Perturbed(), problem, scores, softness, mask)
+        if not softest > sharpest:
+            raise ValueError(f"On these scores, no epsilon makes {type(solver).__name__} softer; set it directly")
+        softness = sharpest + softness * (softest - sharpest)
+    high = next(epsilon for epsilon in _EPSILONS if softness_at(epsilon) >= softness)
     low = high / 10
     for _ in range(_HALVINGS):
         middle = math.sqrt(low * high)
         low, high = (middle, high) if softness_at(middle) < softness else (low, middle)
-    solver.epsilon = high
-    return solver
+    return high
 
 
 def uninformative_answer(problem: Problem, scores: Tensor, mask: Tensor | None = None) -> Tensor:

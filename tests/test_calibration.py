@@ -38,8 +38,25 @@ def test_padding_and_scale():
     assert large == pytest.approx(100 * small, rel=0.05)
 
 
-def test_solvers_that_do_not_smooth_are_refused():
-    with pytest.raises(TypeError, match="no epsilon"):
-        calibrate(solvers.Hard(), Ranks(), SCORES, 0.5)
-    with pytest.raises(ValueError, match="stays harder"):
-        calibrate(solvers.Blackbox(), Ranks(), SCORES, 0.5)
+def test_solvers_with_exact_outputs():
+    def epsilon(solver):
+        return calibrate(solver, TopK(2), SCORES, 0.5).epsilon
+
+    assert epsilon(solvers.StraightThrough(solvers.SoftTopK())) == epsilon(solvers.SoftTopK())
+    assert epsilon(solvers.Blackbox(1.0)) == epsilon(solvers.Perturbed())
+    for solver in (solvers.Hard(), solvers.Blackbox()):
+        with pytest.raises(TypeError, match="no epsilon"):
+            epsilon(solver)
+
+
+def test_a_softness_that_ties_put_out_of_reach():
+    """The sharpest output is (1/2, 1/2, 0) and the softest (1/3, 1/3, 1/3)."""
+    scores, sharpest = torch.tensor([1.0, 1.0, 0.0]), (1 / 2) ** 0.5 / (2 / 3) ** 0.5
+    answer = calibrate(solvers.SoftTopK(), TopK(1), scores, 0.5)(TopK(1), scores)
+    assert (answer - TopK(1).solve(scores)).norm() / (2 / 3) ** 0.5 == pytest.approx((1 + sharpest) / 2, abs=1e-3)
+
+
+@pytest.mark.parametrize("problem", [TopK(2), Sort(), GridPath()], ids=repr)
+def test_equal_scores_set_no_scale(problem):
+    with pytest.raises(ValueError, match="all scores are equal"):
+        calibrate(solvers.Perturbed(), problem, torch.zeros(4, 6), 0.5)
