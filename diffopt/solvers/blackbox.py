@@ -1,15 +1,16 @@
 """Differentiation by solving again at a moved input."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..arguments import real_number
-from ..kernels.runtime import GradientRule
+from ..kernels.runtime import GradientRule, is_readable
 from ..problems import LinearProblem, Problem
 from ..problems.base import optimum
+from ..problems.layout import for_rows
 from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .records import Solution, Traits
@@ -18,14 +19,16 @@ _RELATIVE_STEPS = (1 / 64, 1 / 16, 1 / 4, 1.0, 4.0)
 
 
 class Blackbox(DifferentiableSolver):
-    """The exact answer forward. Backward, for upstream G, `(solve(x) - solve(x - epsilon G)) / epsilon`.
+    """The exact answer forward. Backward, for upstream G, `(solve(x) - solve(x - step G)) / step`.
 
-    That is for scores; for costs both signs flip. The gradient is not linear in G, and is zero until `epsilon G`
-    is large enough to change the answer. A loss that averages over a batch shrinks G, so epsilon grows with the
-    batch size. Under a `GradScaler`, set `loss_scale` to `scaler.get_scale()` before each forward pass.
+    That is for scores; for costs both signs flip. By default each row takes the shortest step that changes its answer,
+    of five from 1/64 to 4 times |x| / |G|. That costs up to five solves. The gradient then grows in proportion to G,
+    so neither a mean over the batch nor a `GradScaler` changes what is learned.
 
     Args:
-        epsilon: Length of the step, the paper's lambda.
+        epsilon: A fixed step, the paper's lambda, at one solve for the backward pass. The gradient is then zero until
+            `epsilon G` is large enough to change the answer, so tune it for the batch size, and set `loss_scale` if
+            the loss is scaled. With None the solver has no epsilon until one is assigned.
 
     Example:
         >>> from diffopt.problems import Argmax
@@ -41,16 +44,23 @@ class Blackbox(DifferentiableSolver):
     problems = (LinearProblem,)
 
     loss_scale = 1.0
-    """The factor by which training multiplies the loss. The step is divided by it."""
+    """The factor by which training multiplies the loss. A fixed step is divided by it."""
 
-    def __init__(self, epsilon: float = 10.0) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: float | None = None) -> None:
+        super().__init__(epsilon)
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=False, shares_ties=False)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
-        return Solution(interpolated(problem, scores, mask, self.epsilon_tensor() / self.loss_scale))
+        step = self.epsilon_tensor() / self.loss_scale if hasattr(self, "epsilon") else None
+        return Solution(interpolated(problem, scores, mask, step))
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """A solver that was saved with a fixed step goes on with it."""
+        super().set_extra_state(state)
+        if not state[1].isnan():
+            self.epsilon = float(state[1])
 
 
 def interpolated(problem: Problem, scores: Tensor, mask: Tensor, step: Tensor | None) -> Tensor:
@@ -67,23 +77,40 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
     problem: LinearProblem = Problem.unpack(*packed)
     scores, answer, given = scores.detach(), outputs[0].detach(), upstream[0].detach() * mask
     direction = given.nan_to_num(0, 0, 0)
-
-    def difference(step: Tensor) -> Tensor:
-        moved = problem.exact((scores - problem.sign * step * direction).nan_to_num(), mask)
-        return (answer - moved) * (problem.sign / step)
-
-    if step is not None:
-        gradient = difference(step)
+    if step is None:
+        gradient = _shortest_difference(problem, scores, mask, answer, direction)
     else:
-        score_size, direction_size = (torch.linalg.vector_norm(each.flatten(1), dim=1) for each in (scores, direction))
-        ratio = by_row(
-            torch.where(score_size > 0, score_size, 1) / torch.where(direction_size > 0, direction_size, 1), scores
-        )
-        gradient = torch.zeros_like(scores)
-        for relative in _RELATIVE_STEPS:
-            gradient = torch.where(by_row(row_sums(gradient != 0) > 0, scores), gradient, difference(relative * ratio))
+        gradient = _difference(problem, scores, mask, answer, step * direction) / step
     # An upstream NaN or overflow must show, for example to a gradient scaler.
     return [gradient + by_row(row_sums(given * 0), gradient)]
+
+
+def _difference(problem: LinearProblem, scores: Tensor, mask: Tensor, answer: Tensor, move: Tensor) -> Tensor:
+    return problem.sign * (answer - problem.exact((scores - problem.sign * move).nan_to_num(), mask))
+
+
+def _shortest_difference(
+    problem: LinearProblem, scores: Tensor, mask: Tensor, answer: Tensor, direction: Tensor
+) -> Tensor:
+    score_size, direction_size = _norms(scores), _norms(direction)
+    move, gradient = direction / direction_size * score_size, torch.zeros_like(scores)
+    can_skip_rows = scores.is_cpu and is_readable(scores, direction)
+    for step in _RELATIVE_STEPS:
+        is_open = row_sums(gradient != 0) == 0
+        if not can_skip_rows:
+            found = _difference(problem, scores, mask, answer, step * move) / step
+            gradient = torch.where(by_row(is_open, scores), found, gradient)
+        elif len(rows := (is_open & (row_sums(move != 0) > 0)).nonzero()[:, 0]):
+            own = for_rows(problem, itemgetter(rows))
+            gradient[rows] = _difference(own, scores[rows], mask[rows], answer[rows], step * move[rows]) / step
+    return gradient * direction_size / score_size
+
+
+def _norms(values: Tensor) -> Tensor:
+    """Each row's Euclidean norm, without overflow or underflow in the squares, and 1 for a row of zeros."""
+    largest = values.flatten(1).abs().amax(1, keepdim=True)
+    norms = largest * torch.linalg.vector_norm(values.flatten(1) / largest, dim=1, keepdim=True)
+    return by_row(torch.where(largest > 0, norms.nan_to_num(), 1), values)
 
 
 _RULE = GradientRule("Blackbox", _forward, _backward, twice=False)

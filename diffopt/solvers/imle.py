@@ -1,5 +1,6 @@
 """Implicit maximum likelihood estimation."""
 
+import math
 from typing import Literal
 
 import torch
@@ -13,6 +14,8 @@ from .base import DifferentiableSolver
 from .blackbox import interpolated
 from .records import Solution, Traits
 
+_STEP_OF_FORMAT_1 = 10.0
+
 
 class IMLE(DifferentiableSolver):
     """`Blackbox` at noisy scores, with the same noise in the forward and the backward solve, averaged over samples.
@@ -21,15 +24,14 @@ class IMLE(DifferentiableSolver):
         epsilon: Scale of the noise, in the units of the scores.
         samples: Noisy copies of each row. With 1 the value is an exact answer to noisy scores.
         noise: "gumbel" (centred), "normal", or the paper's "sum-of-gamma", of which `kappa` draws add up to a Gumbel.
-        step: Length of the backward step, which is `Blackbox`'s epsilon.
-        adaptive: Choose the step for each row instead: the shortest that changes its answer, of five from 1/64 to
-            4 times |scores| / |upstream|. This needs no tuning and keeps no state, at five solves for each backward
-            pass, and it ignores the loss's scale. A fixed step needs `loss_scale`, as `Blackbox` does.
+        step: A fixed backward step, the paper's lambda, which is `Blackbox`'s epsilon. By default each sample takes the
+            shortest step that changes its answer, as `Blackbox` does, so that the loss's scale does not matter.
+        adaptive: Choose the step in that way even if `step` is given.
         kappa: For Sum-of-Gamma noise. The paper takes the number of ones in an answer.
 
     Example:
         >>> from diffopt.problems import TopK
-        >>> IMLE(epsilon=0.1, adaptive=True)(TopK(1), torch.tensor([0.0, 9.0, 3.0]))
+        >>> IMLE(epsilon=0.1)(TopK(1), torch.tensor([0.0, 9.0, 3.0]))
         tensor([0., 1., 0.])
 
     Reference:
@@ -39,7 +41,7 @@ class IMLE(DifferentiableSolver):
     problems = (LinearProblem,)
 
     loss_scale = 1.0
-    """The factor by which training multiplies the loss. The step is divided by it."""
+    """The factor by which training multiplies the loss. A fixed step is divided by it."""
 
     def __init__(
         self,
@@ -47,7 +49,7 @@ class IMLE(DifferentiableSolver):
         samples: int = 1,
         noise: Literal["gumbel", "normal", "sum-of-gamma"] = "gumbel",
         *,
-        step: float = 10.0,
+        step: float | None = None,
         adaptive: bool = False,
         kappa: float = 5.0,
     ) -> None:
@@ -55,7 +57,7 @@ class IMLE(DifferentiableSolver):
         self.samples = whole_number("samples", samples, 1)
         self.noise = one_of("noise", noise, ("gumbel", "normal", "sum-of-gamma"))
         self.kappa = real_number("kappa", kappa, 1e-3)
-        self.step = real_number("step", step, 1e-12)
+        self.step = None if step is None else real_number("step", step, 1e-12)
         self.adaptive = boolean("adaptive", adaptive)
 
     def traits(self, problem: Problem) -> Traits:
@@ -70,19 +72,29 @@ class IMLE(DifferentiableSolver):
         else:
             noise = sample_noise(scores, draw_seeds(scores), 0, self.samples, self.noise == "gumbel")
         inputs = scores[:, None] + self.epsilon_tensor() * noise
-        # The mean hands each sample a share of the upstream gradient, which a longer step makes up for.
-        step = (
-            None
-            if self.adaptive
-            else torch.ones((), dtype=torch.float64) * (self.step * self.samples / self.loss_scale)
-        )
-        masks = mask.repeat_interleave(self.samples, 0)
-        answers = interpolated(problem.repeated(scores.shape[0], self.samples), inputs.flatten(0, 1), masks, step)
+        repeated, masks = problem.repeated(scores.shape[0], self.samples), mask.repeat_interleave(self.samples, 0)
+        answers = interpolated(repeated, inputs.flatten(0, 1), masks, self._fixed_step(self.samples))
         return Solution(answers.reshape(inputs.shape).mean(1))
+
+    def _fixed_step(self, samples: int) -> Tensor | None:
+        """The mean hands each sample a share of the upstream gradient, which a longer step makes up for."""
+        if self.adaptive or self.step is None:
+            return None
+        return torch.ones((), dtype=torch.float64) * (self.step * samples / self.loss_scale)
 
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         """Without noise the step still gives a gradient."""
-        assert isinstance(problem, LinearProblem)
         if scores.requires_grad and not is_exporting():
-            return self.relax(problem, scores, mask).value
+            return interpolated(problem, scores, mask, self._fixed_step(1))
         return problem.exact(scores, mask)
+
+    def get_extra_state(self) -> Tensor:
+        state = super().get_extra_state()
+        return torch.cat([state, state.new_tensor([math.nan if self.adaptive or self.step is None else self.step])])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """A solver that was saved with a fixed step goes on with it, unless this one was given its own."""
+        super().set_extra_state(state)
+        step = _STEP_OF_FORMAT_1 if state[0] == 1 else float(state[2]) if len(state) > 2 else math.nan
+        if self.step is None and not (self.adaptive or math.isnan(step)):
+            self.step = step
