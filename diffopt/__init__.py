@@ -4,7 +4,7 @@ from . import losses, nn, problems, solvers
 from .attention import TopKAttention
 from .beam import Beams, StepModel, beam_search
 from .calibration import calibrate
-from .deployment import exact
+from .deployment import exact, exact_answers
 from .functional import (
     alignment,
     argmax,
@@ -42,6 +42,7 @@ __all__ = [
     "calibrate",
     "dependency_tree",
     "exact",
+    "exact_answers",
     "losses",
     "median",
     "nn",

@@ -1,6 +1,8 @@
 import importlib.util
+import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,8 +11,10 @@ from torch.testing import assert_close
 
 import diffopt
 from diffopt import solvers
-from diffopt.problems import ORDER_PROBLEMS, Quantiles, Ranks, SortedTopK, TopK
+from diffopt.problems import ORDER_PROBLEMS, Ranks, TopK
 from diffopt.testing.cases import all_cases
+
+PROBLEMS = [case.problem for case in all_cases() if isinstance(case.problem, ORDER_PROBLEMS)]
 
 
 class Everything(nn.Module):
@@ -23,10 +27,9 @@ class Everything(nn.Module):
         )
 
     def forward(self, scores, mask):
-        problems = [case.problem for case in all_cases() if isinstance(case.problem, ORDER_PROBLEMS)]
         words = torch.stack([scores, -scores, scores.sin()], 1)
         return (
-            *(self.noisy(problem, scores, mask) for problem in problems),
+            *(self.noisy(problem, scores, mask) for problem in PROBLEMS),
             *(solver(TopK(mask.sum(1) // 2), scores) for solver in self.hidden),
             self.wrapped(Ranks(), scores),
             diffopt.rank(scores, descending=True),
@@ -42,13 +45,61 @@ def inputs(batch):
 def test_an_exact_copy():
     model, (scores, mask) = Everything(), inputs(5)
     answers = diffopt.exact(model)(scores, mask)
-    assert_close(answers[2], SortedTopK(3).solve(scores, mask))
-    assert_close(answers[6], Quantiles([0.0, 0.3, 0.35, 0.9, 1.0]).solve(scores, mask))
+    assert_close(answers[:7], [problem.solve(scores, mask) for problem in PROBLEMS])
     assert_close(
         answers[7:11], (*[TopK(mask.sum(1) // 2).solve(scores)] * 2, Ranks().solve(scores), Ranks().solve(-scores))
     )
     assert model.noisy.epsilon == 1
     assert not torch.equal(diffopt.rank(scores), Ranks().solve(scores))
+
+
+class Ranker(nn.Module):
+    def forward(self, scores):
+        self.last = {"scores": [2 * scores]}
+        return self.encode(scores)
+
+    def encode(self, scores):
+        return diffopt.rank(scores)
+
+    def each(self, scores):
+        yield from map(diffopt.rank, scores)
+
+    @property
+    def last_ranks(self):
+        return diffopt.rank(self.last["scores"][0])
+
+
+def test_every_method_and_submodule_of_a_copy_is_exact():
+    model, scores = nn.Sequential(Ranker(), nn.Linear(6, 1)), torch.randn(4, 6, requires_grad=True)
+    soft, expected = model[0](scores), Ranks().solve(scores)
+    for copy in (diffopt.exact(model), pickle.loads(pickle.dumps(diffopt.exact(diffopt.exact(model))))):
+        ranker = copy[0]
+        assert_close([ranker.last_ranks, ranker(scores), ranker.encode(scores), copy[:1](scores)], [expected] * 4)
+        for row, ranks in enumerate(ranker.each(scores)):
+            assert_close((ranks, model[0](scores)), (expected[row], soft))
+        assert type(copy[1]) is nn.Linear
+
+
+def test_a_block_of_exact_answers_changes_no_solver_and_no_other_thread():
+    scores = torch.randn(4, 6, requires_grad=True)
+    every = [kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper)]
+    with diffopt.exact_answers(), ThreadPoolExecutor(1) as pool:
+        for solver in [*every, solvers.GumbelSinkhorn(noise=9.0), solvers.StraightThrough(solvers.IMLE(9.0))]:
+            problem = TopK(2) if solver.supports(TopK(2)) else Ranks()
+            assert_close(solver(problem, scores), problem.solve(scores))
+        elsewhere = pool.submit(diffopt.rank, scores).result()
+    assert_close(elsewhere, diffopt.rank(scores))
+    assert [solver for solver in every if solver.is_exact] == [
+        solver for solver in every if isinstance(solver, solvers.Hard)
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_an_exact_copy_compiles():
+    scores = torch.randn(4, 6)
+    compiled = torch.compile(diffopt.exact(nn.Sequential(Ranker())), fullgraph=True, backend="eager")
+    assert_close(compiled(scores), Ranks().solve(scores))
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The interface of all solvers, and the work that it does for them."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
@@ -18,11 +19,19 @@ from ..problems.base import check_answer_shape, signed
 from ..problems.rows import Rows, check_problem_type, inner_products
 from .records import CONVERGED, Conjugate, Solution, Traits
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
 _LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
 InputHook = Callable[[Problem, Tensor, Tensor | None], None]
+
+
+class _Calls(threading.local):
+    depth = 0
+
+
+EXACT_CALLS = _Calls()
+"""How many `exact_answers` blocks and calls of exact copies this thread is inside."""
 
 
 class DifferentiableSolver(nn.Module, ABC):
@@ -71,8 +80,8 @@ class DifferentiableSolver(nn.Module, ABC):
 
     @property
     def is_exact(self) -> bool:
-        """Whether answers come from `solve_at_zero`, as they do at epsilon 0. `diffopt.exact` sets it on its copies."""
-        return self._is_exact
+        """Whether answers come from `solve_at_zero`, as at epsilon 0, in `diffopt.exact` and in `exact_answers`."""
+        return self._is_exact or EXACT_CALLS.depth > 0
 
     @is_exact.setter
     def is_exact(self, value: bool) -> None:
