@@ -8,8 +8,6 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-_RESAMPLES = 1000
-
 
 def sentence_statistics(hypotheses: Sequence[str], references: Sequence[str]) -> Tensor:
     """(sentences, 10): matching and total n-grams for n up to 4, and the two lengths."""
@@ -42,11 +40,3 @@ class Bleu(Metric):
             "bleu": torch.tensor(_bleu(statistics)),
             "length_ratio": statistics[:, 8].sum() / statistics[:, 9].sum(),
         }
-
-    def resamples(self) -> list[float]:
-        """BLEU on bootstrap samples of the sentences, which are the same for every model."""
-        statistics = dim_zero_cat(self.statistics).cpu()
-        draws = torch.randint(
-            len(statistics), (_RESAMPLES, len(statistics)), generator=torch.Generator().manual_seed(0)
-        )
-        return [round(_bleu(statistics[draw]), 4) for draw in draws]

@@ -54,7 +54,6 @@ class Translation(Task):
     headline = "bleu"
     score_range = (0.0, 100.0)
     calls_solver = True
-    builds_itself = (*Task.builds_itself, "through_beam")
     prediction_file = "translations.txt"
 
     network: EncoderDecoder
@@ -92,8 +91,6 @@ class Translation(Task):
         self.width = width
         self.dropout = dropout
         beam_loss = build(through_beam, "model.through_beam", (BeamLoss,), solver=self.solver, reduction="sum")
-        if not isinstance(beam_loss, BeamLoss):
-            raise ValueError(f"model.through_beam must be a BeamLoss, such as BeamLikelihoodLoss; got {through_beam}")
         vars(self).update(_beam_criterion=beam_loss)  # As a child, it would put the solver in the state dict again.
         self.through_beam, self.raw_scores = through_beam, boolean("raw_scores", raw_scores)
         self.self_normalise = real_number("self_normalise", self_normalise, 0)

@@ -1,7 +1,9 @@
-"""Parse the command line, and run the commands that train no single model."""
+"""Parse the command line, and run the commands that train no single model.
+
+Each command imports what it needs when it runs, since Lightning and pandas take seconds to load.
+"""
 
 import argparse
-import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -9,14 +11,11 @@ from pathlib import Path
 
 import diffopt
 from diffopt.arguments import ArgumentTypeError
+from diffopt.problems import built_in_problems
 from diffopt.solvers import built_in_solvers
 
-from ..core.assembly import build_data
-from ..core.settings import files, layers
-from ..core.settings.objects import build
-from ..core.tables import write_csv
-from . import training
-from .inspection import describe_data
+from ..core.settings import files
+from . import options as training_options
 
 _TRAINING_COMMANDS = {
     "fit": "train one model, then test it",
@@ -61,17 +60,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _settings(flags: list[str]) -> files.Config:
+    from ..core.settings.layers import from_flags
+
+    return dict(from_flags(flags))
+
+
 def _list() -> None:
     print("Solvers by problem")
-    solvers = built_in_solvers()
-    for name in diffopt.problems.__all__:
-        problem = getattr(diffopt.problems, name)
-        if (
-            inspect.isclass(problem)
-            and issubclass(problem, diffopt.problems.Problem)
-            and not inspect.isabstract(problem)
-        ):
-            print(f"  {name:<14}{', '.join(kind.__name__ for kind in solvers if issubclass(problem, kind.problems))}")
+    solvers = [kind for kind in built_in_solvers() if isinstance(kind.problems, tuple)]  # A wrapper has no list.
+    for problem in built_in_problems():
+        print(f"  {problem.__name__:<14}{', '.join(s.__name__ for s in solvers if issubclass(problem, s.problems))}")
     headings = {
         "tasks": "Tasks: diffopt fit --config TASK",
         "methods": "Methods: diffopt fit --config TASK --config METHOD",
@@ -85,13 +84,17 @@ def _list() -> None:
 
 
 def _inspect(options: argparse.Namespace, settings: files.Config) -> None:
+    from ..core.assembly import build_data
     from ..study.plan import Study
+    from .inspection import describe_data
 
     cell = Study.load(options.study).cells(options.file, None, None, settings)[0]
     print(describe_data(build_data(cell.run.config)))
 
 
 def _probe(options: argparse.Namespace) -> None:
+    from ..core.settings.objects import build
+    from ..core.tables import write_csv
     from ..study import probe
     from ..study.plots import probe_figure
 
@@ -144,13 +147,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.path.append(str(Path.cwd()))
     try:
         if arguments and arguments[0] in _TRAINING_COMMANDS:
-            training.run(arguments[0], arguments[1:])
+            request = training_options.parse(arguments[0], arguments[1:])
+            from .training import run
+
+            run(arguments[0], *request)
             return 0
         options, flags = _parser().parse_known_args(arguments)
         if options.command == "compare":
-            return _compare(options, dict(layers.from_flags(flags)))
+            return _compare(options, _settings(flags))
         if options.command == "inspect":
-            _inspect(options, dict(layers.from_flags(flags)))
+            _inspect(options, _settings(flags))
         elif options.command == "probe":
             _probe(_parser().parse_args(arguments))
         else:

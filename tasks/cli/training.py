@@ -2,11 +2,9 @@
 
 import argparse
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
-import pandas as pd
 import torch
 import yaml
 from jsonargparse import ArgumentParser
@@ -18,42 +16,18 @@ from ..core.checkpoints import (
     checkpoint_stamp,
     read_checkpoint,
     require_lost_arguments,
-    restoring,
     stored_config,
 )
 from ..core.data import TaskData, print_guesses
 from ..core.files import write_atomically
 from ..core.quiet import quiet_lightning
 from ..core.settings import files, layers
-from ..core.settings.classes import find_class
+from ..core.settings.classes import REQUIRED, find_class, signature
 from ..core.settings.files import Config
 from ..core.settings.objects import as_spec
-from ..core.tables import write_csv
 from ..core.task import Task
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
-
-
-def _parser(command: str) -> _Parser:
-    parser = _Parser(
-        f"diffopt {command}",
-        epilog="Any setting can follow as a flag, such as --model.solver.epsilon=0.1, --data.file=FILE or "
-        "--trainer.max_epochs=5. --model.help, --model.solver.help, --data.help and --trainer.help describe them.",
-    )
-    parser.add_argument("-c", "--config", action="append", default=[], help="a bundled task or method, or a YAML file")
-    parser.add_argument(
-        "--ckpt_path", help="a checkpoint, or a study's folder for the model that was best on validation"
-    )
-    parser.add_argument("--print_config", nargs="?", const="", help="show every setting, and stop")
-    parser.add_argument("--seed_everything", type=files.parse, help="default: 0")
-    parser.add_argument("--output", help="where `predict` writes its rows")
-    parser.add_argument("--verbose", type=files.parse, help="whether `test` prints its table")
-    parser.add_argument("--from_method", help="of a study's folder, take this method's best model")
-    parser.add_argument("--from_dataset", help="of a study's folder, take the best model on this data set")
-    return parser
+from ..core.trust import opening
+from .predicting import predict
 
 
 class _SaveConfig(Callback):
@@ -84,14 +58,18 @@ def _as_yaml(config: Config) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def run(command: str, arguments: list[str]) -> None:
-    if command != "fit" and arguments and not arguments[0].startswith("-"):
-        arguments = [f"--ckpt_path={arguments[0]}", *arguments[1:]]
-    options, flags = _parser(command).parse_known_args(arguments)
+def run(command: str, options: argparse.Namespace, flags: list[str]) -> None:
     asking = next((place for place, flag in enumerate(flags) if flag.partition("=")[0].endswith(".help")), len(flags))
-    config, checkpoint = _in_order_of_precedence(options, flags[:asking])
-    if flags[asking:]:
-        _explain(config, *"=".join(flags[asking : asking + 2]).split("=")[:2])
+    config, settings = _from_the_user(options), layers.from_flags(flags[:asking])
+    checkpoint = read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None
+    with opening(None if checkpoint is None else options.trust, given=(config, settings)):
+        config = _in_order_of_precedence(options, config, checkpoint, settings)
+        if flags[asking:]:
+            _explain(config, *"=".join(flags[asking : asking + 2]).split("=")[:2])
+        _run(command, options, config, checkpoint)
+
+
+def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: dict[str, Any] | None) -> None:
     if not config.get("model") and options.print_config is None:
         tasks = ", ".join(files.bundled("tasks"))
         raise ValueError(
@@ -105,9 +83,8 @@ def run(command: str, arguments: list[str]) -> None:
 
     defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
     with quiet_lightning():
-        with nullcontext() if checkpoint is None else restoring():
-            callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
-            parts = assemble(config, defaults, callbacks)
+        callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
+        parts = assemble(config, defaults, callbacks)
         if command == "fit":
             _fit(parts, config)
             return
@@ -117,14 +94,14 @@ def run(command: str, arguments: list[str]) -> None:
         if command == "test":
             _test(parts, config, stamp)
         else:
-            _predict(parts, config)
+            predict(parts, config, stamp)
 
 
 _NO_MODEL = "This command needs a trained model: pass --ckpt_path FILE"
 
 
-def _in_order_of_precedence(options: argparse.Namespace, flags: list[str]) -> tuple[Config, dict[str, Any] | None]:
-    """Config files, then what the checkpoint was trained with, then the flags. Also returns the checkpoint."""
+def _from_the_user(options: argparse.Namespace) -> Config:
+    """Their config files, with the options laid over them."""
     config: Config = {}
     for name in options.config:
         path = files.locate(name, "tasks", "methods")
@@ -137,13 +114,17 @@ def _in_order_of_precedence(options: argparse.Namespace, flags: list[str]) -> tu
         )
     elif options.from_method or options.from_dataset:
         raise ValueError("--from_method and --from_dataset choose within a study's folder; give that as --ckpt_path")
-    config |= {
+    return config | {
         name: value
         for name in ("ckpt_path", "output", "verbose", "seed_everything")
         if (value := getattr(options, name)) is not None
     }
-    checkpoint = read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None
-    settings = layers.from_flags(flags)
+
+
+def _in_order_of_precedence(
+    options: argparse.Namespace, config: Config, checkpoint: dict[str, Any] | None, settings: list[tuple[str, Any]]
+) -> Config:
+    """The user's config, then what the checkpoint was trained with, then the flags."""
     if checkpoint is not None:
         given = layers.flattened({section: config[section] for section in ("model", "data") if section in config})
         require_lost_arguments(checkpoint, given | layers.flattened(dict(settings)), ("model", "data"))
@@ -151,7 +132,7 @@ def _in_order_of_precedence(options: argparse.Namespace, flags: list[str]) -> tu
             config = layers.merged(config, stored_config(checkpoint), config["ckpt_path"], keep_arguments=True)
     for name, value in settings:
         config = layers.overridden(config, {name: value}, keep_arguments=True)
-    return config, checkpoint
+    return config
 
 
 def _explain(config: Config, flag: str, class_name: str = "") -> NoReturn:
@@ -162,9 +143,11 @@ def _explain(config: Config, flag: str, class_name: str = "") -> NoReturn:
         if not node["init_args"].get(key):
             raise ValueError(f"Say which class to describe: {flag} CLASS, or give a --config that names one")
         node = as_spec(node["init_args"][key], name)
-    kind: Any = find_class(class_name or node["class_path"], (Callback, Task, TaskData))
+    kind: Any = find_class(class_name or node["class_path"], (Callback, Task, TaskData, object))
     parser = ArgumentParser(prog="diffopt", usage=argparse.SUPPRESS, add_help=False)
-    parser.add_class_arguments(kind, name, fail_untyped=False)
+    if not parser.add_class_arguments(kind, name, fail_untyped=False):  # On Python 3.14, one unknown type hides all.
+        for key, (_, default) in signature(kind).settings.items():
+            parser.add_argument(f"--{name}.{key}", help=" ", default=None if default is REQUIRED else default)
     print(parser.format_help())
     raise SystemExit(0)
 
@@ -205,34 +188,3 @@ def _keys_of_the_training_file(stamp: dict[str, Any]) -> dict[str, torch.Tensor]
     data.load_state_dict({"schema": stamp["schema"]})
     data.load()
     return data.example_keys
-
-
-def _predict(parts: Parts, config: Config) -> None:
-    model, data, trainer = parts
-    output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
-    for given in filter(None, (config["ckpt_path"], getattr(data, "file", None), getattr(data, "target_file", None))):
-        if output.exists() and Path(given).exists() and output.samefile(given):
-            raise ValueError(f"The predictions would overwrite {given}, which is their input. Choose another --output.")
-    batches = trainer.predict(model, datamodule=data, ckpt_path=config["ckpt_path"], weights_only=True) or []
-    table = pd.concat(map(_as_table, batches))
-    if table.index.name == "row":  # The task regrouped its input rows.
-        table = table.sort_index()
-    if isinstance(data, TaskData) and data.input_names is not None:
-        table.insert(0, "input", data.input_names, allow_duplicates=True)
-    if isinstance(data, TaskData) and data.carried is not None:
-        table = pd.concat([each.reset_index(drop=True) for each in (data.carried, table)], axis=1)
-    if trainer.is_global_zero:
-        getattr(model, "write_predictions", write_csv)(table, output)
-        print(f"Wrote {len(table)} rows to {output}")
-
-
-def _as_table(batch: Any, name: str = "prediction") -> pd.DataFrame:
-    """What any module's `predict_step` returned, with a row for each example."""
-    if isinstance(batch, pd.DataFrame):
-        return batch
-    if isinstance(batch, dict):
-        return pd.concat([_as_table(part, key) for key, part in batch.items()], axis=1)
-    if isinstance(batch, tuple):
-        return _as_table({f"{name}_{place + 1}": part for place, part in enumerate(batch)})
-    table = pd.DataFrame(batch.reshape(len(batch), -1).tolist() if isinstance(batch, torch.Tensor) else list(batch))
-    return table.rename(columns=lambda place: name if table.shape[1] == 1 else f"{name}_{place + 1}")

@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import lightning.pytorch
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
-from diffopt.arguments import ArgumentTypeError
+from diffopt.arguments import ArgumentTypeError, real_number, whole_number
 
-from .callbacks import CalibrateEpsilon, SolverDiagnostics, TrackLossScale
+from .callbacks import AnnealEpsilon, CalibrateEpsilon, SolverDiagnostics, TrackLossScale
 from .checkpoints import ExactResume
 from .data import TaskData
 from .lightning_packages import callback_for, package_of
 from .migrations import FORMAT
-from .settings.classes import Setting
+from .settings.classes import derives, find_class
 from .settings.files import Config
-from .settings.objects import arguments_for, build, checked
+from .settings.objects import arguments_for, as_spec, build
 from .settings.storing import with_defaults
-from .task import Task
+from .task import Task, build_task
 
 
 class Parts(NamedTuple):
@@ -35,9 +35,9 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
     if not config.get("model"):
         raise ValueError("The config names no model: give model.class_path")
     config = copy.deepcopy(config)
-    seed = checked(config.get("seed_everything", 0), Setting(bool | int, 0), "seed_everything")
-    if seed is not False:
-        lightning.pytorch.seed_everything(None if seed is True else seed, verbose=False)
+    if (seed := config.get("seed_everything", 0)) is not False:
+        seed = None if seed is True else whole_number("seed_everything", seed, 0)
+        lightning.pytorch.seed_everything(seed, verbose=False)
     model = build_model(config)
     package = package_of(model, "LightningModule")
     data = build_data(config)
@@ -49,7 +49,7 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
     options = {**trainer_defaults, **(config.get("trainer") or {})}
     given = options.pop("callbacks", None) or []
     listed = [
-        build(each, "trainer.callbacks", (package.Callback,)) if _describes(each) else each
+        build(each, "trainer.callbacks", (package.Callback, Callback)) if _describes(each) else each
         for each in (given if isinstance(given, list) else [given])
     ]
     if not any(isinstance(callback, SolverDiagnostics) for callback in listed):
@@ -57,7 +57,9 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
     if not isinstance(model, Task):
         listed += [TrackLossScale(), ExactResume()]
     if config.get("softness") is not None:
-        listed.append(CalibrateEpsilon(checked(config["softness"], Setting(float, 0), "softness")))
+        listed.append(CalibrateEpsilon(config["softness"]))
+    if config.get("annealing") is not None:
+        listed.append(AnnealEpsilon(real_number("annealing", config["annealing"], 1e-300), relative=True))
     arguments = arguments_for(package.Trainer, options, "trainer", {})
     try:
         trainer = package.Trainer(
@@ -72,12 +74,16 @@ def assemble(config: Config, trainer_defaults: Mapping[str, Any], callbacks: tup
 
 
 def build_model(config: Config) -> Any:
-    return build(config["model"], "model", (Task,)) if _describes(config["model"]) else config["model"]
+    if not _describes(config["model"]):
+        return config["model"]
+    spec = as_spec(config["model"], "model")
+    kind = find_class(spec["class_path"], (Task, LightningModule))
+    return build_task(kind, spec["init_args"]) if derives(kind, (Task,)) else build(spec, "model", (LightningModule,))
 
 
 def build_data(config: Config) -> Any:
     data = config.get("data")
-    return build(data, "data", (TaskData,)) if _describes(data) else data
+    return build(data, "data", (TaskData, LightningDataModule)) if _describes(data) else data
 
 
 def _describes(value: Any) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from diffopt import ConvergenceWarning, calibrate
-from diffopt.arguments import real_number, whole_number
+from diffopt.arguments import boolean, real_number, whole_number
 from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
@@ -120,10 +120,11 @@ class AnnealEpsilon(Callback):
 
     Args:
         final: Above 0.
+        relative: Whether `final` is a share of each solver's first epsilon.
     """
 
-    def __init__(self, final: float) -> None:
-        self.final = real_number("final", final, 1e-300)
+    def __init__(self, final: float, relative: bool = False) -> None:
+        self.final, self.relative = real_number("final", final, 1e-300), boolean("relative", relative)
         self._first: list[float] | None = None
 
     def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
@@ -134,15 +135,14 @@ class AnnealEpsilon(Callback):
         if progress > 0:  # Read after the first step, in which `CalibrateEpsilon` may have set it.
             self._first = self._first or [solver.epsilon for solver in solvers]
             for solver, first in zip(solvers, self._first, strict=True):
-                solver.epsilon = first ** (1 - progress) * self.final**progress
+                solver.epsilon = first ** (1 if self.relative else 1 - progress) * self.final**progress
         task.log("solver/epsilon", solvers[0].epsilon, batch_size=1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"first": self._first}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        first = state_dict["first"]
-        self._first = [first] if isinstance(first, float) else first  # Release 0.1.0 stored one number.
+        self._first = state_dict["first"]
 
 
 class CalibrateEpsilon(Callback):

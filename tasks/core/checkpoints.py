@@ -1,11 +1,10 @@
 """What diffopt adds to a Lightning checkpoint, so that it needs no config."""
 
+import os
 import pickle
-import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,29 +13,12 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from .files import replacing
+from .files import digests, replacing
 from .migrations import FORMAT, upgrade_checkpoint
 from .settings.files import Config
 from .settings.objects import Spec, as_spec, is_spec
 from .settings.storing import is_plain_data
-
-_IS_RESTORING = ContextVar("is_restoring", default=False)
-
-
-@contextmanager
-def restoring() -> Iterator[None]:
-    """Build what was trained earlier. Settings that a new training would be refused then only give a warning."""
-    token = _IS_RESTORING.set(True)
-    try:
-        yield
-    finally:
-        _IS_RESTORING.reset(token)
-
-
-def refuse_unless_restoring(message: str) -> None:
-    if not _IS_RESTORING.get():
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=2)
+from .trust import texts_in
 
 
 def read_checkpoint(
@@ -142,6 +124,16 @@ def require_lost_arguments(checkpoint: dict[str, Any], given: dict[str, Any], se
             )
 
 
+def training_files(paths: Iterable[Path]) -> dict[str, str | None]:
+    """For a stamp, so that `predict` knows these files wherever it runs: each one's place, and a file's digest."""
+    return {str(path.resolve()): digests([path])[0][1] if path.is_file() else None for path in paths}
+
+
+def existing_paths(settings: Any) -> list[Path]:
+    """The files that these settings name. Nothing says which of a user's own settings are paths."""
+    return [Path(text) for text in texts_in(settings) if os.path.isfile(text)]  # noqa: PTH113 - It never raises.
+
+
 def stamp_foreign_checkpoint(checkpoint: dict[str, Any], config: Config) -> None:
     """Do for a user's own LightningModule what a task does for itself."""
     if "diffopt" in checkpoint:
@@ -157,6 +149,7 @@ def stamp_foreign_checkpoint(checkpoint: dict[str, Any], config: Config) -> None
         "arguments": model["init_args"] if model else {},
         "data": data,
         "lost": lost + lost_by_data,
+        "files": training_files(existing_paths(config.get("data"))),
     }
 
 

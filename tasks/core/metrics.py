@@ -1,6 +1,5 @@
 """The common shape of the tasks' metrics."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -10,21 +9,9 @@ from torchmetrics.utilities import dim_zero_cat
 
 from diffopt.kernels.runtime import has_float64, moved, to_host
 
-_RESAMPLES = 400
-
-
-def bootstrap(statistic: Callable[[Tensor], float], items: Tensor) -> list[float]:
-    """A statistic on seeded bootstrap samples of the test items. Every model gets the same samples."""
-    generator, items = torch.Generator().manual_seed(0), items.cpu()
-    draws = (torch.randint(len(items), (len(items),), generator=generator) for _ in range(_RESAMPLES))
-    return [float(f"{statistic(items[draw]):.6g}") for draw in draws]
-
 
 class InstanceMeans(Metric):
-    """Named scores of each instance, averaged over all batches and processes. A subclass writes `score`.
-
-    The first name is the one that `resamples` is about.
-    """
+    """Named scores of each instance, averaged over all batches and processes. A subclass writes `score`."""
 
     names: ClassVar[tuple[str, ...]]
     full_state_update = False
@@ -47,9 +34,6 @@ class InstanceMeans(Metric):
     def compute(self) -> dict[str, Tensor]:
         scores = dim_zero_cat(self.scores) if len(self.scores) else torch.empty(0, len(self.names))
         return dict(zip(self.names, scores.mean(0), strict=True))
-
-    def resamples(self) -> list[float]:
-        return bootstrap(lambda scores: float(scores.mean()), dim_zero_cat(self.scores)[:, 0])
 
 
 def chance_of_right_order(scores: Tensor, truth: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from diffopt.arguments import one_of
 
 from .data import Schema
-from .task import Task
 
 Encoder = Literal["pixels", "mlp", "conv", "resnet18"]
 
@@ -41,12 +40,10 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) 
 
 
 def table_network(
-    task: Task, schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0
+    own: nn.Module | None, schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0
 ) -> nn.Sequential:
-    """The user's network if the task was given one, or else an MLP."""
-    inputs = len(schema["mean"])
-    own = task.users_network(schema, inputs=inputs, outputs=outputs)
-    return on_standardised(mlp(inputs, hidden, outputs, dropout) if own is None else own, schema)
+    """The user's own network if there is one, or else an MLP."""
+    return on_standardised(mlp(len(schema["mean"]), hidden, outputs, dropout) if own is None else own, schema)
 
 
 def image_network(kind: Encoder, schema: Schema, outputs: int) -> nn.Sequential:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, Literal
 
 import torch
@@ -11,8 +12,8 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR, ReduceLR
 
 from diffopt.arguments import ArgumentTypeError, one_of, real_number
 
-from .settings.classes import Setting, find_class
-from .settings.objects import arguments_for, as_spec, checked, is_spec
+from .settings.classes import find_class
+from .settings.objects import as_spec, build, is_spec
 
 _WARM_UP = 0.15
 
@@ -43,18 +44,24 @@ SchedulerSpec = str | dict[str, Any] | LRScheduler | Callable[..., LRScheduler] 
 
 def checked_optimizer(optimizer: Any, default: Any) -> Any:
     """AdamW's settings as an `Optimizer`. Anything else is handed back, once its settings have been checked."""
-    if isinstance(optimizer, dict) and not is_spec(optimizer):
-        return checked(optimizer, Setting(Optimizer, default), "model.optimizer")
     if _is_described(optimizer):
-        kind = find_class(as_spec(optimizer)["class_path"], (torch.optim.Optimizer,))
-        if kind is Optimizer:
-            return checked(as_spec(optimizer)["init_args"], Setting(Optimizer, default), "model.optimizer")
+        is_plain = isinstance(optimizer, dict) and not is_spec(optimizer)
+        spec = as_spec({"class_path": Optimizer, "init_args": optimizer} if is_plain else optimizer)
+        if find_class(spec["class_path"], (torch.optim.Optimizer, Optimizer, FunctionType)) is Optimizer:
+            return build(spec, "model.optimizer", **vars(default) if isinstance(default, Optimizer) else {})
         _made(optimizer, "model.optimizer", torch.optim.Optimizer, params=[nn.Parameter(torch.zeros(1, 1))])
     elif not (isinstance(optimizer, Optimizer | torch.optim.Optimizer) or callable(optimizer)):
         raise ArgumentTypeError(
             f"model.optimizer must be a mapping, or a torch optimizer or its class; got {optimizer!r}"
         )
     return optimizer
+
+
+def checked_scheduler(scheduler: Any) -> Any:
+    """It is built only when training starts, which is too late to learn that its class is wrong."""
+    if _is_described(scheduler):
+        find_class(as_spec(scheduler, "model.scheduler")["class_path"], (LRScheduler, FunctionType))
+    return scheduler
 
 
 def configure(
@@ -102,11 +109,9 @@ def _made(given: Any, name: str, base: type, **offered: Any) -> Any:
     """Build a spec, or call a function with the first of the offered arguments."""
     if not _is_described(given):
         return given(next(iter(offered.values())))
-    spec = as_spec(given, name)
-    kind = find_class(spec["class_path"], (base,))
-    if kind is torch.optim.lr_scheduler.CyclicLR:
+    if find_class(as_spec(given, name)["class_path"], (base, FunctionType)) is torch.optim.lr_scheduler.CyclicLR:
         del offered["mode"]  # There it means the cycle's shape.
-    return kind(**arguments_for(kind, spec["init_args"], name, offered))
+    return build(given, name, (base, FunctionType), **offered)
 
 
 def _one_cycle(optimizer: torch.optim.Optimizer, trainer: Trainer) -> LambdaLR:

@@ -1,11 +1,11 @@
 """The training skeleton that every task shares."""
 
-import io
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
+from types import FunctionType
+from typing import IO, Any, ClassVar, Self
 
 import pandas as pd
 import torch
@@ -28,20 +28,17 @@ from .checkpoints import (
     ExactResume,
     checkpoint_stamp,
     read_checkpoint,
-    refuse_unless_restoring,
     require_lost_arguments,
-    restoring,
+    training_files,
 )
 from .data import Schema, TaskData
 from .migrations import FORMAT
 from .optimizers import OptimizerSpec, SchedulerSpec
-from .settings.classes import class_path, find_class, signature
-from .settings.objects import as_spec, build
+from .settings.classes import class_path, signature
+from .settings.objects import arguments_for, as_spec, build
 from .settings.storing import RemembersArguments, describe, stored_arguments
 from .tables import write_csv
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from .trust import Trust, opening, paths_in, trusted
 
 LossSpec = str | dict[str, Any] | nn.Module
 NetworkSpec = str | dict[str, Any] | nn.Module | Callable[..., nn.Module] | None
@@ -71,18 +68,15 @@ class Task(RemembersArguments, LightningModule, ABC):
     """The least and the greatest value of the headline, which a study's intervals stay within."""
 
     prediction_file: ClassVar[str] = "predictions.csv"
+    """Where `predict` writes by default, through `write_predictions`."""
 
     target_kinds: tuple[TargetKind, ...] | None = None
-    """All that the target given to the loss is. A loss that takes none of these is refused. None allows any loss."""
-
-    target_advice = ""
-    """Added to that refusal, if a setting would change the target."""
+    """The ways in which a loss may read its target. A loss that reads it otherwise is refused. None allows any loss."""
 
     calls_solver: ClassVar[bool] = False
     """Whether the task calls `self.solver` itself. If not, a solver that the loss would ignore is refused."""
 
-    builds_itself: ClassVar[tuple[str, ...]] = ("loss", "optimizer", "network", "scheduler")
-    """The arguments that a config hands over as they are written."""
+    _target_advice = ""  # For the refusal of a loss, if a setting would change the target.
 
     network: nn.Module
 
@@ -97,23 +91,21 @@ class Task(RemembersArguments, LightningModule, ABC):
         scheduler: SchedulerSpec = None,
     ) -> None:
         super().__init__()
-        if isinstance(solver, str | dict):  # A checkpoint gives it as plain data.
-            solver = build(solver, "model.solver", (DifferentiableSolver,))
+        self._trust = trusted()  # The network and the optimizer are built later, from the same stored file.
         self.solver: DifferentiableSolver | None = solver or getattr(loss, "solver", None)
         self.criterion: nn.Module = (
             loss
             if isinstance(loss, nn.Module)
-            else build(loss, "model.loss", (losses.Loss,), solver=self.solver, **loss_defaults or {})
+            else build(loss, "model.loss", (losses.Loss, nn.Module), solver=self.solver, **loss_defaults or {})
         )
         # These are kept out of the module's children, which would put them in the state dict a second time.
         vars(self).update(loss=_as_stored(loss), _network_spec=network)
         default = signature(type(self)).settings.get("optimizer")
         self.optimizer = optimizers.checked_optimizer(optimizer, default and default.default)
-        self.scheduler = scheduler
+        self.scheduler = optimizers.checked_scheduler(scheduler)
         self._check_loss()
         self._solver_spec = describe(self.solver)  # Taken now, since annealing changes its epsilon.
         self.schema: Schema | None = None
-        self.test_resamples: list[float] | None = None
         self.validation_metrics, self.test_metrics = self.make_metrics(), self.make_metrics()
 
     def _check_loss(self) -> None:
@@ -126,20 +118,15 @@ class Task(RemembersArguments, LightningModule, ABC):
                 for each in losses.__all__
                 if set(getattr(losses, each).target_kinds or ()) & set(self.target_kinds)
             ]
-            refuse_unless_restoring(
+            _refuse(
                 f"The target of {name} is {TARGET_KINDS[loss.target_kinds[0]]}, but {type(self).__name__} gives it "
-                f"{TARGET_KINDS[self.target_kinds[0]]}. {self.target_advice or 'Use ' + ' or '.join(fitting) + '.'}"
+                f"{TARGET_KINDS[self.target_kinds[0]]}. {self._target_advice or 'Use ' + ' or '.join(fitting) + '.'}"
             )
         if self.solver is not None and not self.calls_solver and self.solver not in loss.modules():
-            refuse_unless_restoring(
+            _refuse(
                 f"{name} would ignore the solver {type(self.solver).__name__}. Set model.solver to null, or use a "
                 "loss that takes a solver, such as FenchelYoungLoss."
             )
-
-    @classmethod
-    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
-        """Names for the corrections that have changed the scores under this config. Studies then train again."""
-        return []
 
     @abstractmethod
     def build_network(self, schema: Schema) -> nn.Module:
@@ -151,11 +138,7 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     @abstractmethod
     def make_metrics(self) -> Metric:
-        """A metric whose `compute` gives values by name, the headline among them.
-
-        If it has a method `resamples`, which gives the headline on seeded bootstrap samples of the test set, a study's
-        intervals count the test set's sampling noise.
-        """
+        """A metric whose `compute` gives values by name, the headline among them."""
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
@@ -168,17 +151,13 @@ class Task(RemembersArguments, LightningModule, ABC):
     def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
         write_csv(table, path)
 
-    def figure(self, batch: Batch) -> "Figure | None":
-        """A picture of what was learned, for a study's report."""
-        return None
-
     def users_network(self, schema: Schema, **sizes: Any) -> nn.Module | None:
         """The network that the user gave, if any. A class is passed `schema` and those `sizes` that it takes."""
         given = self._network_spec
         if given is None or isinstance(given, nn.Module):
             return given
         spec = given if isinstance(given, str | dict) else {"class_path": given}
-        network: nn.Module = build(spec, "model.network", (nn.Module,), schema=schema, **sizes)
+        network: nn.Module = build(spec, "model.network", (nn.Module, FunctionType), schema=schema, **sizes)
         return network
 
     def apply_loss(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -207,7 +186,8 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     def adopt(self, schema: Schema) -> None:
         """Build a fresh network for data of this description."""
-        self.network = self.build_network(schema).to(self.device)
+        with opening(self._trust):
+            self.network = self.build_network(schema).to(self.device)
         self.schema = schema
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
@@ -237,15 +217,12 @@ class Task(RemembersArguments, LightningModule, ABC):
         return self.predictions(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self.log_metrics("val", self.validation_metrics)
+        self._log_metrics("val", self.validation_metrics)
 
     def on_test_epoch_end(self) -> None:
-        is_about_headline = getattr(self.test_metrics, "names", [self.headline])[0] == self.headline
-        if hasattr(self.test_metrics, "resamples") and is_about_headline and self.trainer.world_size == 1:
-            self.test_resamples = self.test_metrics.resamples()  # type: ignore[operator]
-        self.log_metrics("test", self.test_metrics)
+        self._log_metrics("test", self.test_metrics)
 
-    def log_metrics(self, stage: str, metrics: Metric) -> None:
+    def _log_metrics(self, stage: str, metrics: Metric) -> None:
         """Log what the metric computes, and reset it."""
         for name, value in metrics.compute().items():
             # NCCL can only reduce tensors that are on the GPU.
@@ -262,7 +239,8 @@ class Task(RemembersArguments, LightningModule, ABC):
         # A baseline without weights still passes through the trainer.
         parameters = list(self.parameters()) or [nn.Parameter(torch.zeros(0, device=self.device))]
         monitor = f"val/{self.headline}", "max" if self.higher_is_better else "min"
-        return optimizers.configure(self.optimizer, self.scheduler, parameters, self.trainer, monitor)  # type: ignore[return-value]
+        with opening(self._trust):
+            return optimizers.configure(self.optimizer, self.scheduler, parameters, self.trainer, monitor)  # type: ignore[return-value]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         settings, lost = stored_arguments(self, as_given=("network",))
@@ -283,12 +261,15 @@ class Task(RemembersArguments, LightningModule, ABC):
             "examples": getattr(data, "example_keys", None),
             "schema": self.schema,
             "lost": lost,
+            "files": training_files(data.users_files() if isinstance(data, TaskData) else ()),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp, stored = checkpoint_stamp(checkpoint), checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
         require_lost_arguments(checkpoint, {f"model.{name}": None for name in self.given_arguments}, ("model.",))
         if self.schema is None or self.schema != stamp["schema"]:
+            if self._trust is None:  # The user built this task, but a stored schema may name a class too.
+                self._trust = paths_in(self.given_arguments)
             self.adopt(stamp["schema"])
         is_same_loss = isinstance(self.loss, nn.Module) or _in_full(stored.get("loss", self.loss)) == _in_full(
             self.loss
@@ -301,15 +282,38 @@ class Task(RemembersArguments, LightningModule, ABC):
             checkpoint["state_dict"] = kept | own
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | Path | IO[bytes], *positional: Any, **named: Any) -> Self:
-        """As in Lightning. It also opens a checkpoint whose loss would be refused for a new training."""
-        device = None if torch.accelerator.is_available() and not (positional or "map_location" in named) else "cpu"
-        checkpoint = read_checkpoint(checkpoint_path, device, weights_only=named.get("weights_only") is not False)
-        # Lightning builds the task before any hook could upgrade its arguments, so it gets an upgraded copy.
-        torch.save(checkpoint, upgraded := io.BytesIO())
-        upgraded.seek(0)
-        with restoring():
-            return super().load_from_checkpoint(upgraded, *positional, **named)
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path | IO[bytes],
+        map_location: Any = None,
+        *,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        trust: Trust = (),
+        **settings: Any,
+    ) -> Self:
+        """As in Lightning, where `settings` replace the stored ones. `trust` names modules that it may import."""
+        if map_location is None and not torch.accelerator.is_available():
+            map_location = "cpu"
+        checkpoint = read_checkpoint(checkpoint_path, map_location, weights_only=weights_only is not False)
+        with opening(trust, given=settings):
+            task: Self = build_task(cls, checkpoint[cls.CHECKPOINT_HYPER_PARAMS_KEY] | settings)
+        task.on_load_checkpoint(checkpoint)
+        task.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        devices = (each.device for each in checkpoint["state_dict"].values() if isinstance(each, Tensor))
+        return task.to(next(devices, "cpu"))
+
+
+def build_task(kind: Any, settings: dict[str, Any]) -> Any:
+    """Some parts are handed over as they are written, since only the task knows what else to build them with."""
+    return kind(**arguments_for(kind, settings, "model", {}, as_written=("loss", "optimizer", "network", "scheduler")))
+
+
+def _refuse(message: str) -> None:
+    """A model that was trained with such settings must still open."""
+    if trusted() is None:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=2)
 
 
 def _as_stored(loss: Any) -> Any:
@@ -324,5 +328,7 @@ def _as_stored(loss: Any) -> Any:
     return loss
 
 
-def _in_full(loss: Any) -> tuple[Any, dict[str, Any]]:
-    return find_class(as_spec(loss)["class_path"]), as_spec(loss)["init_args"]
+def _in_full(loss: Any) -> tuple[str, dict[str, Any]]:
+    """Its name and arguments. The stored class is not looked up, since it may not be trusted."""
+    spec = as_spec(loss)
+    return getattr(spec["class_path"], "__name__", str(spec["class_path"]).rpartition(".")[2]), spec["init_args"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import pandas as pd
@@ -18,7 +19,6 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema, TaskData
-from ..core.metrics import bootstrap
 from ..core.networks import Standardise, mlp
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.settings.objects import build
@@ -28,9 +28,6 @@ from ..core.task import LossSpec, NetworkSpec, Task
 class _Regret(NormalisedRegret):
     def compute(self) -> dict[str, Tensor]:  # type: ignore[override]
         return {"normalised_regret": super().compute(), "regret": dim_zero_cat(self.pairs)[:, 0].mean()}
-
-    def resamples(self) -> list[float]:
-        return bootstrap(lambda pairs: float(pairs[:, 0].sum() / pairs[:, 1].sum()), dim_zero_cat(self.pairs))
 
 
 class _Costs(nn.Module):
@@ -77,15 +74,14 @@ class PredictThenOptimize(Task):
     headline = "normalised_regret"
     higher_is_better = False
     score_range = (0.0, math.inf)
-    target_kinds = ("costs", "answer")
-    builds_itself = (*Task.builds_itself, "problem")
+    target_kinds = ("costs", "values", "answer")
 
     def __init__(
         self,
         solver: DifferentiableSolver | None = None,
         loss: LossSpec = "SPOPlusLoss",
         optimizer: OptimizerSpec = Optimizer(lr=0.01),
-        problem: Any = None,
+        problem: object = None,  # With `Any` a config would build it, before the data has said what it gives.
         shape: Sequence[int] | None = None,
         hidden: Sequence[int] = (),
         dropout: float = 0.0,
@@ -107,7 +103,9 @@ class PredictThenOptimize(Task):
             raise ValueError("A table needs model.problem, such as {class_path: Knapsack, init_args: {capacity: 30}}")
         if not isinstance(problem, LinearProblem):
             spec = problem if isinstance(problem, str | dict) else {"class_path": problem}
-            problem = build(spec, "model.problem", (LinearProblem,), **dict.fromkeys(schema.get("given", ()), 1))
+            problem = build(
+                spec, "model.problem", (LinearProblem, FunctionType), **dict.fromkeys(schema.get("given", ()), 1)
+            )
         if not isinstance(problem, LinearProblem):
             raise ArgumentTypeError(
                 f"model.problem must optimise an inner product, as a LinearProblem does; got {problem!r}"
@@ -186,7 +184,7 @@ class PredictThenOptimize(Task):
         if isinstance(self.criterion, DecisionLoss):
             loss: Tensor = self.criterion(problem, predicted, costs, mask, optima)
             return loss
-        return self.apply_loss(problem, predicted, costs if "costs" in kinds else optima, mask)
+        return self.apply_loss(problem, predicted, costs if {"costs", "values"} & {*kinds} else optima, mask)
 
     def evaluate(self, batch: Batch) -> tuple[Any, ...]:
         problem, _, mask = self._instances(batch)

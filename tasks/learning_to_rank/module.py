@@ -1,7 +1,6 @@
 """The learning-to-rank task."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 from torch import Tensor, nn
@@ -36,7 +35,7 @@ class LearningToRank(Task):
     """
 
     headline = "map"
-    target_advice = "Use NDCGLoss, or set model.graded to false to make the target an answer to TopK."
+    _target_advice = "Use NDCGLoss, or set model.graded to false to make the target an answer to TopK."
     score_range = (0.0, 1.0)
 
     def __init__(
@@ -60,12 +59,9 @@ class LearningToRank(Task):
         self.dropout = dropout
         self.graded = graded
 
-    @classmethod
-    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
-        return ["tied scores share their places"]
-
     def build_network(self, schema: Schema) -> nn.Module:
-        return nn.Sequential(table_network(self, schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
+        own = self.users_network(schema, inputs=len(schema["mean"]), outputs=1)
+        return nn.Sequential(table_network(own, schema, self.hidden, 1, self.dropout), nn.Flatten(-2))
 
     def make_metrics(self) -> Metric:
         return RetrievalMetrics(self.ndcg, self.no_relevant)

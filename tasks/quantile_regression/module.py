@@ -15,7 +15,6 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema
-from ..core.metrics import bootstrap
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
@@ -38,9 +37,6 @@ class ResidualMetrics(Metric):
     def compute(self) -> dict[str, Tensor]:
         residuals = dim_zero_cat(self.residuals)
         return {"quantile_error": self.problem.solve(residuals)[0], "rmse": residuals.square().mean().sqrt()}
-
-    def resamples(self) -> list[float]:
-        return bootstrap(lambda residuals: float(self.problem.solve(residuals)), dim_zero_cat(self.residuals))
 
 
 class QuantileRegression(Task):
@@ -80,7 +76,8 @@ class QuantileRegression(Task):
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.target = schema["target"]
-        return nn.Sequential(table_network(self, schema, self.hidden, 1), nn.Flatten(-2))
+        own = self.users_network(schema, inputs=len(schema["mean"]), outputs=1)
+        return nn.Sequential(table_network(own, schema, self.hidden, 1), nn.Flatten(-2))
 
     def make_metrics(self) -> Metric:
         return ResidualMetrics(self.level)

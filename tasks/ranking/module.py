@@ -53,7 +53,7 @@ class LabelRanking(Task):
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.hidden = hidden
         self.dropout = dropout
-        self.forest = Forest(**forest) if isinstance(forest, dict) else forest  # A checkpoint gives it as plain data.
+        self.forest = forest
         if forest is not None and (solver is not None or hidden or network is not None):
             raise ValueError("A forest takes no solver, hidden layers or network. Start from the method random-forest.")
 
@@ -61,7 +61,8 @@ class LabelRanking(Task):
         self.labels: list[str] = schema["labels"]
         if self.forest is not None:
             return Trees()
-        return table_network(self, schema, self.hidden, len(self.labels), self.dropout)
+        own = self.users_network(schema, inputs=len(schema["mean"]), outputs=len(self.labels))
+        return table_network(own, schema, self.hidden, len(self.labels), self.dropout)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

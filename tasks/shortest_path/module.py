@@ -1,7 +1,6 @@
 """The shortest-path task."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 import torch
@@ -48,7 +47,7 @@ class ShortestPath(Task):
     """
 
     headline = "optimal_cost"
-    target_advice = "Set model.target to paths, costs or cells to match the loss."
+    _target_advice = "Set model.target to paths, costs or cells to match the loss."
     score_range = (0.0, 1.0)
 
     def __init__(
@@ -85,10 +84,6 @@ class ShortestPath(Task):
     def make_metrics(self) -> Metric:
         return PathMetrics(self.neighbors)
 
-    @classmethod
-    def corrections(cls, config: Mapping[str, Any]) -> list[str]:
-        return ["targets have no diagonal steps"] if config["model"].get("init_args", {}).get("neighbors") == 4 else []
-
     def _with_allowed_paths(self, batch: Batch) -> Batch:
         """With four neighbours, a given path that steps diagonally is replaced by the cheapest one that does not."""
         if self.neighbors == 8:
@@ -113,6 +108,7 @@ class ShortestPath(Task):
         return pd.DataFrame({"cells": [" ".join(f"({row},{column})" for row, column in path) for path in cells]})
 
     def figure(self, batch: Batch) -> "Figure":
+        """A picture of what was learned, which a study's report shows."""
         from .figure import path_figure
 
         images, paths, costs = (tensor[:_PICTURED_MAPS] for tensor in self._with_allowed_paths(batch))

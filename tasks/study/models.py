@@ -17,12 +17,14 @@ from lightning import LightningModule
 from diffopt.arguments import suggestion
 
 from ..core.assembly import build_model
-from ..core.checkpoints import read_checkpoint, restoring
+from ..core.checkpoints import read_checkpoint
 from ..core.files import write_atomically
 from ..core.migrations import FORMAT
+from ..core.pickles import unpickled
 from ..core.settings import files
 from ..core.settings.storing import is_plain_data
 from ..core.tables import write_csv
+from ..core.trust import Trust, opening
 from .given_objects import for_display
 from .runs import Outcome, Run
 
@@ -114,21 +116,22 @@ def best_folder(study: Path, method: str | None = None, dataset: str | None = No
     return study / str(best["folder"])
 
 
-def load_best(study: str | Path, method: str | None = None, dataset: str | None = None) -> LightningModule:
+def load_best(
+    study: str | Path, method: str | None = None, dataset: str | None = None, trust: Trust = ()
+) -> LightningModule:
     """The model that scored best on validation in the study's last command, on the CPU and in eval mode.
-
-    A folder names classes to import and may hold pickled ones, so it needs the trust that code does.
 
     Args:
         study: The folder that `compare` wrote.
         method: Choose among this method's runs only.
         dataset: Needed if the study has several.
+        trust: Outside modules that the folder may import. "__main__" lets it run a script's code that it has stored.
     """
     folder = best_folder(Path(study), method, dataset)
-    has_objects = (folder / _OBJECTS).exists()
-    config = cloudpickle.loads((folder / _OBJECTS).read_bytes()) if has_objects else files.read(folder / "config.yaml")
     checkpoint = read_checkpoint(folder / "model.ckpt")
-    with restoring(), torch.random.fork_rng(devices=[]):
+    with opening(trust), torch.random.fork_rng(devices=[]):
+        has_objects = (folder / _OBJECTS).exists()
+        config = unpickled((folder / _OBJECTS).read_bytes()) if has_objects else files.read(folder / "config.yaml")
         model: LightningModule = build_model(config)
         model.on_load_checkpoint(checkpoint)
         if checkpoint["state_dict"].keys() - model.state_dict().keys():  # Some modules make their layers late.

@@ -280,7 +280,7 @@ def _seeds(given: int | list[int], overrides: Config) -> list[int]:
 
 
 def _class_of(value: Any) -> Any:
-    return find_class(value["class_path"], (Task, TaskData)) if is_spec(value) else type(value)
+    return find_class(value["class_path"], (Task, TaskData, object)) if is_spec(value) else type(value)
 
 
 def _derives(value: Any, base: type) -> bool:

@@ -168,7 +168,7 @@ def _train_and_score(job: Job) -> Outcome:
         outcome["network"] = _saved(network.state_dict())
     if job.with_checkpoint:
         outcome |= {"checkpoint": _saved(_checkpoint(run, parts)), "log": curve.rows}
-    if job.with_figure and isinstance(model, Task):
+    if job.with_figure and isinstance(model, Task) and hasattr(model, "figure"):
         with torch.no_grad():
             figure = model.eval().figure(next(iter(model.data.test_dataloader())))
         outcome["figure"] = None if figure is None else as_png(figure)

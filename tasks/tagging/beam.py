@@ -150,6 +150,6 @@ class BeamTagging(Tagger):
             super().on_validation_epoch_end()
             return
         self.best_decoding = torch.stack([each.compute()[self.headline] for each in self.by_decoding]).argmax()
-        self.log_metrics("val", self.by_decoding[int(self.best_decoding)])
+        self._log_metrics("val", self.by_decoding[int(self.best_decoding)])
         for metrics in self.by_decoding:
             metrics.reset()

@@ -82,7 +82,7 @@ def test_the_problem_comes_from_configuration(items, flags, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     assert main([*FIT, "--data.file=items.csv", "--data.item=job", *flags]) == 0
     assert regret_of_the_last_run() < 0.02
-    assert main(["predict", f"--ckpt_path={last_checkpoint()}"]) == 0
+    assert main(["predict", f"--ckpt_path={last_checkpoint()}", "--trust=my_rules"]) == 0
     assert (pd.read_csv("predictions.csv").groupby("instance")["decision"].sum() == 2).all()
 
 

@@ -23,8 +23,10 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
 
 
 def _from_1(checkpoint: dict[str, Any]) -> None:
-    # The earliest files have no list of the arguments that could not be stored, and annealed only one solver.
+    # The earliest files have no list of the arguments that could not be stored, and annealed only one solver. None
+    # says where its training files lay, beyond what its data's settings tell.
     checkpoint["diffopt"].setdefault("lost", [])
+    checkpoint["diffopt"]["files"] = {}
     annealing = checkpoint.get("callbacks", {}).get("AnnealEpsilon")
     if annealing and isinstance(annealing["first"], float):
         annealing["first"] = [annealing["first"]]

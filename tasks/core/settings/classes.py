@@ -2,35 +2,44 @@
 
 import importlib
 import inspect
+import re
 import sys
 import traceback
-import types
 import typing
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from functools import cache
+from types import FunctionType, ModuleType, SimpleNamespace, UnionType
 from typing import Any, NamedTuple
 
-from diffopt.arguments import suggestion
+from lightning import LightningDataModule
+from torch import nn, optim
+
+from diffopt.arguments import ArgumentTypeError, signature_of, suggestion
+from diffopt.problems import Problem
+
+from .. import trust
 
 Factory = Callable[..., Any]
 """A class, or a function that makes an object."""
 
 REQUIRED = inspect.Parameter.empty
 _SHORT_NAME_MODULES = ("diffopt.solvers", "diffopt.losses", "diffopt.problems", "diffopt.tasks")
+USUAL_KINDS = (nn.Module, Problem, LightningDataModule, optim.Optimizer, optim.lr_scheduler.LRScheduler)
+"""What a stored file is expected to name where no annotation says more. So is any dataclass."""
 
 
 class Setting(NamedTuple):
     """A constructor's argument. Its `hint` is `Any` if it has no annotation that can be read."""
 
-    hint: Any
-    default: Any
+    hint: Any = Any
+    default: Any = None
 
     @property
-    def types(self) -> tuple[Any, ...]:
+    def types(self) -> list[Any]:
         """The members of a union, or else the one type, without their parameters."""
-        is_union = typing.get_origin(self.hint) in (typing.Union, types.UnionType)
-        members = typing.get_args(self.hint) if is_union else (self.hint,)
-        return tuple(typing.get_origin(member) or member for member in members)
+        is_union = typing.get_origin(self.hint) in (typing.Union, UnionType)
+        return [typing.get_origin(each) or each for each in (typing.get_args(self.hint) if is_union else [self.hint])]
 
 
 class Signature(NamedTuple):
@@ -43,34 +52,24 @@ class Signature(NamedTuple):
 @cache
 def signature(kind: Any) -> Signature:
     """Keywords that a constructor collects in `**kwargs` are taken to go on to its base classes."""
-    inherited = [vars(base)["__init__"] for base in getattr(kind, "__mro__", ()) if "__init__" in vars(base)]
+    bases = [base for base in getattr(kind, "__mro__", ()) if base not in (nn.Module, object)]
+    functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] if bases else [kind]
     settings: dict[str, Setting] = {}
-    for function in inherited or [kind]:
-        parameters = list(inspect.signature(function).parameters.values())[bool(inherited) :]
+    for function in functions:
+        parameters = list(signature_of(function).parameters.values())[bool(bases) :]
         for each in parameters:
             if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-                # The subclass may itself supply what its base requires.
-                default = (
-                    None if each.default is REQUIRED and inherited and function is not inherited[0] else each.default
-                )
-                settings.setdefault(each.name, Setting(_hint(function, each), default))
-        is_root = getattr(function, "__module__", "torch.nn.modules.module") == "torch.nn.modules.module"
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters) or (is_root and function is inherited[0]):
+                is_left_to_subclass = each.default is REQUIRED and function is not functions[0]
+                default = None if is_left_to_subclass else each.default
+                settings.setdefault(each.name, Setting(_hint(function, each.annotation), default))
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             return Signature(settings, takes_others=False)
-        if not is_root and not _passes_keywords_on(function):
-            break
-    return Signature(settings, takes_others=True)
+    return Signature(settings, takes_others=bool(functions))
 
 
-def _passes_keywords_on(function: Any) -> bool:
-    return "__init__" in getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
-
-
-def _hint(function: Any, parameter: inspect.Parameter) -> Any:
-    if parameter.annotation is parameter.empty:
-        return Any
+def _hint(function: Any, annotation: Any) -> Any:
     # One at a time, since another annotation may name a type that is imported only for the type checker.
-    holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
+    holder = SimpleNamespace(__annotations__={"value": Any if annotation is REQUIRED else annotation})
     try:
         return typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))["value"]
     except (NameError, AttributeError, TypeError):
@@ -78,38 +77,59 @@ def _hint(function: Any, parameter: inspect.Parameter) -> Any:
 
 
 def find_class(path: str | Factory, bases: tuple[type, ...] = ()) -> Factory:
-    """A class by its dotted path. Ours, and imported subclasses of `bases`, need only their name."""
-    if not isinstance(path, str):
-        return path
-    module_name, _, name = path.rpartition(".")
-    if module_name:
-        module = _imported(module_name, path)
-        known = {each: getattr(module, each) for each in [name] if hasattr(module, each)} or dict(vars(module))
-    else:
-        modules = [importlib.import_module(each) for each in _SHORT_NAME_MODULES]
-        known = {kind.__name__: kind for base in bases for kind in _subclasses(base)}
-        known |= {each: getattr(module, each) for module in modules for each in module.__all__}
+    """A class by its dotted path, checked to derive from one of `bases` and to be trusted.
+
+    Ours, and imported subclasses of `bases`, need only their name. A function serves too if it is annotated to return
+    such a class, or if `FunctionType` is among the bases.
+    """
+    found: Any = _look_up(path, bases) if isinstance(path, str) else path
+    made = _hint(found, signature_of(found).return_annotation) if inspect.isfunction(found) else found
+    if isinstance(path, str):
+        trust.require_callable(path, found, derives(made, bases or USUAL_KINDS) or (not bases and is_dataclass(made)))
+    if bases and not derives(made, bases) and (inspect.isclass(found) or FunctionType not in bases):
+        names = dict.fromkeys(base.__name__ for base in bases if base is not FunctionType)
+        advice = " A function must be annotated to return one." if inspect.isroutine(found) else ""
+        raise ArgumentTypeError(f"{path} is not a {' or '.join(names)}.{advice}")
+    return typing.cast(Factory, found)
+
+
+def names_a_class(value: Any) -> bool:
+    return inspect.isclass(value) or value in _our_names() or bool(re.fullmatch(r"[^\W\d]\w*(\.\w+)+", value))
+
+
+def derives(kind: Any, bases: tuple[type, ...]) -> bool:
+    """Whether this is a subclass of one of the bases, with `pytorch_lightning`'s classes counted as `lightning`'s."""
+    twins = [repr(each).replace("pytorch_lightning", "lightning.pytorch") for each in getattr(kind, "__mro__", ())]
+    kinds = [base for base in bases if base is not FunctionType]
+    return inspect.isclass(kind) and any(issubclass(kind, base) or repr(base) in twins for base in kinds)
+
+
+def _look_up(path: str, bases: tuple[type, ...]) -> Any:
+    home, _, name = path.rpartition(".")
+    module = _imported(home, path) if home else _our_names().get(name)
+    if module and hasattr(module, name):
+        return getattr(module, name)
+    known = vars(module) if module else {kind.__name__: kind for base in bases[::-1] for kind in _subclasses(base)}
     if name in known:
-        found: Factory = known[name]
-        return found
-    fitting = [
-        each
-        for each, kind in known.items()
-        if inspect.isclass(kind)
-        and issubclass(kind, bases or object)
-        and not (inspect.isabstract(kind) or each[0] == "_")
-    ]
-    raise ValueError(f"There is no class {path}. {suggestion(name, sorted(fitting))}")
+        return known[name]
+    fitting = [each for each in known if derives(known[each], bases[:1] or (object,)) and each[0] != "_"]
+    names = [each for each in fitting if not inspect.isabstract(known[each])]
+    raise ValueError(f"There is no class {path}. {suggestion(name, sorted(names or _our_names()))}")
+
+
+def _our_names() -> dict[str, ModuleType]:
+    return {name: module for module in map(importlib.import_module, _SHORT_NAME_MODULES) for name in module.__all__}
 
 
 def _subclasses(base: type) -> Iterator[type]:
     yield base
-    subclasses: list[type] = type.__subclasses__(base)
-    for kind in subclasses:
+    kind: type
+    for kind in type.__subclasses__(base):
         yield from _subclasses(kind)
 
 
-def _imported(name: str, path: str) -> types.ModuleType:
+def _imported(name: str, path: str) -> ModuleType:
+    trust.require_importable(path)
     try:
         return importlib.import_module(name)
     except SyntaxError as error:

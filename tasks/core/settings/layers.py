@@ -8,19 +8,19 @@ from typing import Any
 
 import yaml
 
-from diffopt.arguments import ArgumentTypeError, suggestion
+from diffopt.arguments import suggestion
 
 from . import files
-from .classes import find_class, signature
+from .classes import Setting, find_class, signature
 from .files import Config
-from .objects import as_spec, checked, is_spec
+from .objects import as_spec, converted, is_spec
 
-SECTIONS = ("model", "data", "trainer", "softness")
+SECTIONS = ("model", "data", "trainer", "softness", "annealing")
 _OTHER_KEYS = ("seed_everything", "metric", "higher_is_better", "range", "ckpt_path", "output", "verbose")
 
 
 class FlagText(str):
-    """A flag's value that YAML reads as a number or a truth value. It stays text if the setting takes only text."""
+    """A flag's value that YAML reads as a number or a truth value. It stays text if the setting wants that."""
 
 
 def typed(value: Any) -> Any:
@@ -33,12 +33,9 @@ def from_flags(flags: Sequence[str]) -> list[tuple[str, Any]]:
     settings, remaining = [], iter(flags)
     for flag in remaining:
         name, equals, text = flag.removeprefix("--").partition("=")
-        section = name.partition(".")[0]
-        if not flag.startswith("--") or section not in SECTIONS:
-            advice = "A setting starts with --model., --data. or --trainer."
-            raise ValueError(f"Unknown argument {flag}. {advice}")
-        given = text if equals else next(remaining, None)
-        if given is None:
+        if not flag.startswith("--") or name.partition(".")[0] not in SECTIONS:
+            raise ValueError(f"Unknown argument {flag}. A setting starts with --model., --data. or --trainer.")
+        if (given := text if equals else next(remaining, None)) is None:
             raise ValueError(f"--{name} needs a value")
         settings.append((name, _section_from_flag(name, given) if name in SECTIONS[:3] else _value_of_flag(given)))
     return settings
@@ -49,16 +46,13 @@ def _value_of_flag(text: str) -> Any:
         value = files.parse(text)
     except yaml.YAMLError:
         return text
-    if isinstance(value, list | dict) or (value is None and text.strip() in ("null", "~")):
-        return value
-    return FlagText(text) if isinstance(value, int | float) else value if isinstance(value, str) and value else text
+    is_as_meant = (value and isinstance(value, str)) or isinstance(value, list | dict) or text.strip() in ("null", "~")
+    return value if is_as_meant else FlagText(text) if isinstance(value, int | float) else text
 
 
 def _section_from_flag(section: str, text: str) -> Any:
     """A whole section is given as a class, as a mapping, or as a YAML file of its own."""
-    if Path(text).suffix in (".yaml", ".yml", ".json"):
-        return files.read(Path(text))
-    value = _value_of_flag(text)
+    value = files.read(Path(text)) if Path(text).suffix in (".yaml", ".yml", ".json") else _value_of_flag(text)
     if isinstance(value, str) and (Path(text).exists() or not text.rpartition(".")[2][:1].isupper()):
         remedy = f"For a file of your own, write --data.file={text}" if section == "data" else "Give a class's path"
         raise ValueError(f"--{section} takes a class or a YAML file, not {text}. {remedy}")
@@ -77,20 +71,14 @@ def merged(config: Config, content: Mapping[str, Any], origin: object, keep_argu
 def overridden(config: Config, settings: Mapping[str, Any], keep_arguments: bool = False) -> Config:
     """A copy of the config with these settings. Their order does not matter: `solver` comes before `solver.epsilon`.
 
-    Args:
-        config: What is there already.
-        settings: By name. A name that ends in + appends to a list.
-        keep_arguments: Whether a new class keeps those of the old one's arguments that it can take.
+    A name that ends in + appends to a list. With `keep_arguments`, a new class keeps those of the old one's arguments
+    that it can take.
     """
-    paths = {name: path_of(name) for name in settings}
-    for name, path in paths.items():
-        first = next(other for other in paths if paths[other] == path)
-        if first != name:
+    names: dict[str, str] = {}
+    for name in settings:
+        if (first := names.setdefault(".".join(path_of(name)), name)) != name:
             raise ValueError(f"{first} and {name} are the same setting; give it once")
-    config = dict(_copied(config))
-    for name in sorted(settings, key=lambda name: len(paths[name])):
-        _assign(config, paths[name], _copied(settings[name]), name, keep_arguments)
-    return config
+    return dict(_copied(_laid_over(config, {path: settings[name] for path, name in names.items()}, keep_arguments)))
 
 
 def without(settings: Mapping[str, Any], names: Iterable[str]) -> Config:
@@ -123,69 +111,50 @@ def _copied(value: Any) -> Any:
     return [_copied(each) for each in value] if isinstance(value, list) else value
 
 
-def _assign(node: Any, keys: list[str], value: Any, name: str, keep_arguments: bool) -> None:
-    owner = node.get("class_path")
-    node = node.setdefault("init_args", {}) if owner else node
-    key, *rest = keys
-    if rest == ["class_path"]:
-        rest, value = [], as_spec(value, name)
-    if isinstance(value, FlagText) and not rest:
-        value = str(value) if _takes_only_text(owner, key) else typed(value)
-
-    if key.endswith("+"):
-        present = node.get(key[:-1]) or []
-        node[key[:-1]] = _as_list(present) + _as_list(value)
-    elif not rest and (not isinstance(value, dict) or is_spec(value)):
-        # A task builds its loss itself, and a loss's arguments never carried over.
-        node[key] = _with_kept_arguments(node.get(key), value) if keep_arguments and key != "loss" else value
-    else:
-        inner = {".".join(rest): value} if rest else {**value.pop("init_args", {}), **value}
-        for inner_name in sorted(inner, key=lambda each: str(each).count(".")):
-            inner_keys = [each for each in str(inner_name).split(".") if each != "init_args"]
-            _assign_inside(node, key, inner_keys, inner[inner_name], name, keep_arguments)
-        node.setdefault(key, {})
-
-
-def _assign_inside(node: Any, key: Any, keys: list[str], value: Any, name: str, keep_arguments: bool) -> None:
-    child = node[key] if isinstance(node, list) else node.get(key)
-    if isinstance(child, list) and child:  # As in LightningCLI, this means the entry that was added last.
-        _assign_inside(child, -1, keys, value, name, keep_arguments)
-    elif not child or isinstance(child, dict | str) or inspect.isclass(child):
-        node[key] = child if isinstance(child, dict) else as_spec(child) if child else {}
-        _assign(node[key], keys, value, name, keep_arguments)
-    elif len(keys) == 1 and hasattr(child, keys[0]):
-        node[key] = copy.deepcopy(child)
-        setattr(node[key], keys[0], typed(value))
-    else:
-        raise ValueError(f"{name} cannot be set, since {key} is {child!r}")
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _takes_only_text(owner: Any, key: str) -> bool:
-    setting = signature(find_class(owner)).settings.get(key) if owner and "." in str(owner) else None
-    return setting is not None and set(setting.types) <= {str, type(None)}
-
-
-def _with_kept_arguments(old: Any, new: Any) -> Any:
-    if not is_spec(old) or not (is_spec(new) or isinstance(new, str)):
+def _laid_over(old: Any, new: Any, keeps: bool, owner: Any = None) -> Any:
+    """The old value with the new one in it, or in its place. `owner` is the class that takes them as arguments."""
+    if is_spec(old) and keeps and (is_spec(new) or isinstance(new, str)):
+        return _with_kept_arguments(as_spec(old), as_spec(new))
+    if not isinstance(new, dict) or is_spec(new):
         return new
+    if not new:
+        return old or {}
+    if isinstance(old, list) and old:  # As in LightningCLI, this means the entry that was added last.
+        return [*old[:-1], _laid_over(old[-1], new, keeps)]
+    if old and (is_spec(old) or isinstance(old, str) or inspect.isclass(old)):
+        spec = as_spec(old)
+        return spec | {"init_args": _laid_over(spec["init_args"], new, keeps, spec["class_path"])}
+    is_object = bool(old) and not isinstance(old, dict)
+    result = copy.deepcopy(old) if is_object else dict(old or {})
+    new = {**new.get("init_args", {}), **{name: value for name, value in new.items() if name != "init_args"}}
+    for name in sorted(new, key=lambda name: str(name).count(".")):
+        key, _, rest = str(name).removeprefix("init_args.").partition(".")
+        value = as_spec(new[name]) if rest == "class_path" else {rest: new[name]} if rest else new[name]
+        value = _flag_for(owner, key, value) if isinstance(value, FlagText) else value
+        if is_object:
+            if rest or not hasattr(result, key):
+                raise ValueError(f"{name} cannot be set on {old!r}")
+            setattr(result, key, value)
+        elif key.endswith("+"):
+            lists = (each if isinstance(each, list) else [each] for each in (result.get(key[:-1]) or [], value))
+            result[key[:-1]] = [entry for each in lists for entry in each]
+        else:  # A loss's arguments are its own, and never carry over.
+            result[key] = _laid_over(result.get(key), value, keeps and key != "loss")
+    return result
+
+
+def _flag_for(owner: Any, key: str, flag: FlagText) -> Any:
+    types = signature(find_class(owner)).settings.get(key, Setting()).types if owner and "." in str(owner) else []
+    return str(flag) if str in types and not {type(typed(flag)), float} & {*types} else typed(flag)
+
+
+def _with_kept_arguments(old: Config, new: Config) -> Config:
     try:
-        settings = signature(find_class(as_spec(new)["class_path"])).settings
+        kind = find_class(new["class_path"])
     except ValueError:  # Building it will say what is wrong, or will find it among the subclasses.
         return new
-    kept = {}
-    for key, value in as_spec(old)["init_args"].items():
-        try:
-            if key in settings and not isinstance(value, dict):
-                checked(value, settings[key], key)
-        except (ValueError, ArgumentTypeError):
-            continue
-        if key in settings:
-            kept[key] = value
-    spec = {"class_path": as_spec(new)["class_path"], "init_args": kept}
-    for key, value in as_spec(new)["init_args"].items():
-        _assign(spec, [key], value, key, keep_arguments=True)
-    return spec
+    taken = {key: value for key, value in old["init_args"].items() if key in signature(kind).settings}
+    kept = {
+        key: each for key, each in taken.items() if isinstance(each, dict) or converted(kind, {key: each}) is not None
+    }
+    return new | {"init_args": _laid_over(kept, new["init_args"], True, kind)}

@@ -1,36 +1,32 @@
-"""Build objects from specs, with every setting checked against its annotation by jsonargparse."""
+"""Build objects from specs. jsonargparse checks and converts a constructor's arguments, all in one call."""
 
 import dataclasses
 import inspect
 import os
+import reprlib
 import threading
-import typing
-from collections.abc import Mapping
+from collections import abc
 from functools import cache
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Literal, Protocol, Union, get_args, get_origin
 
 import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 
 from diffopt.arguments import ArgumentTypeError, suggestion
 
-from .classes import REQUIRED, Factory, Setting, find_class, signature
+from .. import trust
+from .classes import REQUIRED, Factory, Setting, find_class, names_a_class, signature
 
 Spec = dict[str, Any]
-_PLAIN_TYPES = (bool, int, float, str, list, tuple, dict, type(None))
-_WORDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    type(None): "null",
-    dict: "a mapping",
-}
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
+_DATA = {*_WORDS, list, tuple, dict, abc.Sequence, abc.Mapping, Union, UnionType, Literal, ...}
+_PLUMBING = ("builtins", "collections", "typing", "pathlib", "datetime", "os")
 _PARSING = threading.Lock()  # Parsers are shared, and a study's threads build at the same time.
 
 
 def is_spec(value: Any) -> bool:
-    return isinstance(value, Mapping) and "class_path" in value
+    return isinstance(value, abc.Mapping) and "class_path" in value
 
 
 def as_spec(value: Any, name: str = "A setting") -> Spec:
@@ -44,129 +40,111 @@ def as_spec(value: Any, name: str = "A setting") -> Spec:
     return {"class_path": value["class_path"], "init_args": arguments}
 
 
-def build(value: Any, name: str = "", bases: tuple[type, ...] = (), **offered: Any) -> Any:
-    """Make the object that a spec describes.
+def build(value: Any, name: str = "", bases: tuple[type, ...] = (), /, **offered: Any) -> Any:
+    """Make one of `bases` from a spec, a class or its name.
 
-    Args:
-        value: A spec, a class or its name.
-        name: The setting that holds it, for messages.
-        bases: The classes that it should derive from, among whose subclasses a short name is looked for.
-        offered: Arguments to pass if the class takes them and the spec does not give them.
+    `name` is the setting that holds it. `offered` is passed if the class takes it and the spec does not give it.
     """
     spec = as_spec(value, name or "A setting")
     kind = find_class(spec["class_path"], bases)
-    if inspect.isabstract(kind):
-        raise ValueError(f"{kind.__name__} is abstract: it lacks {', '.join(sorted(kind.__abstractmethods__))}")  # type: ignore[attr-defined]
     return kind(**arguments_for(kind, spec["init_args"], name or kind.__name__, offered))
 
 
-def arguments_for(kind: Factory, given: Mapping[str, Any], name: str, offered: Mapping[str, Any]) -> dict[str, Any]:
-    """The constructor's checked arguments, with the objects among them built."""
+def arguments_for(kind: Factory, given: Spec, name: str, offered: Spec, as_written: abc.Container[str] = ()) -> Spec:
+    """The constructor's checked arguments, with the objects among them built, but for those wanted `as_written`."""
+    if lacking := getattr(kind, "__abstractmethods__", None):
+        raise ValueError(f"{kind.__name__} is abstract: it lacks {', '.join(sorted(lacking))}")
     settings, takes_others = signature(kind)
-    arguments = {key: value for key, value in offered.items() if key in settings}
+    arguments = {key: value for key, value in offered.items() if key in settings} | given
     for key in sorted(given, key=lambda key: key != "solver"):  # The solver comes first, since a loss is given it.
         if key not in settings and not takes_others:
             advice = suggestion(str(key), list(settings)) if settings else "It takes none."
             raise ValueError(f"{kind.__name__} has no setting {key}. {advice}")
-        if key in getattr(kind, "builds_itself", ()):
-            arguments[key] = given[key]
-        else:
+        if key not in as_written:
             solver = {"solver": arguments["solver"]} if key == "loss" and "solver" in arguments else {}
-            arguments[key] = checked(given[key], settings.get(key, Setting(Any, None)), f"{name}.{key}", solver)
-    missing = [key for key, setting in settings.items() if setting.default is REQUIRED and key not in arguments]
-    if missing:
-        raise ValueError(f"{kind.__name__} needs the setting {name}.{missing[0]}")
-    return arguments
+            arguments[key] = _built(given[key], settings.get(key, Setting()), f"{name}.{key}", solver)
+    for key, setting in settings.items():
+        if setting.default is REQUIRED and key not in arguments:
+            raise ValueError(f"{kind.__name__} needs the setting {name}.{key}")
+    values = {key: arguments[key] for key in given if key in settings and key not in as_written}
+    if (checked := converted(kind, values)) is None:
+        key = next(key for key in values if converted(kind, {key: values[key]}) is None)
+        raise ArgumentTypeError(f"{name}.{key} must be {_complaint(settings[key].hint, values[key])}")
+    return arguments | checked
 
 
-def checked(value: Any, setting: Setting, name: str, offered: Mapping[str, Any] | None = None) -> Any:
-    """One setting's value, in the type that its annotation asks for."""
-    classes = tuple(each for each in setting.types if _is_built_from_a_spec(each))
-    value = value.item() if isinstance(value, np.generic) else value
-    value = os.fspath(value) if isinstance(value, os.PathLike) and str in setting.types else value
-    if value is None and setting.default is None:
-        return None
-    records: list[Any] = [each for each in classes if dataclasses.is_dataclass(each)]
-    if records and isinstance(value, Mapping) and not is_spec(value):
-        defaults = dataclasses.asdict(setting.default) if isinstance(setting.default, records[0]) else {}
-        return build({"class_path": records[0], "init_args": defaults | dict(value)}, name)
-
-    takes_objects = bool(classes) or setting.hint is Any
-    names_a_class = (isinstance(value, str) or inspect.isclass(value)) and (
-        name.endswith((".solver", ".loss")) and _is_ours(value)
-        if setting.hint is Any
-        else str not in setting.types and type not in setting.types
-    )
-    if takes_objects and (is_spec(value) or names_a_class):
-        value = build(value, name, classes, **offered or {})
-    elif takes_objects and isinstance(value, list) and any(map(is_spec, value)):
-        return [build(each, name, classes) if is_spec(each) or isinstance(each, str) else each for each in value]
-
-    if isinstance(value, _PLAIN_TYPES):
-        return value if setting.hint is Any else _parsed(value, setting, name)
-    could_be_anything = any(
-        not inspect.isclass(each) or each is Any or each.__module__ == "collections.abc" for each in setting.types
-    )
-    if not could_be_anything and not isinstance(
-        value, tuple(each for each in setting.types if typing.Protocol not in each.__bases__)
-    ):
-        raise ArgumentTypeError(f"{name} must be {_in_words(setting.hint)}; got {type(value).__name__}")
+def _built(value: Any, setting: Setting, name: str, offered: Spec) -> Any:
+    """The object that the value describes, if it does. jsonargparse would build it without asking for trust."""
+    classes = [each for each in setting.types if inspect.isclass(each) and not hasattr(each, "__members__")]
+    classes = [each for each in classes if each.__module__.partition(".")[0] not in _PLUMBING]
+    bases = tuple(each for each in classes if Protocol not in each.__bases__)
+    if not classes and setting.hint is not Any:
+        return value
+    is_name = (isinstance(value, str) or inspect.isclass(value)) and not {str, type} & {*setting.types}
+    # Without an annotation, a bare name is taken for a class only under these keys, and even there "mse" stays text.
+    if is_spec(value) or (is_name and (classes or (name.endswith((".solver", ".loss")) and names_a_class(value)))):
+        return build(value, name, bases, **offered)
+    if isinstance(value, list) and any(map(is_spec, value)):
+        return [build(each, name, bases) if is_spec(each) or isinstance(each, str) else each for each in value]
+    if isinstance(value, dict) and bases and dataclasses.is_dataclass(bases[0]):
+        defaults = dataclasses.asdict(setting.default) if isinstance(setting.default, bases[0]) else {}
+        return build({"class_path": bases[0], "init_args": defaults | value}, name)
     return value
 
 
-def _is_built_from_a_spec(kind: Any) -> bool:
-    plumbing = ("builtins", "collections.abc", "typing", "pathlib", "datetime", "os")
-    return inspect.isclass(kind) and kind.__module__ not in plumbing and not hasattr(kind, "__members__")
-
-
-def _is_ours(value: Any) -> bool:
-    """Without an annotation, only a dotted path or a name of ours is taken for a class: "mse" stays text."""
+def converted(kind: Factory, given: Spec) -> Spec | None:
+    """Arguments in the types that the constructor asks for, or None if one of them has another type."""
+    settings, texts, values = signature(kind).settings, {}, {}
+    for key, value in given.items():
+        setting, parts = settings[key], _parts(settings[key].hint)
+        is_number_for_text = type(value) in (int, float) and not {int, float} & {*setting.types}  # A column 2020.
+        if str in setting.types and (is_number_for_text or isinstance(value, str | os.PathLike)):
+            texts[key] = str(value)
+        elif not (parts <= {Any, object, *_DATA} and {Any, object} & parts):
+            values[key] = value.item() if isinstance(value, np.generic) else value
+            for text in trust.texts_in(value) if trust.trusted() is not None and parts - _DATA else ():
+                if "." in text or ":" in text:  # jsonargparse would import a path, also from within YAML text.
+                    find_class(text)
+    parser = _parser(tuple((key, settings[key].hint) for key in values))
     try:
-        return bool(find_class(value))
-    except ValueError:
-        return False
-
-
-def _parsed(value: Any, setting: Setting, name: str) -> Any:
-    parser = _parser(setting.hint)
-    if parser is None:
-        return value
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    # YAML reads a column named 2020 as a number.
-    for candidate in [value, str(value)] if is_number and str in setting.types else [value]:
-        try:
-            with _PARSING:
-                result = parser.instantiate(parser.parse_object({"value": candidate})).value
-        except ArgumentError:
-            continue
-        is_made_boolean = isinstance(result, bool) and isinstance(value, str)
-        if not is_made_boolean and (result is not None or type(None) in setting.types):
-            return result
-    advice = " Write decimals with a point." if isinstance(value, str) and value.replace(",", "", 1).isdecimal() else ""
-    if typing.get_origin(setting.hint) is typing.Literal:
-        advice = f" {suggestion(str(value), [str(each) for each in typing.get_args(setting.hint)])}"
-    raise ArgumentTypeError(f"{name} must be {_in_words(setting.hint)}; got {value!r}.{advice}")
+        with _PARSING:
+            parsed = parser.instantiate(parser.parse_object(values))
+    except ArgumentError:
+        return None
+    nulls = [settings[key] for key in values if parsed[key] is None]
+    is_right = all(setting.default is None or NoneType in setting.types for setting in nulls)
+    return texts | {key: parsed[key] for key in values} if is_right else None
 
 
 @cache
-def _parser(hint: Any) -> ArgumentParser | None:
-    """None for an annotation that jsonargparse cannot check."""
-    parser = ArgumentParser(exit_on_error=False)
-    try:
-        parser.add_argument("--value", type=hint | None)
-    except (ValueError, TypeError):
-        return None
+def _parser(hints: tuple[tuple[str, Any], ...]) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False, add_help=False)
+    for key, hint in hints:
+        try:
+            parser.add_argument(f"--{key}", type=hint | None)  # A bare `int` would cut 2.5 to 2.
+        except (ValueError, TypeError):  # It does not know every annotation.
+            parser.add_argument(f"--{key}")
     return parser
 
 
+def _parts(hint: Any) -> set[Any]:
+    """All the types that an annotation is made of."""
+    inner = () if get_origin(hint) in (Literal, abc.Callable) else get_args(hint)
+    return {get_origin(hint) or hint}.union(*map(_parts, inner))
+
+
+def _complaint(hint: Any, value: Any) -> str:
+    advice = " Write decimals with a point." if isinstance(value, str) and value.replace(",", "", 1).isdecimal() else ""
+    if get_origin(hint) is Literal:
+        advice = f" {suggestion(str(value), [str(each) for each in get_args(hint)])}"
+    return f"{_in_words(hint)}; got {reprlib.repr(value)}.{advice}"
+
+
 def _in_words(hint: Any) -> str:
-    origin, members = typing.get_origin(hint), typing.get_args(hint)
-    if origin is typing.Literal:
-        return " or ".join(map(repr, members))
-    if len(Setting(hint, None).types) > 1:
-        return " or ".join(dict.fromkeys(map(_in_words, members)))
-    if origin is tuple and ... not in members:
-        return f"a list of {len(members)}, each {_in_words(members[0])}"
-    if origin is not None and origin is not dict and len(members) == 1:
-        return f"a list, each {_in_words(members[0])}"
-    return _WORDS.get(origin or hint) or f"a {getattr(hint, '__name__', hint)}"
+    origin, parts = get_origin(hint) or hint, get_args(hint)
+    if origin in (Literal, Union, UnionType):
+        return " or ".join(dict.fromkeys(map(repr if origin is Literal else _in_words, parts)))
+    if origin in (list, tuple, abc.Sequence) and parts:
+        count = f" of {len(parts)}" if origin is tuple and ... not in parts else ""
+        return f"a list{count}, each {_in_words(parts[0])}"
+    return _WORDS.get(origin) or f"a {'mapping' if origin is dict else getattr(origin, '__name__', origin)}"

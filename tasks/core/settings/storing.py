@@ -9,6 +9,8 @@ from typing import Any, Self, cast
 
 from torch import nn
 
+from diffopt.arguments import signature_of
+
 from .classes import REQUIRED, class_path, find_class, is_importable, signature
 from .objects import Spec, as_spec, is_spec
 
@@ -37,7 +39,7 @@ def stored_arguments(instance: Any, as_given: tuple[str, ...] = ()) -> tuple[dic
     """
     given, stored, lost = getattr(instance, "given_arguments", None), {}, []
     settings = signature(instance.__class__).settings
-    own = inspect.signature(type(instance).__init__).parameters
+    own = signature_of(type(instance).__init__).parameters
     for name in dict.fromkeys([*settings, *(given or ())]):
         candidates = [given[name]] if given and name in given else []
         if given is not None and name not in own and not candidates:
@@ -108,7 +110,7 @@ def with_defaults(value: Any) -> Any:
     spec = as_spec(value)
     kind, arguments = find_class(spec["class_path"]), {}
     for name, setting in signature(kind).settings.items():
-        if setting.default is not REQUIRED and name in inspect.signature(kind).parameters | spec["init_args"]:
+        if setting.default is not REQUIRED and name in signature_of(kind).parameters | spec["init_args"]:
             try:
                 arguments[name] = as_plain_data(setting.default)
             except NotPlainData:

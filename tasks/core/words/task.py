@@ -13,7 +13,6 @@ from diffopt.arguments import ArgumentTypeError
 from diffopt.losses import CrossEntropyLoss
 
 from ..batches import Batch
-from ..metrics import bootstrap
 from ..task import Task
 from .data import WordData
 from .spelling import PADDING
@@ -40,10 +39,6 @@ class WordAccuracy(Metric):
         counts = dim_zero_cat(self.counts)
         shares = dict(zip(self.names, counts[:, 1:].sum(0) / counts[:, 0].sum(), strict=True))
         return shares | {"whole_sentences": (counts[:, 0] == counts[:, 1]).float().mean()}
-
-    def resamples(self) -> list[float]:
-        """Sentences are drawn whole, since the mistakes within one go together."""
-        return bootstrap(lambda counts: float(counts[:, 1].sum() / counts[:, 0].sum()), dim_zero_cat(self.counts))
 
 
 class WordTask(Task):

@@ -58,7 +58,7 @@ def last_checkpoint():
 @pytest.mark.parametrize(("folder", "name"), CHECKPOINTS)
 def test_a_checkpoint_scores_predicts_loads_and_resumes(folder, name, copy):
     copy(folder)
-    assert main(["test", f"{name}.ckpt"]) == 0
+    assert main(["test", f"{name}.ckpt", "--trust=picker"]) == 0
     assert_scores(SCORES[folder][name])
     assert_predictions(name, f"{name}.ckpt")
 
@@ -130,7 +130,7 @@ def test_a_study_resumes_without_training(folder, study, copy, monkeypatch):
 @pytest.mark.parametrize("study", ["study", "own-study"])
 def test_a_studys_best_model_predicts_as_it_did(study, copy):
     copy(LAST)
-    assert_predictions(study, study)
+    assert_predictions(study, study, "--trust=picker")
 
 
 @pytest.mark.parametrize("study", ["own-study", "object-study", "script-study"])
@@ -138,7 +138,7 @@ def test_a_studys_own_module_loads_also_from_a_pickle(study, copy):
     if study == "script-study" and sys.version_info[:2] != (3, 11):
         pytest.skip("a pickled script holds the bytecode of Python 3.11")
     copy(LAST)
-    model = load_best(study)
+    model = load_best(study, trust=["__main__" if study == "script-study" else "picker"])
     items = next(iter(sys.modules["picker"].Items().test_dataloader()))[:2]
     torch.testing.assert_close(model(items), torch.tensor(json.loads(Path("outputs.json").read_text())[study]))
 

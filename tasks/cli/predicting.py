@@ -1,0 +1,68 @@
+"""`diffopt predict`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ..core.assembly import Parts, build_data
+from ..core.checkpoints import existing_paths
+from ..core.data import TaskData
+from ..core.files import digests
+from ..core.settings.files import Config
+from ..core.tables import write_csv
+from ..core.task import Task
+
+
+def predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
+    model, data, trainer = parts
+    output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
+    _refuse_to_overwrite(output, config, data, stamp)
+    batches = trainer.predict(model, datamodule=data, ckpt_path=config["ckpt_path"], weights_only=True) or []
+    table = pd.concat(map(_as_table, batches))
+    if table.index.name == "row":  # The task regrouped its input rows.
+        table = table.sort_index()
+    if isinstance(data, TaskData) and data.input_names is not None:
+        table.insert(0, "input", data.input_names, allow_duplicates=True)
+    if isinstance(data, TaskData) and data.carried is not None:
+        table = pd.concat([each.reset_index(drop=True) for each in (data.carried, table)], axis=1)
+    if trainer.is_global_zero:
+        getattr(model, "write_predictions", write_csv)(table, output)
+        print(f"Wrote {len(table)} rows to {output}")
+
+
+def _refuse_to_overwrite(output: Path, config: Config, data: Any, stamp: dict[str, Any]) -> None:
+    if not output.exists():
+        return
+    inputs = [Path(config["ckpt_path"]), *_files_of(data, config.get("data"))]
+    trained_on = [*map(Path, stamp["files"]), *existing_paths(stamp["data"])]
+    if isinstance(data, TaskData):
+        trained_on += _files_of(build_data(stamp), None)
+    if output.is_file() and digests([output])[0][1] in stamp["files"].values():  # It was moved or renamed since.
+        trained_on.append(output)
+    for paths, role in ((inputs, "is their input"), (trained_on, "the model was trained on")):
+        for path in filter(Path.exists, paths):
+            if output.samefile(path) or output.resolve().is_relative_to(path.resolve()):
+                raise ValueError(f"The predictions would overwrite {output}, which {role}. Choose another --output.")
+
+
+def _files_of(data: Any, settings: Any) -> list[Path]:
+    if isinstance(data, TaskData):
+        with suppress(FileNotFoundError):  # Text to translate has no translations beside it.
+            return data.users_files()
+        return [Path(str(data.file))]
+    return existing_paths(settings)
+
+
+def _as_table(batch: Any, name: str = "prediction") -> pd.DataFrame:
+    """What any module's `predict_step` returned, with a row for each example."""
+    if isinstance(batch, pd.DataFrame):
+        return batch
+    if isinstance(batch, dict):
+        return pd.concat([_as_table(part, key) for key, part in batch.items()], axis=1)
+    if isinstance(batch, tuple):
+        return _as_table({f"{name}_{place + 1}": part for place, part in enumerate(batch)})
+    table = pd.DataFrame(batch.reshape(len(batch), -1).tolist() if isinstance(batch, torch.Tensor) else list(batch))
+    return table.rename(columns=lambda place: name if table.shape[1] == 1 else f"{name}_{place + 1}")
