@@ -1,4 +1,4 @@
-"""Order each row's real scores, with the padding last. Equal scores come in no set order."""
+"""Order each row's real scores, with the padding last."""
 
 import math
 
@@ -11,15 +11,15 @@ from .runtime import Array, Kernel, jit, over_rows
 INDEX_BITS = 0xFFFFFFFF
 
 
-def any_ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
-    """(rows, n) indices, for finite scores."""
+def sorting_order(scores: Tensor, mask: Tensor) -> Tensor:
+    """(rows, n) indices, for scores below `+inf`. Equal ones go by index."""
     return _ORDER(scores, mask)[0]
 
 
-def sorted_keys(scores: Array, mask: Array) -> Array:
+def sorted_keys(scores: Array, mask: Array, is_stable: bool = False) -> Array:
     """Integers whose `INDEX_BITS` are the order. NumPy's sort is vectorised and Numba's is not."""
     if scores.dtype != np.float32:
-        return np.where(mask, scores, np.inf).argsort()
+        return np.where(mask, scores, np.inf).argsort(kind="stable" if is_stable else None)
     keys = _packed_keys(scores.view(np.int32), mask)
     keys.sort()
     return keys
@@ -32,6 +32,7 @@ def _packed_keys(bits: Array, mask: Array) -> Array:
     for row in range(len(bits)):
         for i in range(bits.shape[1]):
             ordered = bits[row, i] ^ ((bits[row, i] >> 31) & 0x7FFFFFFF)
+            ordered += ordered < 0  # Now -0 equals 0.
             keys[row, i] = ((ordered if mask[row, i] else 0x7FFFFFFF) << 32) | i
     return keys
 
@@ -47,11 +48,11 @@ def _numba_order(scores: Tensor, mask: Tensor) -> list[Tensor]:
 
 
 def _order_rows(first: int, stop: int, scores: Array, mask: Array, order: Array) -> None:
-    np.bitwise_and(sorted_keys(scores[first:stop], mask[first:stop]), INDEX_BITS, out=order[first:stop])
+    np.bitwise_and(sorted_keys(scores[first:stop], mask[first:stop], True), INDEX_BITS, out=order[first:stop])
 
 
 def _torch_order(scores: Tensor, mask: Tensor) -> list[Tensor]:
-    return [scores.masked_fill(~mask, math.inf).argsort(dim=1)]
+    return [scores.masked_fill(~mask, math.inf).argsort(dim=1, stable=True)]
 
 
 _ORDER = Kernel("ascending_order", allocate=_allocate, portable=_torch_order, cpu=_numba_order)

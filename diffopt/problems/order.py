@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from ..arguments import real_number
-from ..kernels.runtime import widest
+from ..kernels.runtime import is_exporting, widest
 from ..kernels.selection import stable_argsort
+from ..kernels.sorting import sorting_order
 from .base import LinearProblem, Problem, example_input
 
 
 def ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
     """Indices that sort each row, with the padding last."""
     finite = scores.detach().clamp(max=torch.finfo(scores.dtype).max)
-    return stable_argsort(finite.masked_fill(~mask, math.inf))
+    return stable_argsort(finite.masked_fill(~mask, math.inf)) if is_exporting() else sorting_order(finite, mask)
 
 
 def places_of(order: Tensor) -> Tensor:
@@ -110,7 +111,11 @@ class Quantiles(Problem):
 
     def positions(self, mask: Tensor) -> Tensor:
         """(rows, levels): the fractional ascending place, from 0, of each level."""
-        return torch.tensor(self.levels, dtype=widest(mask.device)).to(mask.device) * (mask.sum(1, keepdim=True) - 1)
+        return self.places_among(mask.sum(1, keepdim=True))
+
+    def places_among(self, counts: Tensor) -> Tensor:
+        """The same for rows of (..., 1) real entries."""
+        return torch.tensor(self.levels, dtype=widest(counts.device)).to(counts.device) * (counts - 1)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return interpolate(Sort().exact(scores, mask), self.positions(mask))

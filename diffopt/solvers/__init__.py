@@ -12,6 +12,7 @@ from .identity import Identity
 from .imle import IMLE
 from .iterated_softmax import IteratedSoftmax
 from .lap_sum import LapSum
+from .local_gaps import LocalGaps
 from .neural_sort import NeuralSort
 from .perturbed import Perturbed
 from .projection import Projection
@@ -36,6 +37,7 @@ __all__ = [
     "Identity",
     "IteratedSoftmax",
     "LapSum",
+    "LocalGaps",
     "NeuralSort",
     "Perturbed",
     "Projection",

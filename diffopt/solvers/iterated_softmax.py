@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import real_number
-from ..kernels.runtime import GradientRule
+from ..kernels.runtime import bounded_gradient
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ._places import place_weight_entries, top_mask
 from .base import DifferentiableSolver
@@ -52,7 +52,8 @@ class IteratedSoftmax(DifferentiableSolver):
         epsilon, places = self.epsilon_tensor(), [scores[:, :, None][:, :, :0]]
         logits = (scores - scores.detach().masked_fill(~mask, -torch.inf).amax(1, keepdim=True)) / epsilon
         for _ in range(problem.k):
-            logits = _BOUNDED(logits)[0].clamp(min=_LOWEST_LOGIT / 2).masked_fill(~mask, _LOWEST_LOGIT)
+            logits = bounded_gradient(logits, _LARGEST_GRADIENT).clamp(min=_LOWEST_LOGIT / 2)
+            logits = logits.masked_fill(~mask, _LOWEST_LOGIT)
             log_weights = logits.log_softmax(1)
             weights = log_weights.exp()
             places.append(log_weights[:, :, None])
@@ -61,10 +62,3 @@ class IteratedSoftmax(DifferentiableSolver):
             others = log_weights.masked_fill(dominant, _LOWEST_LOGIT).logsumexp(1, keepdim=True)
             logits = logits + torch.where(dominant, others, (-weights.masked_fill(dominant, 0)).log1p()) / epsilon
         return torch.cat(places, 2)
-
-
-_BOUNDED = GradientRule(
-    "bounded_gradient",
-    lambda logits: (logits.clone(),),
-    lambda arguments, outputs, upstream: [upstream[0].clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)],
-)

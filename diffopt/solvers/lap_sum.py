@@ -11,7 +11,7 @@ from ..arguments import real_number
 from ..kernels import laplace_levels as compiled
 from ..kernels.decayed_sums import decayed_sums
 from ..kernels.runtime import Fused
-from ..kernels.sorting import any_ascending_order
+from ..kernels.sorting import sorting_order
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
 from .base import DifferentiableSolver
@@ -49,7 +49,7 @@ class LapSum(DifferentiableSolver):
         if isinstance(problem, TopK):
             return Solution(_TOP_WEIGHTS(scores, mask, epsilon, problem.row_k(mask)))
         if isinstance(problem, Ranks):
-            order = any_ascending_order(scores, mask)
+            order = sorting_order(scores, mask)
             ranks = _knots(scores.gather(1, order), mask.gather(1, order), epsilon).ranks
             return Solution(torch.zeros_like(ranks).scatter(1, order, ranks))
         values = _SORTED_VALUES(scores, mask, epsilon)
@@ -108,7 +108,7 @@ def _crossings(scores: Tensor, mask: Tensor, epsilon: Tensor, levels: Tensor) ->
     With j points before it, S(t) = j + (above v - below u) / 2, where u and v decay from the points on either side.
     As u v is the link between those, either solves a quadratic.
     """
-    order, count = any_ascending_order(scores, mask), mask.sum(1, keepdim=True)
+    order, count = sorting_order(scores, mask), mask.sum(1, keepdim=True)
     knots = _knots(scores.gather(1, order).double(), mask.gather(1, order), epsilon)
     levels = levels.clamp(min=0.5).minimum(count - 0.5)
     passed = torch.searchsorted(knots.ranks.detach(), levels + 0.5).minimum(count)

@@ -3,6 +3,7 @@
 import itertools
 
 import networkx as nx
+import numpy as np
 import pytest
 import torch
 
@@ -71,3 +72,18 @@ def warpings(band):
         return onward(0, 0)
 
     return enumerate_warpings
+
+
+def distributions(n, rows=6):
+    """Float64 rows of distinct scores: even, skewed either way, heavy-tailed, clustered, and with outliers."""
+    normal, first = torch.randn(rows, n, dtype=torch.float64), torch.arange(n) < torch.randint(1, 12, (rows, 1))
+    skewed = [(2 * normal).exp(), -(2 * normal).exp(), (3 * normal).softmax(1), normal / torch.randn(rows, n)]
+    clustered = [normal + 100 * torch.randint(count, (rows, n)) for count in (2, 12)]
+    return torch.cat([normal, normal.tanh() / 20, *skewed, *clustered, normal + 1e9 * first, skewed[0].cumsum(1)])
+
+
+def places_among(values, scores):
+    """Where values lie among their row's ascending scores, in fractional places from 0."""
+    ascending = scores.sort().values.numpy()
+    rows = [np.interp(own, row, np.arange(len(row))) for own, row in zip(values.numpy(), ascending, strict=True)]
+    return torch.tensor(np.array(rows))

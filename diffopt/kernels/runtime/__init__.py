@@ -3,7 +3,7 @@
 from .devices import has_float64, moved, through_host, to_host, widest
 from .dispatch import Kernel, backend, uses_numba
 from .fused import Fused
-from .gradient import GradientRule, is_last_derivative, without_derivative
+from .gradient import GradientRule, bounded_gradient, is_last_derivative, without_derivative
 from .guards import ConvergenceWarning, guard
 from .handles import Handle, lasting_key, lasting_target, target_of
 from .jit import Array, jit, jit_inner, jit_inner_vectorised, jit_vectorised, over_rows, unsigned
@@ -17,6 +17,7 @@ __all__ = [
     "Handle",
     "Kernel",
     "backend",
+    "bounded_gradient",
     "guard",
     "has_float64",
     "is_exporting",

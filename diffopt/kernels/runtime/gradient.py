@@ -153,3 +153,15 @@ _REFUSAL = GradientRule("refusal", lambda gradient, scores, name: (gradient.clon
 def without_derivative(gradient: Tensor, scores: Tensor, name: str) -> Tensor:
     """A copy of `gradient` that raises if differentiated with respect to `scores`, rather than giving zeros."""
     return _REFUSAL(gradient, scores, name)[0]
+
+
+_BOUNDED = GradientRule(
+    "bounded_gradient",
+    lambda values, limit: (values.clone(),),
+    lambda arguments, outputs, upstream: [upstream[0].clamp(-arguments[1], arguments[1])],
+)
+
+
+def bounded_gradient(values: Tensor, limit: float) -> Tensor:
+    """A copy of `values` whose gradient is cut off at `limit`, so that it stays finite."""
+    return _BOUNDED(values, limit)[0]
