@@ -33,7 +33,7 @@ class Everything(nn.Module):
             *(solver(TopK(mask.sum(1) // 2), scores) for solver in self.hidden),
             self.wrapped(Ranks(), scores),
             diffopt.rank(scores, descending=True),
-            *diffopt.topk(scores, 2, return_indices=True),
+            *diffopt.topk(scores, 2),
             self.attention(words, words, words)[0],
         )
 

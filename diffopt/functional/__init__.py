@@ -1,7 +1,7 @@
 """Differentiable counterparts of torch's sorting functions.
 
 Each sorting function takes `dim`, a `mask` that broadcasts to the input and is True for real entries, and a `solver`.
-Without a solver, `argmax`, `topk_mask` and `topk` use `SoftTopK()`, and the others `EntropicOT()`.
+Without a solver it uses `LocalGaps()`, whose softness is measured in places.
 """
 
 from .orders import argsort, median, permutation, quantile, quantile_normalize, rank, sort, sort_by

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, overload
 
 import torch
 from torch import Tensor
 
-from ..kernels import selection
 from ..kernels.runtime import widest
 from ..problems import Permutation, Quantiles, Ranks, Sort
-from ..problems.order import interpolate
+from ..problems.order import ascending_order
 from ..problems.rows import check_input
-from .calls import Ordered, Solver, ascending_keys, mix, solve_along
+from ..solvers import DifferentiableSolver
+from .calls import Dims, Ordered, Solver, chosen_solver, listed, mix, moved_last, one_dimension
+from .infinities import ends_of
+
+
+def _ascending_rows(x: Tensor, dim: int, descending: bool, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    rows, mask = moved_last(x, one_dimension(dim), mask)
+    return -rows if descending else rows, mask
 
 
 def rank(
@@ -24,7 +29,10 @@ def rank(
         >>> rank(torch.tensor([0.3, -1.0, 2.0]), descending=True).round()
         tensor([2., 3., 1.])
     """
-    return solve_along(Ranks(), x, dim, mask, solver, descending).movedim(-1, dim)
+    (rows, mask), solver = _ascending_rows(x, dim, descending, mask), chosen_solver(solver)
+    ends = ends_of(rows, mask)
+    ranks: Tensor = solver(Ranks(), rows, mask if ends is None else ends.between)
+    return (ranks if ends is None else ends.ranks(ranks, solver.is_exact)).movedim(-1, dim)
 
 
 def argsort(x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None) -> Tensor:
@@ -34,52 +42,31 @@ def argsort(x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | N
         >>> argsort(torch.tensor([3.0, -1.0, 2.0]), mask=torch.tensor([True, False, True]))
         tensor([2, 0, 1])
     """
-    return selection.stable_argsort(ascending_keys(x, dim, descending, mask)).movedim(-1, dim)
+    mask, limit = check_input(x, mask), torch.finfo(x.dtype).max
+    keys = x.detach().to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(limit).movedim(one_dimension(dim), -1)
+    real = torch.ones_like(keys, dtype=torch.bool) if mask is None else mask.movedim(dim, -1)
+    rows = (-keys if descending else keys).reshape(-1, keys.shape[-1])
+    return ascending_order(rows, real.reshape(rows.shape)).view(keys.shape).movedim(-1, dim)
 
 
-@overload
 def sort(
-    x: Tensor,
-    dim: int = ...,
-    descending: bool = ...,
-    mask: Tensor | None = ...,
-    solver: Solver = ...,
-    *,
-    return_indices: Literal[False] = ...,
-) -> Tensor: ...
-@overload
-def sort(
-    x: Tensor,
-    dim: int = ...,
-    descending: bool = ...,
-    mask: Tensor | None = ...,
-    solver: Solver = ...,
-    *,
-    return_indices: Literal[True],
-) -> Ordered: ...
-def sort(
-    x: Tensor,
-    dim: int = -1,
-    descending: bool = False,
-    mask: Tensor | None = None,
-    solver: Solver = None,
-    *,
-    return_indices: bool = False,
-) -> Tensor | Ordered:
-    """The sorted values, real ones first.
-
-    Unlike `torch.sort` it returns one tensor, so `values, indices = sort(x)` would unpack its rows. Pass
-    `return_indices=True` to get the exact indices too.
+    x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | None = None, solver: Solver = None
+) -> Ordered:
+    """The soft sorted values, real ones first, and the exact indices.
 
     Example:
-        >>> sort(torch.tensor([3.0, -1.0, 2.0, 7.0])).round()
-        tensor([-1.,  2.,  3.,  7.])
+        >>> values, indices = sort(torch.tensor([3.0, -1.0, 2.0, 7.0]))
+        >>> values.round(), indices
+        (tensor([-1.,  2.,  3.,  7.]), tensor([1, 2, 0, 3]))
     """
-    values = solve_along(Sort(), x, dim, mask, solver, descending).movedim(-1, dim)
-    if descending:
-        stood_in = (values == -torch.finfo(x.dtype).max) & (x == math.inf).any(dim, keepdim=True)
-        values = (0 - values).masked_fill(stood_in, math.inf)
-    return Ordered(values, argsort(x, dim, descending, mask)) if return_indices else values
+    values = ascending_values(*_ascending_rows(x, dim, descending, mask), chosen_solver(solver)).movedim(-1, dim)
+    return Ordered(0 - values if descending else values, argsort(x, dim, descending, mask))
+
+
+def ascending_values(rows: Tensor, mask: Tensor | None, solver: DifferentiableSolver) -> Tensor:
+    ends = ends_of(rows, mask)
+    values: Tensor = solver(Sort(), rows, mask if ends is None else ends.between)
+    return values if ends is None else ends.sorted_values(values)
 
 
 def permutation(
@@ -92,7 +79,10 @@ def permutation(
         tensor([[0., 1.],
                 [1., 0.]])
     """
-    return solve_along(Permutation(), x, dim, mask, solver, descending)
+    rows, mask = _ascending_rows(x, dim, descending, mask)
+    ends = ends_of(rows, mask)
+    weights: Tensor = chosen_solver(solver)(Permutation(), rows, mask if ends is None else ends.between)
+    return weights if ends is None else ends.permutation(weights)
 
 
 def sort_by(
@@ -109,7 +99,7 @@ def sort_by(
 
     Example:
         >>> sort_by(torch.tensor([10.0, 20.0, 30.0]), keys=torch.tensor([0.3, -1.0, 2.0])).round()
-        tensor([20., 10., 30.])
+        tensor([18., 13., 29.])
     """
     weights = permutation(keys, dim, descending, mask, solver)
     if values.shape[: keys.ndim] != keys.shape:
@@ -126,7 +116,7 @@ def sort_by(
 def quantile(
     x: Tensor,
     q: float | Sequence[float] | Tensor,
-    dim: int | Sequence[int] | None = -1,
+    dim: Dims = -1,
     keepdim: bool = False,
     mask: Tensor | None = None,
     solver: Solver = None,
@@ -140,22 +130,18 @@ def quantile(
         tensor([[1., 2.],
                 [4., 5.]])
     """
-    dims = [dim] if isinstance(dim, int) else list(range(x.ndim) if dim is None else dim)
-    if isinstance(dim, int):
-        values = solve_along(Quantiles(q), x, dim, mask, solver)
-    else:
-        last, mask = list(range(-len(dims), 0)), check_input(x, mask)
-        flat_mask = None if mask is None else mask.movedim(dims, last).flatten(-len(dims))
-        values = solve_along(Quantiles(q), x.movedim(dims, last).flatten(-len(dims)), -1, flat_mask, solver)
+    (rows, mask), problem, solver = moved_last(x, dim, mask), Quantiles(q), chosen_solver(solver)
+    ends = ends_of(rows, mask)
+    values: Tensor = solver(problem, rows, mask) if ends is None else ends.quantiles(problem.levels, rows, solver)
     values = values.movedim(-1, 0)
-    for kept in sorted([each % x.ndim for each in dims]) if keepdim else ():
+    for kept in sorted([each % x.ndim for each in listed(dim, x)]) if keepdim else ():
         values = values.unsqueeze(kept + 1)
     return values if isinstance(q, Sequence) or getattr(q, "ndim", 0) > 0 else values[0]
 
 
 def median(
     x: Tensor,
-    dim: int | Sequence[int] | None = -1,
+    dim: Dims = -1,
     keepdim: bool = False,
     mask: Tensor | None = None,
     solver: Solver = None,
@@ -175,18 +161,28 @@ def quantile_normalize(
     """Give each row the distribution of `reference`, keeping its order.
 
     The entry in place j of n becomes the reference's quantile at j / (n - 1). `reference` is a vector of any
-    length, in any order, and gets a gradient too.
+    length, in any order, and gets a gradient too. By default it is read at the soft ranks. A solver that gives
+    permutations mixes its quantiles instead.
 
     Example:
         >>> quantile_normalize(torch.tensor([0.3, -1.0, 2.0]), torch.tensor([10.0, 30.0])).round()
-        tensor([20., 10., 30.])
+        tensor([19., 12., 29.])
     """
     if reference.ndim != 1 or len(reference) == 0:
         raise ValueError(f"reference must be a vector of values, got shape {tuple(reference.shape)}")
-    weights = permutation(x, dim, mask=mask, solver=solver)
-    places = (weights != 0).any(-2)
-    last = places.sum(-1, keepdim=True) - 1
-    steps = torch.arange(places.shape[-1], dtype=widest(x.device), device=x.device)
-    positions = torch.where(last > 0, (steps / last).clamp(max=1), 0.5) * (len(reference) - 1)
-    values = interpolate(reference.to(x.dtype).sort().values[None], positions.reshape(1, -1)).view(positions.shape)
-    return mix(weights, values[..., None])[..., 0].movedim(-1, dim)
+    ascending, mask = reference.to(x.dtype).sort().values, check_input(x, mask)
+    real = (torch.ones_like(x, dtype=torch.bool) if mask is None else mask).movedim(one_dimension(dim), -1)
+
+    def reference_at(places: Tensor) -> Tensor:
+        last = real.sum(-1, keepdim=True) - 1
+        levels = torch.where(last > 0, places.to(widest(x.device)) / last.clamp(min=1), 0.5).clamp(0, 1)
+        positions, top = levels * (len(reference) - 1), len(reference) - 1
+        # A position on a knot keeps the slope of the segment after it, so that tied entries have a gradient.
+        start = positions.detach().nan_to_num().long().clamp(max=max(top - 1, 0))
+        return ascending[start].lerp(ascending[(start + 1).clamp(max=top)], (positions - start).to(x.dtype))
+
+    if solver is not None and chosen_solver(solver).supports(Permutation()):
+        by_place = reference_at(torch.arange(real.shape[-1], device=x.device))
+        return mix(permutation(x, dim, mask=mask, solver=solver), by_place[..., None])[..., 0].movedim(-1, dim)
+    ranks = rank(x, dim, mask=mask, solver=solver).movedim(dim, -1)
+    return torch.where(real, reference_at(ranks - 1), 0).movedim(-1, dim)

@@ -1,83 +1,85 @@
 """The largest entries: their mask, or their values."""
 
 import math
-from typing import Literal, overload
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..kernels import selection
 from ..problems import Argmax, SortedTopK, TopK
-from .calls import Ordered, Solver, ascending_keys, mix, solve_along
+from ..solvers import DifferentiableSolver, LocalGaps
+from .calls import Dims, Ordered, Solver, chosen_solver, listed, mix, moved_last, one_dimension
+from .infinities import ends_of
+from .orders import ascending_values
+
+_FOR_SHORTLISTS = LocalGaps(window=0.25)
 
 
-def argmax(x: Tensor, dim: int = -1, mask: Tensor | None = None, solver: Solver = None) -> Tensor:
+def argmax(x: Tensor, dim: Dims = -1, mask: Tensor | None = None, solver: Solver = None) -> Tensor:
     """The one-hot vector of the largest entry, in the shape of `x`.
 
     Example:
         >>> argmax(torch.tensor([0.3, -1.0, 2.0])).round()
         tensor([0., 0., 1.])
     """
-    return solve_along(Argmax(), x, dim, mask, solver).movedim(-1, dim)
+    return _indicator(Argmax(), x, dim, True, mask, solver)
 
 
 def topk_mask(
-    x: Tensor, k: int | Tensor, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+    x: Tensor, k: int | Tensor, dim: Dims = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
 ) -> Tensor:
     """The indicator of the k largest entries, or the k smallest, in the shape of `x`.
+
+    `dim` may be several dimensions, or None for all. An entry of `-inf` is never chosen, as in attention.
 
     Example:
         >>> topk_mask(torch.tensor([0.3, -1.0, 2.0]), 2).round()
         tensor([1., 0., 1.])
     """
-    return solve_along(TopK(k), x, dim, mask, solver, not largest).movedim(-1, dim)
+    return _indicator(TopK(k), x, dim, largest, mask, solver)
 
 
-@overload
-def topk(
-    x: Tensor,
-    k: int,
-    dim: int = ...,
-    largest: bool = ...,
-    mask: Tensor | None = ...,
-    solver: Solver = ...,
-    *,
-    return_indices: Literal[False] = ...,
-) -> Tensor: ...
-@overload
-def topk(
-    x: Tensor,
-    k: int,
-    dim: int = ...,
-    largest: bool = ...,
-    mask: Tensor | None = ...,
-    solver: Solver = ...,
-    *,
-    return_indices: Literal[True],
-) -> Ordered: ...
-def topk(
-    x: Tensor,
-    k: int,
-    dim: int = -1,
-    largest: bool = True,
-    mask: Tensor | None = None,
-    solver: Solver = None,
-    *,
-    return_indices: bool = False,
-) -> Tensor | Ordered:
-    """The k largest values, or the k smallest, best first.
+def _indicator(problem: TopK, x: Tensor, dim: Dims, largest: bool, mask: Tensor | None, solver: Solver) -> Tensor:
+    (rows, mask), solver = moved_last(x, dim, mask), chosen_solver(solver)
+    if not largest:  # Negated, +inf would count as masked.
+        stand_in = torch.finfo(x.dtype).max if solver.is_exact else math.nan
+        rows = torch.where(rows == -math.inf, rows, -rows.masked_fill(rows == math.inf, stand_in))
+    chosen: Tensor = solver(problem, rows, mask)
+    if dim == -1:
+        return chosen
+    dims = listed(dim, x)
+    return chosen.unflatten(-1, [x.shape[each] for each in dims]).movedim(list(range(-len(dims), 0)), dims)
 
-    Unlike `torch.topk` it returns one tensor, so `values, indices = topk(x, k)` would unpack its rows. Pass
-    `return_indices=True` to get the exact indices too.
+
+def topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+) -> Ordered:
+    """The k largest soft values, or the k smallest, best first, and their exact indices.
+
+    A solver of `SortedTopK` weighs the whole row. Any other, and the default, sorts the best 2 k + 2 entries.
 
     Example:
-        >>> topk(torch.tensor([3.0, -1.0, 7.0]), 2, return_indices=True)
-        Ordered(values=tensor([7., 3.]), indices=tensor([2, 0]))
+        >>> values, indices = topk(torch.tensor([3.0, -1.0, 7.0]), 2)
+        >>> values.round(), indices
+        (tensor([7., 3.]), tensor([2, 0]))
     """
-    weights = solve_along(SortedTopK(k), x, dim, mask, solver, not largest)
-    values = mix(weights.mT, x.movedim(dim, -1)[..., None])[..., 0].movedim(-1, dim)
-    if not return_indices:
-        return values
-    keys = ascending_keys(x, dim, largest, mask).to(torch.promote_types(x.dtype, torch.float32))
-    indices = selection.largest(-keys.nan_to_num(math.inf, math.inf, -math.inf).reshape(-1, keys.shape[-1]), k)
-    return Ordered(values, indices.reshape(*keys.shape[:-1], k).movedim(-1, dim))
+    (rows, mask), solver = moved_last(x, one_dimension(dim), mask), chosen_solver(solver, _FOR_SHORTLISTS)
+    problem, rows, n = SortedTopK(k).bind(rows, mask), rows if largest else -rows, rows.shape[-1]
+    length = min(n, 2 * k + 2)
+    # As in torch, NaN counts as the largest. Padding comes after `-inf`.
+    keys = rows.detach().to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(math.inf)
+    keys = keys if mask is None else keys.masked_fill(~mask, -math.inf)
+    best = selection.largest(keys.reshape(-1, n), length).view(*rows.shape[:-1], length)
+    if solver.is_exact or not solver.supports(problem):
+        values = 0 - ascending_values(-rows.gather(-1, best), mask if mask is None else mask.gather(-1, best), solver)
+    else:
+        values = _weighted_values(problem, rows, mask, solver)
+    return Ordered((values if largest else 0 - values)[..., :k].movedim(-1, dim), best[..., :k].movedim(-1, dim))
+
+
+def _weighted_values(problem: SortedTopK, rows: Tensor, mask: Tensor | None, solver: DifferentiableSolver) -> Tensor:
+    ends = ends_of(-rows, mask)
+    weights = solver(problem, rows, mask if ends is None else ends.between)
+    values = mix(weights.mT, rows[..., None])[..., 0]
+    return values if ends is None else 0 - ends.sorted_values(pad(-values, (0, rows.shape[-1] - problem.k)))
