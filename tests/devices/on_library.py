@@ -1,7 +1,6 @@
 """Every solver, loss and function gives the CPU's answers on a device, and seldom waits for it."""
 
 import inspect
-import warnings
 from functools import partial
 
 import pytest
@@ -19,7 +18,7 @@ from diffopt.testing.trial import Trial
 DEFAULTS = [kind() for kind in solvers.built_in_solvers() if kind is not solvers.StraightThrough]
 DEFAULTS += [solvers.StraightThrough(solvers.EntropicOT())]
 VARIANTS = [
-    solvers.EntropicOT(squash="robust", power=3),
+    solvers.EntropicOT(squash="logistic", power=3),
     solvers.EntropicOT(algorithm="sinkhorn"),
     solvers.GumbelSinkhorn(noise=1.0),
     solvers.Identity(center=True, normalize=True),
@@ -113,9 +112,9 @@ def test_loss(device, kind):
     "function",
     [
         diffopt.rank,
-        diffopt.sort,
+        lambda x, mask: diffopt.sort(x, mask=mask).values,
         diffopt.median,
-        lambda x, mask: torch.cat(diffopt.topk(x, 5, mask=mask, return_indices=True), 1),
+        lambda x, mask: torch.cat(diffopt.topk(x, 5, mask=mask), 1),
         lambda x, mask: diffopt.topk_mask(x, mask.sum(1) // 9, mask=mask),
         lambda x, mask: diffopt.quantile_normalize(x[:, :9], x[0, :4], mask=mask[:, :9]),
         lambda x, mask: diffopt.sort_by(x[:, 9:18], x[:, :9]),
@@ -156,13 +155,12 @@ def test_the_host_waits_at_most_16_times(device, simulator, solver, name, is_tie
     assert simulator.READS.total() <= 16, simulator.READS
 
 
-@pytest.mark.parametrize("function", [diffopt.rank, diffopt.sort])
+@pytest.mark.parametrize("solver", [solvers.LocalGaps(), solvers.EntropicOT()], ids=["gaps", "entropic"])
+@pytest.mark.parametrize("problem", [problems.Ranks(), problems.Sort()], ids=repr)
 @pytest.mark.parametrize("spread", [lambda x: x, torch.exp, torch.round])
-def test_long_rows_are_ranked_in_linear_memory(device, simulator, function, spread):
+def test_long_rows_are_ranked_in_linear_memory(device, simulator, solver, problem, spread):
     scores = spread(torch.randn(2, 3000)).to(device).requires_grad_()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Outliers")
-        function(scores).square().sum().backward()
+    solver(problem, scores).square().sum().backward()
     assert simulator.SIZES["largest"] <= 300 * scores.numel()
     assert simulator.READS.total() <= 16, simulator.READS
 
@@ -176,7 +174,7 @@ def test_long_rows_are_ranked_in_linear_memory(device, simulator, function, spre
         partial(diffopt.topk_mask, k=5, solver=solvers.Hard()),
         partial(solvers.SoftTopK(), problems.SortedTopK(5)),
         partial(solvers.Hard(), problems.SortedTopK(5)),
-        lambda x: diffopt.topk(x, 5, return_indices=True).values,
+        lambda x: diffopt.topk(x, 5).values,
     ],
 )
 def test_top_k_does_not_sort_whole_rows(device, simulator, call):

@@ -1,7 +1,5 @@
 """EntropicOT against POT run to convergence, and at the edges of its range."""
 
-import warnings
-
 import numpy as np
 import ot
 import pytest
@@ -10,7 +8,6 @@ from scipy import stats
 from torch.testing import assert_close
 
 import diffopt
-from diffopt import solvers
 from diffopt.problems import Permutation, Quantiles, Ranks, Sort, SortedTopK, TopK
 from diffopt.solvers import EntropicOT
 
@@ -42,7 +39,7 @@ def shares(*weights):
     ids=str,
 )
 def test_against_pot(backend, options):
-    scores, solver = torch.randn(7, dtype=torch.float64), EntropicOT(0.1, **options)
+    scores, solver = torch.randn(7, dtype=torch.float64), EntropicOT(0.1, **{"squash": "logistic"} | options)
     a = shares(*options.get("weights", [1] * 7))
     b = shares(*options.get("target_weights", [1] * options.get("targets", 7)))
     plan = plan_by_pot(scores, a, b, 0.1, solver.squash, solver.power)
@@ -52,7 +49,7 @@ def test_against_pot(backend, options):
 
 
 def test_few_targets_against_pot(backend):
-    scores, solver, a = torch.randn(9, dtype=torch.float64), EntropicOT(0.05), shares(*[1] * 9)
+    scores, solver, a = torch.randn(9, dtype=torch.float64), EntropicOT(0.05, squash="logistic"), shares(*[1] * 9)
     assert_close(solver(TopK(2), scores), 9 * plan_by_pot(scores, a, shares(7, 2), 0.05)[:, 1])
     assert_close(solver(SortedTopK(2), scores), 9 * plan_by_pot(scores, a, shares(7, 1, 1), 0.05)[:, [2, 1]])
     middle = plan_by_pot(scores, a, shares(0.3 * 8, 1, 0.7 * 8), 0.05)[:, 1]
@@ -61,14 +58,16 @@ def test_few_targets_against_pot(backend):
 
 @pytest.mark.parametrize("epsilon", [1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-9)])
-def test_marginals_hold(backend, awkward_rows, epsilon, dtype, tolerance):
+@pytest.mark.parametrize("squash", ["robust", "logistic"])
+def test_marginals_hold(backend, awkward_rows, epsilon, dtype, tolerance, squash):
     scores = awkward_rows(60).to(dtype)
-    solution = EntropicOT(epsilon).solve(Permutation(), scores)
+    solution = EntropicOT(epsilon, squash=squash).solve(Permutation(), scores)
     assert solution.iterations.max() <= 10
     for dim in (1, 2):
         assert (solution.value.double().sum(dim) - 1).abs().max() <= tolerance
     weights = torch.randn(60, dtype=torch.float64).exp()
-    plan = EntropicOT(epsilon, weights=weights, target_weights=[1, 30, 2, 9])(Permutation(), scores).double() / 60
+    weighted = EntropicOT(epsilon, squash=squash, weights=weights, target_weights=[1, 30, 2, 9])
+    plan = weighted(Permutation(), scores).double() / 60
     assert (plan.sum(1) / shares(1, 30, 2, 9) - 1).abs().max() <= tolerance
     assert (plan.sum(2) / shares(*weights.tolist()) - 1).abs().max() <= tolerance
 
@@ -121,33 +120,10 @@ def test_mistakes_are_named(options, message):
         EntropicOT(**options)(Ranks(), torch.randn(3))
 
 
-def awkward_scores():
-    normal = torch.randn(100, dtype=torch.float64)
-    return {
-        "one outlier": torch.tensor([1.0, 2, 3, 4, 1000]),
-        "among many": torch.cat([normal, torch.tensor([1e4])]),
-        "padding": torch.cat([normal[:20], torch.full((40,), -1e9)]),
-        "skew": (2 * torch.randn(1000)).exp(),
-    }
-
-
-def test_the_robust_squash_keeps_the_order_and_the_default_warns(backend):
-    robust = solvers.EntropicOT(squash="robust")
-    for name, scores in awkward_scores().items():
-        with pytest.warns(RuntimeWarning, match="squash='robust'"):
-            flattened = diffopt.rank(scores)
-        exact = torch.tensor(stats.rankdata(scores))
-        assert (diffopt.rank(scores, solver=robust) - exact).abs().mean() < (flattened - exact).abs().mean() / 4, name
-    skewed, levels = (2 * torch.randn(5000, dtype=torch.float64)).exp(), torch.tensor([0.1, 0.5, 0.9]).double()
-    sharp = solvers.EntropicOT(1e-3, squash="robust")
-    assert_close(diffopt.quantile(skewed, levels, solver=sharp), skewed.quantile(levels), rtol=0.1, atol=0)
-    assert (diffopt.quantile(skewed, levels, solver=robust) - skewed.quantile(levels)).abs()[0] < 0.06
-
-
-@pytest.mark.parametrize("n", [2, 3, 5, 10, 30, 300])
-def test_the_default_squash_is_quiet_on_ordinary_scores(n, backend):
-    normal = torch.randn(6000 // n, n)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeWarning)
-        for scores in (normal, normal.round(), normal.sigmoid(), normal.abs(), normal.relu(), (normal / 2).exp()):
-            diffopt.median(scores)
+def test_the_robust_squash_against_pot():
+    scores = (2 * torch.randn(9, dtype=torch.float64)).exp()
+    points, even = (diffopt.rank(scores) - 1) / 8, shares(*[1] * 9)
+    plan = 9 * plan_by_pot(points, even, even, 0.1, "none")
+    assert_close(EntropicOT(0.1)(Permutation(), scores), plan)
+    mean_places = stats.rankdata(scores) @ plan.numpy()
+    assert_close(EntropicOT(0.1)(Sort(), scores).numpy(), np.interp(mean_places, np.arange(1, 10), np.sort(scores)))

@@ -12,6 +12,7 @@ from ...kernels.runtime import guard
 from ...kernels.runtime.limits import has_room
 from ...kernels.transport import Grid, Line
 from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
+from ...problems.order import ascending_order, interpolate, places_of
 from .._transport import Algorithm, TransportSolver
 from ..base import LINEAR_MEMORY
 from ..records import Solution, Traits
@@ -20,6 +21,7 @@ from .operators import Items, Plan
 from .squash import squashed
 
 Weights = Sequence[float] | Tensor
+Solve = Callable[[Line, Tensor, Tensor], Plan]
 _WHOLE_ORDERS = (Ranks, Sort, Permutation)
 _TOO_LONG = (
     "At this epsilon, {instance} needs EntropicOT's plan to every target, which does not fit in memory or in the limit "
@@ -46,9 +48,9 @@ class EntropicOT(TransportSolver):
 
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
-        squash: "logistic" and "arctan" are applied to scores that are standardised by mean and deviation, and warn
-            if outliers flatten the rest. "robust" standardises by the median and the median deviation of the
-            distinct scores, and keeps skewed tails apart. "none" transports the raw scores.
+        squash: "robust" takes the soft ranks of `LocalGaps`, so outliers, skew and clusters do not matter, and reads
+            sorted values at their mean places. The paper's "logistic", and "arctan", are applied to scores that are
+            standardised by mean and deviation. "none" transports the raw scores.
         power: Exponent of the cost, at least 1.
         weights: Positive mass of each of the n inputs. By default equal.
         targets: Number m of targets for `Ranks`, `Sort` and `Permutation`; by default one for each input. `Sort` then
@@ -60,7 +62,7 @@ class EntropicOT(TransportSolver):
         max_iterations: By default 100, and 2,000 for Sinkhorn.
 
     Example:
-        >>> EntropicOT(epsilon=0.1)(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
+        >>> EntropicOT(epsilon=0.1, squash="logistic")(Ranks(), torch.tensor([0.3, -1.0, 2.0]))
         tensor([1.9369, 1.2246, 2.8385])
 
     Reference:
@@ -73,7 +75,7 @@ class EntropicOT(TransportSolver):
         self,
         epsilon: float = 0.01,
         *,
-        squash: Literal["logistic", "arctan", "robust", "none"] = "logistic",
+        squash: Literal["robust", "logistic", "arctan", "none"] = "robust",
         power: float = 2.0,
         weights: Weights | None = None,
         targets: int | None = None,
@@ -83,7 +85,7 @@ class EntropicOT(TransportSolver):
         max_iterations: int | None = None,
     ) -> None:
         super().__init__(epsilon, algorithm, tolerance, max_iterations)
-        self.squash = one_of("squash", squash, ("logistic", "arctan", "robust", "none"))
+        self.squash = one_of("squash", squash, ("robust", "logistic", "arctan", "none"))
         self.power = real_number("power", power, 1)
         self.weights = _positive("weights", weights)
         self.target_weights = _positive("target_weights", target_weights)
@@ -134,7 +136,7 @@ class EntropicOT(TransportSolver):
                 solved.ranks, solved.means + origin, lambda: line.shares(solved.cuts, solved.shifts), line.masses
             )
 
-        value = operators.answer(problem, self._items(self._measure(scores, mask), solve))
+        value = self._answer(problem, scores, mask, solve)
         if grid is not None and not grid.has_room:
             value = guard(value, reports[0] != math.inf, "error", _TOO_LONG)
         return self._solution(value, reports[0], reports[1], scores)
@@ -142,7 +144,7 @@ class EntropicOT(TransportSolver):
     def solve_at_zero(self, problem: Problem, scores: Tensor, mask: Tensor) -> Tensor:
         if self.weights is None and not self._has_own_targets(problem):
             return problem.exact(scores, mask)
-        return operators.answer(problem, self._items(self._measure(scores, mask), _exact_plan)).to(scores.dtype)
+        return self._answer(problem, scores, mask, _exact_plan).to(scores.dtype)
 
     def _has_own_targets(self, problem: Problem) -> bool:
         return self.targets is not None and isinstance(problem, _WHOLE_ORDERS)
@@ -153,19 +155,30 @@ class EntropicOT(TransportSolver):
         real = mask.any(1) if problem.answers_are_scores else mask
         return real[..., None].expand(*real.shape, self.targets or 0)
 
+    def _answer(self, problem: Problem, scores: Tensor, mask: Tensor, solve: Solve) -> Tensor:
+        measure = self._measure(scores, mask)
+        if self.squash != "robust" or not problem.answers_are_scores:
+            return operators.answer(problem, self._items(measure, solve))
+        # A mean of the scores themselves would be swamped by an outlier, however small its weight. So each target
+        # gets the mean of its items' places, and the value that lies there.
+        order = ascending_order(scores, mask)
+        of_places = measure._replace(offsets=places_of(order).double() * mask, origin=torch.zeros_like(measure.origin))
+        places = operators.answer(problem, self._items(of_places, solve)).nan_to_num().clamp(min=0)
+        return interpolate(scores.double().gather(1, order), places.minimum(mask.sum(1, keepdim=True) - 1))
+
     def _measure(self, scores: Tensor, mask: Tensor) -> Measure:
-        scores, count = scores.double(), mask.sum(1, keepdim=True)
-        origin = scores.detach().masked_fill(~mask, -math.inf).amax(1, keepdim=True)
-        offsets = (scores - origin) * mask
-        points = scores if self.squash == "none" else squashed(self.squash, scores, offsets, mask)
+        precise, count = scores.double(), mask.sum(1, keepdim=True)
+        origin = precise.detach().masked_fill(~mask, -math.inf).amax(1, keepdim=True)
+        offsets = (precise - origin) * mask
+        points = precise if self.squash == "none" else squashed(self.squash, scores, offsets, mask)
         masses = mask.double()
         if self.weights is not None:
             if len(self.weights) != scores.shape[1]:
                 raise ValueError(f"{len(self.weights)} weights are given, but rows have {scores.shape[1]} scores")
-            masses = _summing_to(count, masses * scores.new_tensor(self.weights))
+            masses = _summing_to(count, masses * precise.new_tensor(self.weights))
         return Measure(points, masses, offsets, origin, mask)
 
-    def _items(self, measure: Measure, solve: Callable[[Line, Tensor, Tensor], Plan]) -> Items:
+    def _items(self, measure: Measure, solve: Solve) -> Items:
         """`solve` gets the transport problems, with their rows' offsets and origins."""
         (points, masses, offsets, origin, mask), own_demands = measure, None
         if self.targets is not None:
