@@ -11,7 +11,7 @@ from torch import Tensor
 from diffopt.arguments import one_of, whole_number
 
 from ..core.batches import Batch, padded, rows_of_like_length
-from ..core.data import Schema, Splits, TaskData, checksums_of
+from ..core.data import Schema, Splits, TaskData
 from ..core.sources import Source, fetch
 from ..readers.aligned import read_aligned, read_lines, read_pairs
 from .tokenizer import PADDING, Tokenizer, train_tokenizer
@@ -50,8 +50,9 @@ class TextData(TaskData):
 
     Args:
         dataset: "multi30k", whose test set is that of 2016, or "generated".
-        file: Sentences, one on each line, or a .tsv file of pairs. To predict, the text to translate.
-        target_file: Their translations. By default `file` with the target language as its suffix.
+        file: Sentences, one on each line, or pairs with a tab between. To predict, the text to translate.
+        target_file: Their translations. By default `file` with the target language as its suffix, and always so for
+            `val_file` and `test_file`.
         source: The source language's suffix.
         target: The target language's suffix.
         vocabulary: Most pieces in each language's tokenizer, which is trained on the training sentences.
@@ -85,7 +86,7 @@ class TextData(TaskData):
 
     def _pairs(self) -> list[Pairs]:
         if self.file is not None:
-            source, *translations = self.users_files()
+            source, *translations = self._with_translations(self.file)
             if translations:
                 pairs = read_aligned(source, translations[0], self.encoding)
                 self.assumed = [f"the translations are in {translations[0]} (data.target_file)"]
@@ -98,28 +99,34 @@ class TextData(TaskData):
         else:
             splits = ("train", "val", "test_2016_flickr")
             return [read_aligned(_multi30k(split, self.source), _multi30k(split, self.target)) for split in splits]
-        parts = self.recognised(
-            self.split_rows(len(pairs)), lambda: checksums_of("\n".join(pair).encode() for pair in pairs)
-        )
+        contents = ("\n".join(pair).encode() for pair in pairs)
+        parts = self.split_rows(len(pairs)) if self.file is None else self.split_examples(contents)
         return [[pairs[row] for row in rows.tolist()] for rows in parts]
 
     def users_files(self) -> list[Path]:
-        if self.file is None:
-            return []
-        if _holds_pairs(Path(self.file)) and self.target_file is None:
-            return [Path(self.file)]
-        return [Path(self.file), Path(self.target_file or self._beside(Path(self.file)))]
+        files = filter(None, (self.file, self.val_file, self.test_file))
+        return [path for file in files for path in self._with_translations(file, must_exist=False)]
 
-    def _beside(self, file: Path) -> Path:
-        plain = Path(str(file).removesuffix(".gz")).with_suffix(f".{self.target}")
-        found = next((path for path in (plain, Path(f"{plain}.gz")) if path.exists() and path != file), None)
-        if found is None:
+    def _with_translations(self, file: str, must_exist: bool = True) -> list[Path]:
+        """The file, and that of its translations unless it holds pairs."""
+        if self.target_file and file not in (self.val_file, self.test_file):
+            return [Path(file), Path(self.target_file)]
+        plain = Path(file.removesuffix(".gz")).with_suffix(f".{self.target}")
+        beside = [path for path in (plain, Path(f"{plain}.gz")) if path.exists() and path != Path(file)]
+        if Path(file).exists() and self._holds_pairs(Path(file)):
+            return [Path(file)]
+        if must_exist and not beside:
             raise FileNotFoundError(f"Found no translations of {file}: put them at {plain}, or set data.target_file")
-        return found
+        return [Path(file), *beside[:1]]
+
+    def _holds_pairs(self, path: Path) -> bool:
+        """Whether most lines have a tab, whatever the file is called."""
+        lines = list(filter(None, read_lines(path, self.encoding)))
+        return 2 * sum("\t" in line for line in lines) > len(lines)
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         lines = read_lines(path, self.encoding)
-        if _holds_pairs(path) and any("\t" in line for line in lines):
+        if self._holds_pairs(path):
             lines = [source for source, _ in read_pairs(path, (self.source, self.target), self.encoding)]
         return _by_length(Tokenizer(schema["source"]).encode(lines))
 
@@ -130,10 +137,6 @@ class TextData(TaskData):
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         return tuple(each if each.ndim == 1 else each[:, : int((each != PADDING).sum(1).max())] for each in batch)
-
-
-def _holds_pairs(path: Path) -> bool:
-    return ".tsv" in path.name.lower()
 
 
 def _by_length(tokens: Tensor) -> Batch:

@@ -5,12 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-import torch
 import yaml
 from jsonargparse import ArgumentParser
 from lightning import Callback, LightningModule, Trainer
 
-from ..core.assembly import Parts, assemble, build_data, completed
+from ..core.assembly import Parts, assemble, completed
 from ..core.checkpoints import (
     StampCheckpoints,
     checkpoint_stamp,
@@ -63,7 +62,7 @@ def run(command: str, options: argparse.Namespace, flags: list[str]) -> None:
     config, settings = _from_the_user(options), layers.from_flags(flags[:asking])
     checkpoint = read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None
     with opening(None if checkpoint is None else options.trust, given=(config, settings)):
-        config = _in_order_of_precedence(options, config, checkpoint, settings)
+        config = _in_order_of_precedence(command, options, config, checkpoint, settings)
         if flags[asking:]:
             _explain(config, *"=".join(flags[asking : asking + 2]).split("=")[:2])
         _run(command, options, config, checkpoint)
@@ -85,14 +84,13 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
     with quiet_lightning():
         callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
         parts = assemble(config, defaults, callbacks)
+        stamp = {} if checkpoint is None else checkpoint_stamp(checkpoint)
+        if stamp and isinstance(parts.model, Task):  # It hands the schema on, so files are read as in training.
+            parts.model.adopt(stamp["schema"])
         if command == "fit":
             _fit(parts, config)
-            return
-        stamp = checkpoint_stamp(checkpoint)
-        if isinstance(parts.model, Task):  # It hands the schema on to the data, which then reads files as training did.
-            parts.model.adopt(stamp["schema"])
-        if command == "test":
-            _test(parts, config, stamp)
+        elif command == "test":
+            _test(parts, config)
         else:
             predict(parts, config, stamp)
 
@@ -122,7 +120,11 @@ def _from_the_user(options: argparse.Namespace) -> Config:
 
 
 def _in_order_of_precedence(
-    options: argparse.Namespace, config: Config, checkpoint: dict[str, Any] | None, settings: list[tuple[str, Any]]
+    command: str,
+    options: argparse.Namespace,
+    config: Config,
+    checkpoint: dict[str, Any] | None,
+    settings: list[tuple[str, Any]],
 ) -> Config:
     """The user's config, then what the checkpoint was trained with, then the flags."""
     if checkpoint is not None:
@@ -130,6 +132,9 @@ def _in_order_of_precedence(
         require_lost_arguments(checkpoint, given | layers.flattened(dict(settings)), ("model", "data"))
         if options.ckpt_path or not config.get("model"):
             config = layers.merged(config, stored_config(checkpoint), config["ckpt_path"], keep_arguments=True)
+        if command != "fit" and "data.file" in layers.flattened(dict(settings)):  # These went with the training file.
+            own = (config.get("data") or {}).get("init_args", {})
+            own |= dict.fromkeys(own.keys() & {"val_file", "test_file", "target_file"})
     for name, value in settings:
         config = layers.overridden(config, {name: value}, keep_arguments=True)
     return config
@@ -163,28 +168,11 @@ def _fit(parts: Parts, config: Config) -> None:
         print(f"Checkpoint: {Path(folder, 'last.ckpt')}")
 
 
-def _test(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
+def _test(parts: Parts, config: Config) -> None:
     model, data, trainer = parts
-    if isinstance(data, TaskData):
-        data.tests_every_row = data.file is not None and data.fingerprint != stamp.get("fingerprint")
-        data.example_keys = stamp.get("examples") or (
-            _keys_of_the_training_file(stamp) if data.tests_every_row else None
-        )
     trainer.test(
         model, datamodule=data, ckpt_path=config["ckpt_path"], verbose=config.get("verbose", True), weights_only=True
     )
     if isinstance(data, TaskData) and trainer.is_global_zero:
-        print(f"Scored {len(data.splits.test[0])} {data.examples}")
-
-
-def _keys_of_the_training_file(stamp: dict[str, Any]) -> dict[str, torch.Tensor] | None:
-    """Release 0.1.0 stored none. They can be had as long as that file lies where it did, unchanged."""
-    try:
-        data = build_data(stamp)
-        if not isinstance(data, TaskData) or data.file is None or data.fingerprint != stamp.get("fingerprint"):
-            return None
-    except FileNotFoundError:
-        return None
-    data.load_state_dict({"schema": stamp["schema"]})
-    data.load()
-    return data.example_keys
+        left_out = f", and left out {data.left_out} that training saw" * (data.left_out > 0)
+        print(f"Scored {len(data.splits.test[0])} {data.examples}{left_out}")

@@ -1,14 +1,14 @@
 """A task's data: its splits, its schema and its loaders."""
 
+import copy
 import hashlib
 import math
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,15 @@ from diffopt.arguments import real_number, whole_number
 
 from .batches import Batch, Batches, TrainingBatches, loaded, take
 from .files import digests
+from .scaling import scaling
 from .settings.storing import RemembersArguments
+from .splitting import Rows, StoredSplit, Ties, checksums_of_rows, linked, repeat_by_chance
 
-_ENTRIES_AT_ONCE, _ENTRIES_SAMPLED = 2**22, 2**24
 Schema = dict[str, Any]
+_CHANGED = (
+    "{} has changed since this checkpoint, so its split cannot be kept, and the test would score what training saw. "
+    "Resume on the file as it was, or train anew."
+)
 
 
 class Splits(NamedTuple):
@@ -48,22 +53,29 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
     Args:
         dataset: The name of a known data set.
         file: The user's own data, which replaces `dataset`.
+        val_file: The user's own validation set, in the same form. Then none is held out.
+        test_file: The user's own test set. Then there are no folds.
         batch_size: Examples in a training step, over all processes.
         seed: Of the batch order and augmentation.
         fold: Which part is the test set, for data without one of its own.
         folds: Into how many parts such data is cut.
         validation: Share of the other rows that is held out for validation.
         split_seed: Of the cut into folds.
+        find_copies: Whether a user's equal examples stay on one side of the split, and are left out of a test set if
+            training saw them.
     """
 
     dataset: str = ""
     file: str | None = None
+    val_file: str | None = None
+    test_file: str | None = None
     batch_size: int = 128
     seed: int = 0
     fold: int = 0
     folds: int = 5
     validation: float = 0.1
     split_seed: int = 0
+    find_copies: bool = True
 
     evaluation_batch_size = 1024
     examples = "rows"
@@ -75,8 +87,11 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
         self.stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
-        self.tests_every_row = False
-        self.example_keys: dict[str, Tensor] | None = None  # See `recognised`.
+        self.stored_split: StoredSplit | None = None  # Likewise, and after `load` the one that a checkpoint will hold.
+        self.scores_whole_file: Literal["val", "test"] | None = None  # Then `file` is not cut, but is that split.
+        self.ties = Ties()
+        self.repeats_are_copies = self.find_copies
+        self.left_out = 0  # Examples of the tested file that training saw.
         self.carried: pd.DataFrame | None = None  # Columns of the input that `predict` writes beside its own.
         # For `diffopt inspect`: how a user's file was read, and its first rows.
         self.assumed: list[str] = []
@@ -93,86 +108,129 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
     def users_files(self) -> list[Path]:
         """The files and folders of the user's that `load` reads. A study trains again when they change."""
-        return [] if self.file is None else [Path(self.file)]
+        return [Path(file) for file in (self.file, self.val_file, self.test_file) if file]
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         """Turn stored rows into the network's input. The generator, for augmentation, is None outside training."""
         return batch
 
+    @property
+    def origin(self) -> str:
+        """What messages call the data."""
+        return self.file or self.dataset
+
     @cached_property
     def splits(self) -> Splits:
-        found = self.load()
-        return found._replace(schema=self.stored_schema or found.schema)
+        self.ties, self.assumed = Ties(), []
+        if self.scores_whole_file and self.test_file and self.stored_schema:  # The training file need not be there.
+            test = self._whole_file("test", self.test_file, self.stored_schema)
+            return Splits(test, take(test, slice(0)), test, self.stored_schema)
+        train, validation, test, schema = self.load()
+        schema = self.stored_schema or schema
+        if self.val_file and not self.scores_whole_file:
+            validation = self._whole_file("val", self.val_file, schema)
+        if self.test_file:
+            test = self._whole_file("test", self.test_file, schema)
+        return Splits(train, validation, test, schema)
+
+    def _whole_file(self, split: Literal["val", "test"], file: str, schema: Schema) -> Batch:
+        """Another file's examples, read as the training file was, without those that training sees."""
+        other = copy.copy(self)
+        other.file, other.stored_schema, other.scores_whole_file = file, schema, split
+        other.ties, other.assumed = Ties(), []
+        examples = other.load().test
+        self.assumed += [f"in {Path(file).name}, {note}" for note in other.assumed if note not in self.assumed]
+        self.stored_split, self.left_out = other.stored_split, other.left_out
+        self.evaluation_batch_size = min(self.evaluation_batch_size, other.evaluation_batch_size)
+        return examples
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the content of the user's files, wherever they lie."""
         return hashlib.sha256("".join(digest for _, digest in digests(self.users_files())).encode()).hexdigest()
 
-    def split_rows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Training, validation and test rows of this fold."""
-        if self.tests_every_row:
-            return torch.arange(count), torch.arange(0), torch.arange(count)
-        if count < self.folds:
-            raise ValueError(f"{self.file or self.dataset} has {count} rows, too few for {self.folds} folds")
-        parts = list(
-            torch.randperm(count, generator=torch.Generator().manual_seed(self.split_seed)).tensor_split(self.folds)
-        )
-        test = parts.pop(self.fold)
-        return *self.hold_out(torch.cat(parts)), test
-
-    def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
-        """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
-        from ..readers.columns import encode, fit_encoding  # A task without tables must not import their readers.
-
-        rows, origin = self.split_rows(len(table)), self.file or self.dataset
-        stored = (self.stored_schema or {}).get("columns")
-        columns = stored or fit_encoding(table, rows[0], origin)
-        tensors = encode(table, columns, origin, warn=bool(stored) and self.tests_every_row), targets
-        rows = self.recognised(rows, lambda: _row_keys(*tensors))
-        train, validation, test = (take(tensors, each) for each in rows)
-        return Splits(train, validation, test, {"columns": columns, **scaling(train[0])})
-
-    def recognised(
-        self, rows: tuple[Tensor, Tensor, Tensor], checksums: Callable[[], np.ndarray]
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows from `split_rows`, once a user's examples have been compared with those that the model has seen.
-
-        In training, this notes a checksum of each example for the checkpoint. In `test`, a file with the very same
-        examples is scored on the test rows alone, and any other overlap is reported.
-
-        Args:
-            rows: Training, validation and test rows.
-            checksums: Gives an int64 for each example, which does not depend on how the file was saved.
-        """
-        if self.file is None:
-            return rows
-        keys = checksums()
-        if not self.tests_every_row:
-            self.example_keys = {"seen": torch.tensor(keys)[torch.cat(rows[:2])], "test": torch.tensor(keys)[rows[2]]}
-        elif self.example_keys is not None:
-            seen, test = self.example_keys["seen"].numpy(), self.example_keys["test"].numpy()
-            if np.array_equal(np.sort(keys), np.sort(np.concatenate([seen, test]))):
-                order = keys.argsort()
-                self.assumed.append(
-                    f"these are the {self.examples} of the training file, so only its test part is scored"
-                )
-                return rows[0], rows[1], torch.from_numpy(order[keys[order].searchsorted(test)])
-            if overlap := np.isin(keys[rows[2].numpy()], seen).sum():
-                share = f"{overlap} of the {len(rows[2])} {self.examples}"
-                message = f"{share} in {self.file} were used in training, so its score is too good"
-                warnings.warn(message, stacklevel=1)
-        return rows
-
-    def corrections(self) -> list[str]:
-        """Names for the corrections that have changed how this very data is read. Studies then train again."""
-        return []
+    def split_rows(self, count: int, is_test: Tensor | None = None) -> Rows:
+        """Training, validation and test rows of this fold. `is_test` flags the test set of data that has its own."""
+        rows = torch.arange(count)
+        if is_test is not None:
+            return *self.hold_out(rows[~is_test]), rows[is_test]
+        if self.scores_whole_file:
+            return rows, rows[:0], rows
+        if self.test_file:
+            return *self.hold_out(rows), rows[:0]
+        units, is_in_time = len(self.ties.units(rows)), self.ties.times is not None
+        if units < self.folds + is_in_time:
+            kind = "times (data.time)" if is_in_time else self.examples if units == count else "groups (data.group)"
+            raise ValueError(f"{self.origin} has {units} {kind}, too few for {self.folds} folds (data.folds)")
+        known, test = self.ties.fold(count, self.fold, self.folds, self.split_seed)
+        train, validation = self.hold_out(known)
+        if unused := count - len(train) - len(validation) - len(test):
+            self.assumed.append(
+                f"{unused} {self.examples} come after the test, or lie across a cut in time, and are not used"
+            )
+        return train, validation, test
 
     def hold_out(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Cut rows into training and validation."""
-        shuffled = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(self.split_seed + self.fold))]
-        held = min(math.ceil(self.validation * len(rows)), len(rows) - 1)
-        return shuffled[held:], shuffled[:held]
+        return self.ties.hold_out(rows, 0 if self.val_file else self.validation, self.split_seed + self.fold)
+
+    def split_examples(self, contents: Iterable[bytes], is_test: Tensor | None = None) -> Rows:
+        """As `split_rows`, for a user's examples. Their content tells which are copies, and which training saw."""
+        keys = checksums_of(contents)
+        self.keep_copies_together(keys, repeat_by_chance(keys))
+        return self.without_seen(self.split_rows(len(keys), is_test), keys)
+
+    def split_table(self, table: pd.DataFrame, targets: Tensor) -> Splits:
+        """Split feature columns and their targets, with the encoding and scaling taken from the training rows."""
+        from ..readers import columns  # A task without tables must not import their readers.
+
+        stored = (self.stored_schema or {}).get("columns")
+        if self.file is not None:
+            features = columns.telling_columns(table, stored, self.file)
+            answers = [pd.Series(column) for column in targets.reshape(len(targets), -1).T.double().numpy()]
+            keys = checksums_of_rows([*features, *answers])
+            self.keep_copies_together(keys, repeat_by_chance(keys, features, answers))
+        rows = self.split_rows(len(table))
+        encoding = stored or columns.fit_encoding(table, rows[0], self.origin)
+        tensors = columns.encode(table, encoding, self.origin, warn=bool(self.scores_whole_file)), targets
+        if self.file is not None:
+            rows = self.without_seen(rows, columns.row_keys(table, encoding, *tensors))
+        train, validation, test = (take(tensors, each) for each in rows)
+        return Splits(train, validation, test, {"columns": encoding, **scaling(train[0])})
+
+    def keep_copies_together(self, keys: np.ndarray, by_chance: bool) -> None:
+        """Tie the examples that have equal checksums, before `split_rows`."""
+        self.repeats_are_copies = self.find_copies and not by_chance
+        codes, distinct = pd.factorize(keys)
+        if self.repeats_are_copies and len(distinct) < len(keys) and not self.scores_whole_file:
+            self.ties = replace(self.ties, groups=linked(self.ties.groups, np.arange(len(keys)), codes))
+            self.assumed.append(
+                f"{len(keys) - len(distinct)} {self.examples} are copies, and stay together (data.find_copies)"
+            )
+
+    def without_seen(self, rows: Rows, checksums: np.ndarray) -> Rows:
+        """The rows from `split_rows`, or a trained model's split of the same examples, with no seen one in the test."""
+        keys, stored, role = torch.tensor(checksums), self.stored_split, self.scores_whole_file
+        if stored is None and role:
+            return rows
+        own = rows if stored is None else stored.rows_among(keys)  # None unless these are the training file's examples.
+        if own is None and not role:
+            raise ValueError(_CHANGED.format(self.file))
+        stored = self.stored_split = stored or StoredSplit(keys, rows, keys[:0], self.repeats_are_copies)
+        train, validation, test = own or rows
+        known = stored._replace(also_seen=keys[:0]) if role == "val" else stored
+        unseen = test[~known.are_seen(keys, self.repeats_are_copies)[test]]
+        if len(unseen) == 0 and (role or not self.test_file):
+            raise ValueError(f"{self.file} has no {self.examples} to score that training does not see")
+        if len(unseen) < len(test):
+            self.assumed.append(f"{len(test) - len(unseen)} {self.examples} that training sees are not scored")
+        self.left_out = len(test) - len(unseen) + (len(train) + len(validation) if own else 0)
+        if role == "val":
+            self.stored_split = stored._replace(also_seen=torch.cat([stored.also_seen, keys[unseen]]).unique())
+        return train, validation, unseen
+
+    def corrections(self) -> list[str]:
+        return []
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
         """One epoch's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
@@ -199,9 +257,9 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         return self.in_order(self.splits.test, self._own_share())
 
     def predict_dataloader(self) -> Batches:
-        if self.file is None or self.stored_schema is None:
+        if (file := self.file or self.test_file) is None or self.stored_schema is None:
             return self.in_order(self.splits.test)
-        return self.in_order(self.load_inputs(Path(self.file), self.stored_schema))
+        return self.in_order(self.load_inputs(Path(file), self.stored_schema))
 
     def in_order(self, tensors: Batch, share: slice = slice(None)) -> Batches:
         size = self.evaluation_batch_size
@@ -216,41 +274,29 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         return slice(self.trainer.global_rank, None, self.trainer.world_size) if self.trainer else slice(None)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"schema": self.splits.schema}
+        schema, split = self.splits.schema, self.stored_split
+        return {"schema": schema, "fingerprint": self.file and self.fingerprint, "split": split and split._asdict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.stored_schema = state_dict["schema"]
-        if "splits" in vars(self) and self.splits.schema != self.stored_schema:
+        """Follow a trained model's schema and, if the state has more than that, its split."""
+        schema, role, split = state_dict["schema"], None, None if self.scores_whole_file else self.stored_split
+        if "split" in state_dict and self.file is not None:
+            stored, was = state_dict["split"] and StoredSplit(**state_dict["split"]), state_dict["fingerprint"]
+            stage = self.trainer and self.trainer.state.fn
+            if stage == "fit" and not stored and was not in (None, self.fingerprint):
+                raise ValueError(_CHANGED.format(self.file))
+            role = "test" if stage == "test" and was != self.fingerprint else None
+            split = stored if role else stored or split
+        is_same = role == self.scores_whole_file and (
+            split is self.stored_split or (split and split.is_like(self.stored_split))
+        )
+        if "splits" in vars(self) and not (is_same and self.splits.schema == schema):
             del self.splits
+        self.stored_schema, self.stored_split, self.scores_whole_file = schema, split, role
 
 
 def checksums_of(contents: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.int64)
-
-
-def _row_keys(features: Tensor, targets: Tensor) -> np.ndarray:
-    parts = zip(features.split(2**14), targets.reshape(len(targets), -1).float().split(2**14), strict=True)
-    tables = (pd.DataFrame(torch.cat(part, 1).numpy()) for part in parts)
-    return np.concatenate([pd.util.hash_pandas_object(table, index=False) for table in tables]).view(np.int64)
-
-
-def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> Schema:
-    """The mean and deviation of training features, for a schema. They are found in float64, a part at a time."""
-    parts = features.split(max(1, _ENTRIES_AT_ONCE // max(1, math.prod(features.shape[1:]))))
-    if len(parts) == 1:
-        deviation, mean = torch.std_mean(features.double(), dims, correction=0)
-    else:
-        moments = torch.stack([torch.stack(torch.var_mean(part.double(), dims, correction=0)) for part in parts], -1)
-        shares = torch.tensor([len(part) for part in parts]).double() / len(features)
-        mean = moments[1] @ shares
-        deviation = ((moments[0] + (moments[1] - mean[..., None]).square()) @ shares).sqrt()
-    return {"mean": mean.tolist(), "deviation": torch.where(deviation > 1e-9 * mean.abs(), deviation, 1).tolist()}
-
-
-def image_schema(train_images: Tensor) -> Schema:
-    shape = loaded(train_images[:1]).shape[1:]
-    sample = loaded(train_images[: max(1, min(5000, _ENTRIES_SAMPLED // math.prod(shape)))])
-    return {"shape": list(shape), **scaling(sample, (0, 2, 3))}
 
 
 def print_guesses(data: object) -> None:

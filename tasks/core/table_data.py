@@ -12,12 +12,14 @@ from torch import Tensor
 
 from diffopt.arguments import one_of, suggestion
 
-from ..readers.columns import encode, remarks_on, with_numbers
+from ..readers.columns import Encoding, encode, fit_encoding, refuse_unusable, remarks_on, telling_columns, with_numbers
 from ..readers.names import column_named, columns_named, find_column, possible_names
 from ..readers.numerals import are_blank, as_text
 from ..readers.tables import read_table
 from ..readers.values import matching
 from .data import Schema, TaskData
+from .grouping import groups_by, likely_identifiers, likely_time, times_by
+from .splitting import Rows, Ties, checksums_of_rows, repeat_by_chance
 
 Names = list[str | int] | str | int | None
 
@@ -39,6 +41,9 @@ class TableData(TaskData):
         missing_target: Whether to "refuse" or to "drop" rows that have no target.
         carry: Columns that `predict` copies to its output, such as an identifier. "line" is the line number. They are
             not used as features.
+        group: Identifiers, whose rows stay on one side of the split. They are not used as features. "auto" takes the
+            repeating columns that their name, `ignore` or `carry` marks as such, and None takes none.
+        time: The column whose latest rows are the test. "auto" takes dates in whose order the rows stand.
     """
 
     encoding: str | None = None
@@ -50,6 +55,8 @@ class TableData(TaskData):
     categories: Names = None
     missing_target: Literal["refuse", "drop"] = "refuse"
     carry: Names = None
+    group: Names = "auto"
+    time: str | int | None = "auto"
 
     def table_options(self, verbatim: Sequence[str] = ()) -> dict[str, Any]:
         """For `read_table`."""
@@ -60,7 +67,11 @@ class TableData(TaskData):
             "decimal": self.decimal,
             "sheet": self.sheet,
             "expected": [each["name"] for each in (self.stored_schema or {}).get("columns", ())],
-            "verbatim": [*verbatim, *possible_names(self.ignore), *possible_names(self.carry)],
+            "verbatim": [
+                name
+                for each in (verbatim, self.ignore, self.carry, self.group, self.time)
+                for name in possible_names(each)
+            ],
         }
 
     def read_table(self, path: str | Path, verbatim: Sequence[str] = ()) -> pd.DataFrame:
@@ -73,14 +84,20 @@ class TableData(TaskData):
         """The column that a setting names, or else the model's. A number stood for the training file's columns."""
         if stored and (given is None or (str(given).isdecimal() and find_column(table, stored))):
             given = stored
-        return None if given is None else column_named(table, given, self.file or self.dataset)
+        return None if given is None else column_named(table, given, self.origin)
 
-    def target_column(self, table: pd.DataFrame, given: str | int | None, stored: str | None) -> str:
-        """By default it is the last column that is not left out, and that the model does not take as a feature."""
+    def target_column(
+        self, table: pd.DataFrame, given: str | int | None, stored: str | None, taken: Sequence[str] = ()
+    ) -> str:
+        """By default it is the last column that is not left out, `taken` for another role, or a model's feature."""
         features = [find_column(table, each["name"]) for each in (self.stored_schema or {}).get("columns", ())]
-        others = [name for name in self._without_unused(table) if name not in features]
+        others = [
+            name
+            for name in table
+            if name not in (*taken, *features, *self._named(table, self.ignore, self.carry, self.group))
+        ]
         if not (found := self.column_for(table, given, stored) or (others and others[-1])):
-            raise ValueError(f"{self.file or self.dataset} has no column left for the target")
+            raise ValueError(f"{self.origin} has no column left for the target")
         return str(found)
 
     def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
@@ -90,8 +107,7 @@ class TableData(TaskData):
         if -1 in positions:
             unknown = found[positions.index(-1)]
             raise ValueError(
-                f"{self.file or self.dataset} has {unknown}, which is not among the model's {kind}. "
-                f"{suggestion(unknown, known)}"
+                f"{self.origin} has {unknown}, which is not among the model's {kind}. {suggestion(unknown, known)}"
             )
         return known, torch.tensor(positions)
 
@@ -102,48 +118,89 @@ class TableData(TaskData):
             return table
         if one_of("missing_target", self.missing_target, ("refuse", "drop")) == "refuse" or is_missing.all():
             raise ValueError(
-                f"{self.file or self.dataset}, line {table.index[is_missing][0]}: the target, in "
+                f"{self.origin}, line {table.index[is_missing][0]}: the target, in "
                 f"{', '.join(columns)}, is missing. To leave such rows out, set data.missing_target to drop."
             )
         self.assumed.append(f"{is_missing.sum()} rows without a target are left out (data.missing_target)")
         return table[~is_missing]
 
-    def features_in(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The feature columns for `split_table`. A trained model's encoding reads the text itself."""
-        if self.stored_schema is not None:
+    def features_in(self, table: pd.DataFrame, examples: pd.Series | None = None, classes: int = 0) -> pd.DataFrame:
+        """The feature columns for `split_table`, whose split then respects the table's identifiers and dates.
+
+        Args:
+            table: Without the target.
+            examples: If several rows make one example, the column that names it, as categories.
+            classes: How many the target has. A column with no more values than that may spell the class out.
+        """
+        whole = table if examples is None else _with_column(table, examples.astype(str))
+        codes = np.arange(len(table)) if examples is None else examples.cat.codes.to_numpy(int)
+        unused = self._named(whole, self.ignore, self.carry)
+        groups = [] if self.scores_whole_file else self._tie_rows(whole, unused, codes, classes)
+        if self.stored_schema is not None:  # A trained model's encoding finds its columns, and reads their text itself.
             return table
-        origin = self.file or self.dataset
-        categories = columns_named(table, self.categories, origin)
-        parsed = with_numbers(self._without_unused(table), origin, categories)
+        kept = table.drop(columns=[*unused, *groups], errors="ignore")
+        parsed = with_numbers(kept, self.origin, columns_named(table, self.categories, self.origin))
         self.assumed += remarks_on(parsed)
         return parsed
 
-    def _without_unused(self, table: pd.DataFrame) -> pd.DataFrame:
-        origin, lines = self.file or self.dataset, _with_lines(table)
-        if self.stored_schema is None:
-            names = [*columns_named(lines, self.ignore, origin), *columns_named(lines, self.carry, origin)]
-        else:  # A later file need not have them.
-            names = [*possible_names(self.ignore), *possible_names(self.carry)]
-        return table.drop(columns=names, errors="ignore")
+    def _tie_rows(self, table: pd.DataFrame, unused: list[str], examples: np.ndarray, classes: int) -> list[str]:
+        """Returns the identifiers. Public data keeps its published split, so nothing is guessed there."""
+        groups, time = self._named(table, self.group), None
+        if self.group == "auto" and self.file is not None:
+            groups = likely_identifiers(table, unused, examples, max(self.folds, classes + 1))
+        if self.time == "auto" and self.file is not None:
+            time = likely_time(table, self.folds + 1)
+        elif self.time not in ("auto", None):
+            time = column_named(table, self.time, self.origin)
+        times = None if time is None else times_by(table[time], examples, self.origin, self.time == "auto")
+        self.ties = Ties(groups_by([table[name] for name in groups], examples), times)
+        self.assumed += [
+            f"{name} is an identifier: its {self.examples} stay together, and it is no feature (data.group)"
+            for name in groups
+        ]
+        self.assumed += [f"the latest {self.examples} by {time} are held out (data.time)"] * (time is not None)
+        return groups
+
+    def _named(self, table: pd.DataFrame, *settings: Names) -> list[str]:
+        """The table's columns among those that these settings name."""
+        settings = tuple(each for each in settings if each not in ("auto", None))
+        if self.stored_schema is not None:  # A later file need not have them.
+            found = (find_column(table, name) for each in settings for name in possible_names(each))
+            return [name for name in found if name]
+        return [
+            name for each in settings for name in columns_named(_with_lines(table), each, self.origin) if name in table
+        ]
+
+    def split_lists(self, features: pd.DataFrame, targets: np.ndarray, examples: np.ndarray) -> tuple[Rows, Encoding]:
+        """Where several rows make one example: the examples of each split, and an encoding of the training rows."""
+        stored = (self.stored_schema or {}).get("columns")
+        keys = np.zeros(examples.max() + 1, np.int64)
+        rows = checksums_of_rows([*telling_columns(features, stored, self.origin), pd.Series(targets)])
+        np.add.at(keys, examples, rows)
+        self.keep_copies_together(keys, repeat_by_chance(keys))
+        parts = self.split_rows(len(keys))
+        training = torch.from_numpy(np.flatnonzero(np.isin(examples, parts[0])))
+        return parts, stored or fit_encoding(features, training, self.origin)
+
+    def refuse_group_and_time(self) -> None:
+        """For data that is no table, where these settings would be passed over."""
+        if self.group not in ("auto", None) or self.time not in ("auto", None):
+            raise ValueError(f"data.group and data.time name columns of a table, but {self.origin} is not one")
 
     def encoded_inputs(self, table: pd.DataFrame, schema: Schema, origin: Path) -> Tensor:
         """The features of rows to predict. If empty rows lay between them, their line numbers are carried."""
         names = self.carry or ("line" if (np.diff(table.index) > 1).any() else None)
         lines = _with_lines(table)
         self.carried = lines[columns_named(lines, names, origin)].apply(as_text) if names else None
+        refuse_unusable(table, schema["columns"], origin)
         return encode(table, schema["columns"], origin)
 
-    def corrections(self) -> list[str]:
-        schema = self.splits.schema if self.file is not None and self.may_be_a_table() else {}
-        entries = [*schema.get("columns", ()), schema.get("target", {}), schema]
-        return sorted({key for entry in entries for key in entry if key in ("offset", "form", "robust")})
 
-    def may_be_a_table(self) -> bool:
-        """False if the user's file is known to be something else, without reading it."""
-        return True
+def _with_column(table: pd.DataFrame, column: pd.Series) -> pd.DataFrame:
+    wider = pd.concat([table, column], axis=1)
+    wider.attrs = table.attrs
+    return wider
 
 
 def _with_lines(table: pd.DataFrame) -> pd.DataFrame:
-    lines = table if "line" in table else pd.concat([table, table.index.to_series(name="line")], axis=1)
-    lines.attrs = table.attrs
-    return lines
+    return table if "line" in table else _with_column(table, table.index.to_series(name="line"))

@@ -106,6 +106,7 @@ class Task(RemembersArguments, LightningModule, ABC):
         self._check_loss()
         self._solver_spec = describe(self.solver)  # Taken now, since annealing changes its epsilon.
         self.schema: Schema | None = None
+        self._trained_on: dict[str, Any] | None = None  # The data module's state, which has the split.
         self.validation_metrics, self.test_metrics = self.make_metrics(), self.make_metrics()
 
     def _check_loss(self) -> None:
@@ -182,7 +183,12 @@ class Task(RemembersArguments, LightningModule, ABC):
             if stage != "predict":
                 self.adopt(self.data.splits.schema)
         elif isinstance(getattr(self.trainer, "datamodule", None), TaskData):  # A built task also takes plain loaders.
-            self.data.load_state_dict({"schema": self.schema})
+            # A test leaves out what training saw. A resumed run gets its split from Lightning, after this.
+            self.data.load_state_dict(((stage == "test" and self._trained_on) or {}) | {"schema": self.schema})
+
+    def on_fit_start(self) -> None:
+        if isinstance(getattr(self.trainer, "datamodule", None), TaskData):
+            self._trained_on = self.data.state_dict()
 
     def adopt(self, schema: Schema) -> None:
         """Build a fresh network for data of this description."""
@@ -257,8 +263,7 @@ class Task(RemembersArguments, LightningModule, ABC):
             "format": FORMAT,
             "task": class_path(type(self)),
             "data": None if data is None else {"class_path": class_path(type(data)), "init_args": of_data},
-            "fingerprint": getattr(data, "fingerprint", None),
-            "examples": getattr(data, "example_keys", None),
+            "trained_on": data.state_dict() if isinstance(data, TaskData) else None,
             "schema": self.schema,
             "lost": lost,
             "files": training_files(data.users_files() if isinstance(data, TaskData) else ()),
@@ -271,6 +276,7 @@ class Task(RemembersArguments, LightningModule, ABC):
             if self._trust is None:  # The user built this task, but a stored schema may name a class too.
                 self._trust = paths_in(self.given_arguments)
             self.adopt(stamp["schema"])
+        self._trained_on = stamp["trained_on"]
         is_same_loss = isinstance(self.loss, nn.Module) or _in_full(stored.get("loss", self.loss)) == _in_full(
             self.loss
         )

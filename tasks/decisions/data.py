@@ -16,9 +16,10 @@ from torch import Tensor
 from diffopt.arguments import one_of, real_number, whole_number
 
 from ..core.batches import Batch, take
-from ..core.data import Schema, Splits, checksums_of, scaling
+from ..core.data import Schema, Splits, checksums_of
+from ..core.scaling import scaling
 from ..core.table_data import TableData
-from ..readers.columns import encode, fit_encoding
+from ..readers.columns import encode
 from ..readers.names import column_named
 from ..readers.numerals import are_blank
 from ..readers.values import matching, numbers, with_one_spelling
@@ -73,6 +74,7 @@ class DecisionData(TableData):
     def load(self) -> Splits:
         if self.file is not None:
             return self._load_table(Path(self.file))
+        self.refuse_group_and_time()
         if one_of("dataset", self.dataset, ("energy", "generated-grid", "generated-knapsack")) == "energy":
             (inputs, costs), names = energy.read_days(), None
             problem = _spec("Knapsack", weights=energy.WEIGHTS, capacity=energy.CAPACITY)
@@ -108,26 +110,24 @@ class DecisionData(TableData):
         table, stored = self.read_table(path), self.stored_schema or {}
         schema = self._roles(table, stored, path)
         keys = [schema["instance"], *filter(None, [schema["item"]])]
-        others = table.drop(columns=[*keys, *schema["given"].values()])
-        schema["cost"] = self.target_column(others, self.target, stored.get("cost"))
+        schema["cost"] = self.target_column(table, self.target, stored.get("cost"), [*keys, *schema["given"].values()])
         self.assumed.append(
             f"the instance is in {keys[0]} (data.instance), and the true cost in {schema['cost']} (data.target)"
         )
         self.preview, table = table.head(), self.with_targets(table, [schema["cost"]])
         rows = self._rows_by_instance(table, schema, path)
-        parts, features = self.split_rows(len(rows)), self.features_in(table.drop(columns=[*keys, schema["cost"]]))
-        training = rows[parts[0]]
-        schema["columns"] = stored.get("columns") or fit_encoding(features, training[training >= 0], path)
-        costs = torch.tensor(numbers(table[schema["cost"]], path, missing_allowed=False).values).float()
-        tensors = _padded(
-            encode(features, schema["columns"], path, self.tests_every_row), costs, rows, table, schema, path
-        )
+        instances = with_one_spelling(table[keys[0]]).astype("category")
+        features = self.features_in(table.drop(columns=[*keys, schema["cost"]]), instances)
+        costs = numbers(table[schema["cost"]], path, missing_allowed=False).values
+        parts, schema["columns"] = self.split_lists(features, costs, instances.cat.codes.to_numpy(int))
+        inputs = encode(features, schema["columns"], path, warn=bool(self.scores_whole_file))
+        tensors = _padded(inputs, torch.tensor(costs).float(), rows, table, schema, path)
 
         def contents() -> Iterator[bytes]:
             for own in torch.cat([tensors[0], tensors[1][:, :, None]], 2).numpy():
                 yield b"".join(sorted(item.tobytes() for item in own if item.any()))
 
-        return _split(tensors, self.recognised(parts, lambda: checksums_of(contents())), schema)
+        return _split(tensors, self.without_seen(parts, checksums_of(contents())), schema)
 
     def _roles(self, table: pd.DataFrame, stored: Schema, path: Path) -> Schema:
         """The columns that name the instance and the item, and those that the problem is given."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from diffopt.arguments import whole_number
 
@@ -33,30 +34,37 @@ class NumberData(ImageData):
     evaluation_batch_size = 50
     examples = "sequences"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._held: dict[str, Tensor] = {}  # Shared with the copies that read `val_file` and `test_file`.
+
     def load(self) -> Splits:
         shape = whole_number("length", self.length, 2), whole_number("digits", self.digits, 1)
         *parts, schema = super().load()
-        self._images, labels = (torch.cat([loaded(part) for part in each]) for each in zip(*parts, strict=True))
+        images, labels = (torch.cat([loaded(part) for part in each]) for each in zip(*parts, strict=True))
+        earlier = self._held.get("images", images[:0]) if self.scores_whole_file else images[:0]
+        self._held["images"] = torch.cat([earlier, images])
+        counts = (*self.sequences[:2], self.sequences[1]) if self.scores_whole_file == "val" else self.sequences
         place_values = len(schema["classes"]) ** torch.arange(self.digits).flip(0)
         generator, first, splits = torch.Generator().manual_seed(self.split_seed), 0, []
-        for (images, _), count in zip(parts, self.sequences, strict=True):
+        for (images, _), count in zip(parts, counts, strict=True):
             drawn = first + torch.randint(
                 max(len(images), 1), (count if len(images) else 0, *shape), generator=generator
             )
-            splits.append((drawn, (labels[drawn] * place_values).sum(2)))
+            splits.append((len(earlier) + drawn, (labels[drawn] * place_values).sum(2)))
             first += len(images)
         return Splits(splits[0], splits[1], splits[2], schema | {"digits": self.digits})
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         """Images in order of name: the digits of the first number, then of the second, and so on."""
-        self._images = loaded(super().load_inputs(path, schema)[0])
+        images = self._held["images"] = loaded(super().load_inputs(path, schema)[0])
         size, names = self.length * schema["digits"], self.input_names
-        if len(self._images) % size:
-            raise ValueError(f"{path} has {len(self._images)} images, which is no multiple of the {size} in a sequence")
+        if len(images) % size:
+            raise ValueError(f"{path} has {len(images)} images, which is no multiple of the {size} in a sequence")
         self.input_names = names and names[::size]
-        return (torch.arange(len(self._images)).view(-1, self.length, schema["digits"]),)
+        return (torch.arange(len(images)).view(-1, self.length, schema["digits"]),)
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         drawn = batch[0]
-        (images,) = super().prepare_batch((self._images[drawn.flatten()],), generator)
+        (images,) = super().prepare_batch((self._held["images"][drawn.flatten()],), generator)
         return images.unflatten(0, drawn.shape), *batch[1:]

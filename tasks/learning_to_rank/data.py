@@ -15,10 +15,12 @@ from torch.nn.utils.rnn import pad_sequence
 from diffopt.arguments import one_of
 
 from ..core.batches import Batch, held_or_lazy, take
-from ..core.data import Schema, Splits, checksums_of, scaling
+from ..core.data import Schema, Splits, checksums_of
+from ..core.scaling import scaling
 from ..core.sources import Source, fetch
+from ..core.splitting import Rows
 from ..core.table_data import TableData
-from ..readers.columns import encode, fit_encoding
+from ..readers.columns import encode
 from ..readers.numerals import are_blank
 from ..readers.svmlight import Documents, group_file, holds_svmlight, read_documents, read_svmlight
 from ..readers.values import numbers, with_one_spelling
@@ -73,13 +75,19 @@ class QueryData(TableData):
     def load(self) -> Splits:
         if self.file is None:
             one_of("dataset", self.dataset, ("mq2008",))
+            self.refuse_group_and_time()
             one_of("folds, for MQ2008,", self.folds, (5,))
             parts = [_mq2008((self.fold + offset) % 5) for offset in range(5)]
             joined = Documents(*map(torch.cat, zip(*parts[:3], strict=True)))
             train, validation, test = map(as_lists, (joined, *parts[3:]))
             return Splits(train, validation, test, scaling(train[0][train[2]]))
 
-        documents, schema = self._documents(Path(self.file), self.stored_schema, with_relevance=True)
+        path, parts = Path(self.file), None
+        if self._is_svmlight(path, self.stored_schema):
+            self.refuse_group_and_time()
+            documents, schema = self._svmlight(path, self.stored_schema)
+        else:
+            documents, schema, parts = self._table(path)
         self.assumed.append(f"{len(documents.queries)} documents, of which those of higher relevance go first")
         lists = self._as_lists(documents)
 
@@ -88,18 +96,20 @@ class QueryData(TableData):
                 own = torch.cat([documents.features[rows[mask]], documents.relevance[rows[mask], None]], 1)
                 yield b"".join(sorted(row.tobytes() for row in own.numpy()))
 
-        rows = self.recognised(self.split_rows(len(lists[0])), lambda: checksums_of(contents()))
-        train, validation, test = (take(lists, each) for each in rows)
+        parts = self.split_examples(contents()) if parts is None else self.without_seen(parts, checksums_of(contents()))
+        train, validation, test = (take(lists, each) for each in parts)
         return Splits(train, validation, test, schema | scaling(documents.features[train[3][train[2]]]))
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
-        return self._as_lists(self._documents(path, schema, with_relevance=False)[0])
+        if self._is_svmlight(path, schema):
+            return self._as_lists(self._svmlight(path, schema)[0])
+        table = self.read_table(path)
+        queries = pd.factorize(with_one_spelling(table[self._query_column(table, path, schema)]))[0]
+        features = self.encoded_inputs(table, schema, path)
+        return self._as_lists(Documents(features, torch.zeros(len(table)), torch.from_numpy(queries)))
 
     def users_files(self) -> list[Path]:
-        return [] if self.file is None else [Path(self.file), *filter(None, [group_file(Path(self.file))])]
-
-    def may_be_a_table(self) -> bool:
-        return False  # Every stored run of this task is stale already.
+        return [each for file in super().users_files() for each in (file, group_file(file)) if each]
 
     def _as_lists(self, documents: Documents) -> Batch:
         lists = as_lists(documents)
@@ -109,15 +119,16 @@ class QueryData(TableData):
         )
         return lists
 
-    def _documents(self, path: Path, schema: Schema | None, with_relevance: bool) -> tuple[Documents, Schema]:
-        """With the features of a trained model's schema, if there is one."""
+    def _is_svmlight(self, path: Path, schema: Schema | None) -> bool:
         is_sparse = holds_svmlight(path, self.encoding)
         if schema is not None and is_sparse == ("columns" in schema):
             raise ValueError(
                 f"The model was trained on {'a table' if is_sparse else 'an SVMlight file'}, but {path} is not one"
             )
-        if not is_sparse:
-            return self._documents_in_table(path, schema, with_relevance)
+        return is_sparse
+
+    def _svmlight(self, path: Path, schema: Schema | None) -> tuple[Documents, Schema]:
+        """With the features of a trained model's schema, if there is one."""
         documents, offsets = read_documents(path, self.encoding, None if schema is None else schema.get("offsets", {}))
         absent = 0 if schema is None else len(schema["mean"]) - documents.features.shape[1]
         if absent < 0:
@@ -134,32 +145,31 @@ class QueryData(TableData):
             "offsets": offsets
         }
 
-    def _documents_in_table(self, path: Path, schema: Schema | None, with_relevance: bool) -> tuple[Documents, Schema]:
-        table, stored = self.read_table(path), schema or {}
-        usual = [name for name in table if re.fullmatch(r"(?i)q(uery)?[ _]?(id)?", name)]
-        query = self.column_for(table, self.query, stored.get("query")) or next(iter(usual), None)
+    def _query_column(self, table: pd.DataFrame, path: Path, stored: Schema) -> str:
+        usual = (name for name in table if re.fullmatch(r"(?i)q(uery)?[ _]?(id)?", name))
+        query = self.column_for(table, self.query, stored.get("query")) or next(usual, None)
         if query is None:
             raise ValueError(f"{path} is neither SVMlight nor a table with a column named qid or query; set data.query")
         for line in table.index[are_blank(table[query])]:
             raise ValueError(f"{path}, line {line}: the query, in {query}, is missing")
-        if not with_relevance:
-            queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]))[0])
-            return Documents(self.encoded_inputs(table, stored, path), torch.zeros(len(table)), queries), stored
+        return query
 
-        target = self.target_column(table.drop(columns=query), self.target, stored.get("relevance"))
+    def _table(self, path: Path) -> tuple[Documents, Schema, Rows]:
+        table, stored = self.read_table(path), self.stored_schema or {}
+        query = self._query_column(table, path, stored)
+        target = self.target_column(table, self.target, stored.get("relevance"), taken=[query])
         self.assumed.append(f"the query is in {query} (data.query), and the relevance in {target} (data.target)")
         self.preview, table = table.head(), self.with_targets(table, [target])
         relevance = numbers(table[target], path, missing_allowed=False).values
-        if (relevance < 0).any():
-            raise ValueError(f"{path}, line {table.index[relevance < 0][0]}: the relevance must not be negative")
-        queries = torch.from_numpy(pd.factorize(with_one_spelling(table[query]), sort=True)[0])
-        features = self.features_in(table.drop(columns=[query, target]))
-        training = self.split_rows(int(queries.max()) + 1)[0]
-        columns = stored.get("columns") or fit_encoding(features, torch.isin(queries, training).nonzero()[:, 0], path)
-        documents = Documents(
-            encode(features, columns, path, warn=self.tests_every_row), torch.tensor(relevance).float(), queries
-        )
-        return documents, {"columns": columns, "query": query, "relevance": target}
+        for line in table.index[relevance < 0]:
+            raise ValueError(f"{path}, line {line}: the relevance must not be negative")
+        queries = with_one_spelling(table[query]).astype("category")
+        features = self.features_in(table.drop(columns=[query, target]), queries)
+        codes = queries.cat.codes.to_numpy(int)
+        parts, columns = self.split_lists(features, relevance, codes)
+        inputs = encode(features, columns, path, warn=bool(self.scores_whole_file))
+        documents = Documents(inputs, torch.tensor(relevance).float(), torch.tensor(codes))
+        return documents, {"columns": columns, "query": query, "relevance": target}, parts
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int(batch[2].sum(1).max())

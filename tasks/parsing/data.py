@@ -20,6 +20,8 @@ class TreeData(WordData):
     head: int | None = None
     label: int | None = None
 
+    longest_sentence = 2000
+
     def annotations(self, files: list[SentenceFile], schema: Schema) -> list[list[list[int]]]:
         file = files[0]
         head = self.head or (7 if file.is_conllu else schema.get("head_column") or self._last_whole_numbers(file))

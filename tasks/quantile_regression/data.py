@@ -13,10 +13,11 @@ from torch import Tensor
 from diffopt.arguments import one_of, real_number
 
 from ..core.batches import Batch
-from ..core.data import Schema, Splits, scaling
+from ..core.data import Schema, Splits
+from ..core.scaling import scaling
 from ..core.sources import Source, fetch
 from ..core.table_data import TableData
-from ..readers.columns import offset_of
+from ..readers.numerals import offset_of
 from ..readers.tables import read_table
 from ..readers.values import numbers
 
@@ -69,14 +70,13 @@ class RegressionData(TableData):
         name = self.target_column(table, self.target, stored.get("name"))
         self.assumed.append(f"the target is {name} (data.target)")
         self.preview, table = table.head(), self.with_targets(table, [name])
-        values = numbers(table[name], self.file or self.dataset, missing_allowed=False).values
+        values = numbers(table[name], self.origin, missing_allowed=False).values
         if real_number("outliers", self.outliers, 0, 1):
             has_slipped = np.random.default_rng(self.split_seed).permutation(len(values)) < self.outliers * len(values)
             values = np.where(has_slipped, 10 * values, values)
         features = self.features_in(table.drop(columns=name))
-        del table  # Its text takes more memory than all that follows.
 
-        offset = stored.get("offset", 0.0) if stored else offset_of(values[self.split_rows(len(values))[0].numpy()])
+        offset = stored.get("offset", 0.0) if stored else offset_of(values)
         splits = self.split_table(features, torch.from_numpy(values - offset).float())
         target = {"name": name, **_robust_scaling(splits.train[1], _WIDEST_TARGET)} | (
             {"offset": offset} if offset else {}

@@ -94,10 +94,9 @@ class LabelRankingData(TableData):
         self.preview = pd.concat([found.table.head(), ranks.head()], axis=1)
         names, positions = self.known_names("labels", found.labels)
         if len(positions) < len(names):
-            raise ValueError(f"{self.file or self.dataset} ranks {len(positions)} of the model's {len(names)} labels")
-        splits = self.split_table(
-            found.table if self.file is None else self.features_in(found.table), found.ranks[:, positions.argsort()]
-        )
+            raise ValueError(f"{self.origin} ranks {len(positions)} of the model's {len(names)} labels")
+        features = self.features_in(found.table)
+        splits = self.split_table(features, found.ranks[:, positions.argsort()])
         splits.schema.update({"labels": names} | ({"label_columns": columns} if columns else {}))
         return splits
 

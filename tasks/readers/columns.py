@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from .names import column_named
-from .numerals import as_text, offset_of
-from .values import is_numeric, matching, numbers, with_one_spelling
+from .numerals import MISSING, are_blank, as_text, offset_of
+from .values import is_numeric, matching, meaning_of, numbers, with_one_spelling
 
 Encoding = list[dict[str, Any]]
 """For each column its `name`, and either its `categories` or the `fill` for missing numbers.
 
-A numeric column may also have the `form` in which it was written, and an `offset` that is taken off it.
+A numeric column may also have the `form` in which it was written, and an `offset` that is taken off it, and `was_blank`
+if training had no value in it. A column of categories `has_others` if new ones are to be expected. It is then `in_keys`
+as well, since rows that differ in it may have the same features.
 """
 
 _MOST_CATEGORIES = 100
@@ -36,14 +38,25 @@ def with_numbers(table: pd.DataFrame, origin: object, categories: Collection[str
     return parsed
 
 
+def _names_each_row(column: pd.Series) -> bool:
+    looks_like_a_key = column.dtype != float or re.search(r"(?i)(\b|_)id$", column.name)
+    return bool(looks_like_a_key and len(column) > 10 and column.is_unique)
+
+
+def telling_columns(table: pd.DataFrame, encoding: Encoding | None, origin: object) -> list[pd.Series]:
+    """The features that tell whether two rows are copies. A copy may well have been given an identifier of its own."""
+    names = table.columns if encoding is None else [column_named(table, each["name"], origin) for each in encoding]
+    columns = [table[name].astype(float) if table[name].dtype.kind in "iuf" else table[name] for name in names]
+    return [column for column in columns if not _names_each_row(column)] or columns
+
+
 def remarks_on(parsed: pd.DataFrame) -> list[str]:
     """What a user should know about how the columns from `with_numbers` will be used."""
     remarks = [
         f"{name} holds {form}, which count as numbers (data.categories)" for name, form in parsed.attrs["forms"].items()
     ]
     for name, column in parsed.items():
-        looks_like_a_key = column.dtype != float or re.search(r"(?i)(\b|_)id$", name)
-        if looks_like_a_key and len(column) > 10 and column.is_unique:
+        if _names_each_row(column):
             remarks.append(f"{name} is a feature, though it never repeats and may be an identifier (data.ignore)")
         elif column.dtype != float and column.nunique() > _MOST_CATEGORIES:
             remarks.append(f"only the {_MOST_CATEGORIES} commonest values of {name} are told apart (data.ignore)")
@@ -58,14 +71,20 @@ def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> 
     for name, whole in table.items():
         if whole.dtype == float:
             values = whole.to_numpy()[training_rows.numpy()]
-            entry = {"name": name, "fill": 0.0 if np.isnan(values).all() else float(np.nanmean(values))}
-            extras = {"offset": offset_of(values), "form": table.attrs.get("forms", {}).get(name)}
+            is_blank = bool(np.isnan(values).all())
+            entry = {"name": name, "fill": 0.0 if is_blank else float(np.nanmean(values))}
+            extras = {
+                "offset": offset_of(values),
+                "form": table.attrs.get("forms", {}).get(name),
+                "was_blank": is_blank,
+            }
             encoding.append(entry | {key: value for key, value in extras.items() if value})
         else:
             column = whole.iloc[training_rows.numpy()]
             counts = column[column != ""].sort_values().value_counts(sort=False)
             entry = {"name": name, "categories": sorted(counts.nlargest(_MOST_CATEGORIES).index.tolist())}
-            encoding.append(entry | ({"has_others": True} if len(counts) > _MOST_CATEGORIES else {}))
+            has_others = len(counts) > _MOST_CATEGORIES or len(counts) == counts.sum() > 10
+            encoding.append(entry | ({"has_others": True, "in_keys": True} if has_others else {}))
     return encoding
 
 
@@ -90,3 +109,28 @@ def encode(table: pd.DataFrame, encoding: Encoding, origin: object, warn: bool =
                 f"{origin}: {column.name} has {listed}, which training never saw. It counts as missing.", stacklevel=1
             )
     return torch.from_numpy(features)
+
+
+def refuse_unusable(table: pd.DataFrame, encoding: Encoding, origin: object) -> None:
+    """A feature without one value that the model can use would be silently replaced in every row."""
+    for each in encoding:
+        column, known = table[column_named(table, each["name"], origin)], each.get("categories")
+        if each.get("was_blank") or known == []:
+            continue
+        if are_blank(column).all() or (known is None and column.isin(MISSING).all()):
+            raise ValueError(f"{origin}: the feature {column.name} is blank in every row")
+        if known and not each.get("has_others") and max(matching(values := as_text(column).unique(), known)) < 0:
+            raise ValueError(
+                f"{origin}: training saw none of the values of {column.name}, such as {next(filter(None, values))}. It "
+                f"saw {', '.join(known[:5])}{' and more' * (len(known) > 5)}."
+            )
+
+
+def row_keys(table: pd.DataFrame, encoding: Encoding, features: Tensor, targets: Tensor) -> np.ndarray:
+    """A checksum of each encoded row. Checkpoints store these, so the formula must stay."""
+    columns = [*features.T.numpy(), *targets.reshape(len(targets), -1).float().T.numpy()]
+    for name in (column_named(table, each["name"], "") for each in encoding if each.get("in_keys")):
+        codes, values = pd.factorize(as_text(table[name]))
+        columns.append(pd.util.hash_array(np.array([meaning_of(value).casefold() for value in values], object))[codes])
+    keys = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns)), copy=False), index=False)
+    return np.asarray(keys).view(np.int64)

@@ -35,8 +35,15 @@ def _sample(column: pd.Series) -> pd.Series:
 
 
 def holds_dates(column: pd.Series) -> bool:
-    given = None if column.dtype.kind in "iuf" else _sample(column)
-    return given is not None and bool(2 * given.str.fullmatch(_DATE).sum() > len(given))
+    if column.dtype.kind in "biuf":
+        return False
+    given = _sample(column)
+    return bool(2 * given.str.fullmatch(_DATE).sum() > len(given)) or _are_months(given)
+
+
+def _are_months(cells: pd.Series) -> bool:
+    """All must be, since seasons such as 2011-12 look the same."""
+    return len(cells) > 0 and bool(cells.str.fullmatch("(19|20)[0-9]{2}-(0[1-9]|1[0-2])").all())
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -44,7 +51,9 @@ def is_numeric(column: pd.Series) -> bool:
     if column.dtype.kind in "biuf" or column.dtype == "category":
         return bool(column.dtype != "category")
     given = _sample(column)
-    return bool(2 * (are_numerals(given, with_units=True) | given.str.fullmatch(_DATE)).sum() >= len(given))
+    return bool(
+        2 * (are_numerals(given, with_units=True) | given.str.fullmatch(_DATE)).sum() >= len(given)
+    ) or _are_months(given)
 
 
 def numbers(column: pd.Series, origin: object, missing_allowed: bool = True, form: str = "plain") -> Numbers:
@@ -66,7 +75,7 @@ def numbers(column: pd.Series, origin: object, missing_allowed: bool = True, for
 
 def _parsed(cells: pd.Series, about: dict[str, str | None], origin: object, form: str) -> Numbers:
     given = _sample(cells)
-    if 2 * given.str.fullmatch(_ISO_DATE).sum() > len(given):
+    if 2 * given.str.fullmatch(_ISO_DATE).sum() > len(given) or _are_months(given):
         return Numbers(_seconds(cells, "ISO8601"), "dates")
     if 2 * given.str.fullmatch(_WORDED_DATE).sum() > len(given):
         return Numbers(_seconds(cells, "mixed"), "dates")

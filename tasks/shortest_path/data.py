@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import torch
+
 from diffopt.arguments import one_of, whole_number
 
-from ..core.batches import Batch
-from ..core.data import Schema, Splits, TaskData, image_schema
+from ..core.batches import Batch, take
+from ..core.data import Schema, Splits, TaskData, checksums_of
+from ..core.scaling import image_schema
 from ..core.sources import Source, cache_folder, fetch, find
 from ..readers.archives import members
 from ..readers.maps import Maps, as_images, read_array, read_maps
@@ -59,6 +62,7 @@ class MapData(TaskData):
     Args:
         dataset: "generated" or "warcraft".
         file: A folder of `.npy` files in Warcraft's layout. To predict, one `.npy` file of maps will do.
+        val_file: A folder whose `val` maps replace these, as those of `test_file` replace the `test` maps.
         side: Cells along each side of a map.
         sizes: How many training, validation and test maps are generated.
     """
@@ -74,8 +78,7 @@ class MapData(TaskData):
     def load(self) -> Splits:
         grid = f"{whole_number('side', self.side, 2)}x{self.side}"
         if self.file is not None:
-            train, validation, test = (read_maps(self.file, split) for split in SPLITS)
-            self.assumed = ["each has an image, the cells on its cheapest path, and the cells' true costs"]
+            train, validation, test = self._users_maps(self.file)
         elif one_of("dataset", self.dataset, ("generated", "warcraft")) == "warcraft":
             folder = _folder(f"warcraft_shortest_path_oneskin/{grid}", lambda draft: _unpack_warcraft(grid, draft))
             train, validation, test = _cached_splits(folder)
@@ -86,6 +89,25 @@ class MapData(TaskData):
         return Splits(
             train, validation, test, {"grid": list(train.paths.shape[1:]), **image_schema(train.images[:500])}
         )
+
+    def _users_maps(self, folder: str) -> list[Maps]:
+        """The folder's own splits. Those that another folder replaces are left empty."""
+        replaced = {"val": self.val_file, "test": self.test_file}
+        names = (
+            [self.scores_whole_file] if self.scores_whole_file else [name for name in SPLITS if not replaced.get(name)]
+        )
+        parts = [read_maps(folder, name) for name in names]
+        shapes = {(*part.images.shape[1:], *part.paths.shape[1:]) for part in parts}
+        shapes |= {(*self.stored_schema["shape"], *self.stored_schema["grid"])} if self.stored_schema else set()
+        if len(shapes) > 1:
+            raise ValueError(f"{folder}: all maps must have the size and the grid of those that are trained on")
+        maps = tuple(map(torch.cat, zip(*parts, strict=True)))
+        found = dict(zip(names, torch.arange(len(maps[0])).split([len(part.images) for part in parts]), strict=True))
+        train, validation, test = (found.get(name, torch.arange(0)) for name in SPLITS)
+        rows = self.split_rows(len(maps[0])) if self.scores_whole_file else (train, validation, test)
+        self.assumed = ["each has an image, the cells on its cheapest path, and the cells' true costs"]
+        keys = checksums_of(image.numpy().tobytes() for image in maps[0])
+        return [Maps(*take(maps, each)) for each in self.without_seen(rows, keys)]
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         images = read_maps(path, "test").images if path.is_dir() else as_images(read_array(path), path)

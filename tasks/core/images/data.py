@@ -13,7 +13,8 @@ from ...readers.images import ImageFolder, ImageSet, holds_images
 from ...readers.numerals import as_text
 from ...readers.values import with_one_spelling
 from ..batches import Batch, held_or_lazy, take
-from ..data import Schema, Splits, checksums_of, image_schema
+from ..data import Schema, Splits
+from ..scaling import image_schema
 from ..table_data import TableData
 from .augmentation import flipped, shifted, warped
 from .public import public_images
@@ -62,18 +63,17 @@ class ImageData(TableData):
         real_number("warp", self.warp, 0, 0.5)
         if self.file is not None and not holds_images(Path(self.file)):
             return self._load_table(self.file)
+        self.refuse_group_and_time()
         folder = None if self.file is None else self._folder(Path(self.file), self.stored_schema)
         found = public_images(self.dataset) if folder is None else self._as_set(folder)
-        if found.is_test is None:
-            rows = self.split_rows(len(found.labels))
+        if folder is None:
+            rows = self.split_rows(len(found.labels), found.is_test)
         else:
-            rows = (*self.hold_out((~found.is_test).nonzero()[:, 0]), found.is_test.nonzero()[:, 0])
-        if folder is not None:
             self.preview = pd.DataFrame(
                 {"image": folder.names, "class": [folder.classes[n] for n in folder.labels.tolist()]}
             )
             self.assumed = [f"each image becomes {folder.shape} (data.size), and its folder is its class"]
-            rows = self.recognised(rows, lambda: checksums_of(map(folder.content, range(len(folder.names)))))
+            rows = self.split_examples(map(folder.content, range(len(folder.names))), found.is_test)
         classes, positions = self.known_names("classes", found.classes)
         train, validation, test = (take((found.images, positions[found.labels]), each) for each in rows)
         return Splits(train, validation, test, {"classes": classes, **image_schema(train[0])})
@@ -93,9 +93,6 @@ class ImageData(TableData):
             held_or_lazy(folder.load, len(folder.names), entries), folder.labels, folder.classes, folder.is_test
         )
 
-    def may_be_a_table(self) -> bool:
-        return self.file is not None and not holds_images(Path(self.file))
-
     def _load_table(self, file: str) -> Splits:
         table = self.read_table(file)
         name = self.target_column(table, self.target, (self.stored_schema or {}).get("class_column"))
@@ -107,8 +104,7 @@ class ImageData(TableData):
         if self.stored_schema is None:
             _check_classes(pd.Series(names, name=name), len(table), file)
         classes, positions = self.known_names("classes", list(names))
-        features = self.features_in(table.drop(columns=name))
-        del table  # Its text takes more memory than all that follows.
+        features = self.features_in(table.drop(columns=name), classes=len(classes))
         *parts, schema = self.split_table(features, positions[labels])
         train, validation, test = ((features[:, :, None, None], labels) for features, labels in parts)
         return Splits(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .configs import upgraded_config
+from .splits import upgrade_data_from_1
 from .versions import FORMAT, versions_to_leave
 
 
@@ -30,6 +31,7 @@ def _from_1(checkpoint: dict[str, Any]) -> None:
     annealing = checkpoint.get("callbacks", {}).get("AnnealEpsilon")
     if annealing and isinstance(annealing["first"], float):
         annealing["first"] = [annealing["first"]]
+    upgrade_data_from_1(checkpoint)
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}

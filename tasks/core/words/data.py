@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -12,8 +14,8 @@ from torch import Tensor
 from diffopt.arguments import one_of
 
 from ...readers.sentences import SentenceFile, read_sentences
-from ..batches import Batch, padded, rows_of_like_length, take
-from ..data import Schema, Splits, TaskData, checksums_of
+from ..batches import Batch, held_or_lazy, rows_of_like_length, take
+from ..data import Schema, Splits, TaskData
 from ..files import write_atomically
 from ..sources import Source, fetch
 from .spelling import PADDING, known_parts, spelled
@@ -26,7 +28,7 @@ _EWT_MD5 = {
     "dev": "0d4639a1f70d87b32d5e70dc0762db1f",
     "test": "ad86a8e60f9e2b3da85a00e83de4c537",
 }
-_LONGEST_SENTENCE = 1000
+_LONG_SENTENCE = 1000
 
 
 @cache
@@ -59,6 +61,7 @@ class WordData(TaskData):
 
     evaluation_batch_size = 128
     examples = "sentences"
+    longest_sentence = 20_000
 
     @abstractmethod
     def annotations(self, files: list[SentenceFile], schema: Schema) -> list[list[list[int]]]:
@@ -83,30 +86,49 @@ class WordData(TaskData):
             parts = torch.arange(len(words)).split([len(file.sentences) for file in files])
         else:
             contents = ("\n".join(sentence).encode() for sentence in words)
-            parts = self.recognised(self.split_rows(len(words)), lambda: checksums_of(contents))
+            parts = self.split_examples(contents)
         if "parts" not in schema:
             schema["parts"] = known_parts(words[row] for row in parts[0].tolist())
-        tensors = (*self._inputs(files, schema), *map(padded, annotations))
-        train, validation, test = (_by_length(take(tensors, rows)) for rows in parts)
-        return Splits(train, validation, test, schema)
+        tensors, lengths = self._tensors(files, words, schema, annotations)
+        train, validation, test = (rows[lengths[rows].argsort(stable=True)] for rows in parts)
+        self._training_lengths = lengths[train]
+        return Splits(take(tensors, train), take(tensors, validation), take(tensors, test), schema)
 
     def _words(self, files: list[SentenceFile]) -> list[list[str]]:
-        longest = max((sentence for file in files for sentence in file.sentences), key=len)
-        if len(longest) > _LONGEST_SENTENCE:
-            raise ValueError(
-                f"{files[0].path}, line {longest[0]}: a sentence of {len(longest):,} words starts here. Put an "
-                "empty line after each sentence."
-            )
+        """A sentence may be long, but if most of them are, the file lacks its empty lines."""
+        sentences = sorted((sentence for file in files for sentence in file.sentences), key=len)
+        for sentence, most in (
+            (sentences[(len(sentences) - 1) // 2], _LONG_SENTENCE),
+            (sentences[-1], self.longest_sentence),
+        ):
+            if len(sentence) > most:
+                raise ValueError(
+                    f"{files[0].path}, line {sentence[0]}: a sentence of {len(sentence):,} words starts here, which is "
+                    f"more than {most:,}. Put an empty line after each sentence."
+                )
         columns = [file.column(self.word or 1 + file.is_conllu, "data.word") for file in files]
         return [words for file, column in zip(files, columns, strict=True) for words in file.values(column)]
 
-    def _inputs(self, files: list[SentenceFile], schema: Schema) -> Batch:
+    def _tensors(
+        self, files: list[SentenceFile], words: list[list[str]], schema: Schema, annotations: list[list[list[int]]]
+    ) -> tuple[Batch, Tensor]:
+        """Also the sentences' lengths. If padding them all would take much memory, each batch is padded when drawn."""
+        lengths = torch.tensor(list(map(len, words)))
+        longest, starts = int(lengths.max()), lengths.cumsum(0) - lengths
+        # A parser scores every pair of a sentence's words.
+        self.evaluation_batch_size = max(1, min(type(self).evaluation_batch_size, 2**24 // longest**2))
         lines = [sentence for file in files for sentence in file.sentences]
-        return spelled(self._words(files), schema["parts"]), padded(lines)
+        columns = [torch.from_numpy(np.fromiter(chain.from_iterable(each), np.int64)) for each in (lines, *annotations)]
+        columns.insert(0, spelled(list(chain.from_iterable(words)), schema["parts"]))
+        size = longest * sum(column[0].nbytes for column in columns)
+        return tuple(
+            held_or_lazy(partial(_padded, column, starts, lengths), len(words), size) for column in columns
+        ), lengths
 
     def load_inputs(self, path: Path, schema: Schema) -> Batch:
         self._predicted = read_sentences(path, self.encoding)
-        return _by_length(self._inputs([self._predicted], schema))
+        tensors, lengths = self._tensors([self._predicted], self._words([self._predicted]), schema, [])
+        return take(tensors, lengths.argsort(stable=True))
 
     def write_back(self, table: pd.DataFrame, schema: Schema, path: Path) -> None:
         """The file that was predicted, with the table's columns in it. The table is indexed by line number."""
@@ -117,8 +139,11 @@ class WordData(TaskData):
         )
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
-        lengths = (self.splits.train[1] != PADDING).sum(1)
-        return rows_of_like_length(lengths, 4, steps, generator)
+        """A very long sentence is a batch of its own where there are enough, so that no others are padded to it."""
+        lengths = self._training_lengths  # They ascend.
+        usual = len(lengths) - min(int((lengths > _LONG_SENTENCE).sum()), steps - 1)
+        alone = list(torch.arange(usual, len(lengths))[:, None])
+        return [*alone, *rows_of_like_length(lengths[:usual], 4, steps - len(alone), generator)]
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int((batch[1] != PADDING).sum(1).max())
@@ -132,5 +157,10 @@ def numbered(values: list[list[str]], schema: Schema, key: str) -> list[list[int
     return [[places.get(value, -1) for value in sentence] for sentence in values]
 
 
-def _by_length(tensors: Batch) -> Batch:
-    return take(tensors, (tensors[1] != PADDING).sum(1).argsort(stable=True))
+def _padded(words: Tensor, starts: Tensor, lengths: Tensor, sentences: Tensor) -> Tensor:
+    """From an entry for each word of the file to (sentences, longest, ...), with 0 after each sentence's end."""
+    places = torch.arange(int(lengths[sentences].max()))
+    is_word = places < lengths[sentences, None]
+    padded = words.new_zeros(*is_word.shape, *words.shape[1:])
+    padded[is_word] = words[(starts[sentences, None] + places)[is_word]]
+    return padded

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from ..batches import padded
-
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
 _MOST_PARTS = 100_000
 
@@ -36,12 +34,9 @@ def known_parts(sentences: Iterable[list[str]]) -> list[str]:
     return sorted(part for part, count in counts.most_common(_MOST_PARTS) if count > 1)
 
 
-def spelled(sentences: list[list[str]], parts: list[str]) -> Tensor:
-    """(sentences, words, parts) indices."""
+def spelled(words: list[str], parts: list[str]) -> Tensor:
+    """(words, parts) indices."""
     numbers = {part: number for number, part in enumerate(parts, FIRST_KNOWN)}
-    words = {word: place for place, word in enumerate({word for sentence in sentences for word in sentence}, 1)}
-    table = [
-        [PADDING] * len(parts_of("")),
-        *([numbers.get(part, UNKNOWN) for part in parts_of(word)] for word in words),
-    ]
-    return torch.tensor(table, dtype=torch.int32)[padded([[words[word] for word in each] for each in sentences])]
+    places = {word: place for place, word in enumerate(set(words))}
+    table = [[numbers.get(part, UNKNOWN) for part in parts_of(word)] for word in places]
+    return torch.tensor(table, dtype=torch.int32)[torch.tensor([places[word] for word in words])]

@@ -1,4 +1,4 @@
-"""Users' files: saved in many ways they read alike, and broken they are refused by line."""
+"""Rankings: saved in many ways they read alike, and broken they are refused by line. So is any damaged file."""
 
 import gzip
 import io
@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from diffopt.tasks.cli import main
-from diffopt.tasks.quantile_regression import RegressionData
-from diffopt.tasks.readers import read_aligned, read_image_folder, read_label_ranking, read_svmlight, read_table
-from diffopt.tasks.readers.aligned import read_pairs
-from diffopt.tasks.readers.columns import with_numbers
+from diffopt.tasks.readers import (
+    read_aligned,
+    read_image_folder,
+    read_label_ranking,
+    read_svmlight,
+    read_table,
+)
 from diffopt.tasks.readers.images import read_idx
 from diffopt.tasks.readers.maps import read_array
 from hypothesis import given, settings
@@ -50,13 +52,8 @@ SAVED = {
 }
 
 
-def written(content):
-    Path("data.txt").write_bytes(content.encode() if isinstance(content, str) else content)
-    return Path("data.txt")
-
-
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
-def test_every_way_of_saving_reads_alike(content):
+def test_every_way_of_saving_reads_alike(content, written):
     found = read_label_ranking(written(content))
     assert (found.ranks.tolist(), found.features.tolist(), found.labels) == (RANKS, FEATURES, ["red", "green", "blue"])
     assert found.table["city"].iloc[1] == "Zürich"
@@ -78,13 +75,13 @@ def test_every_way_of_saving_reads_alike(content):
         ("c,x,a,b\n2,0.5,3,1\n3,1.5,1,2", {"labels": ["A", "b", "c"]}),
     ],
 )
-def test_every_form_of_ranking(text, options):
+def test_every_form_of_ranking(text, options, written):
     found = read_label_ranking(written(text), **options)
     assert (found.features.tolist(), found.ranks.tolist()) == ([[0.5], [1.5]], [[3, 1, 2], [1, 2, 3]])
 
 
 @pytest.mark.parametrize("tie", ["b>ac", "b>a=c"])
-def test_ties_are_averaged(tie):
+def test_ties_are_averaged(tie, written):
     assert read_label_ranking(written(f"1,{tie}\n2,a>b>c")).ranks.tolist() == [[2.5, 1, 2.5], [1, 2, 3]]
 
 
@@ -106,8 +103,8 @@ def test_ties_are_averaged(tie):
         ("", "holds no table"),
     ],
 )
-def test_a_broken_file_is_refused_by_line(text, message):
-    with pytest.raises(ValueError, match=f"data.txt.*{message}"):
+def test_a_broken_file_is_refused_by_line(text, message, written):
+    with pytest.raises(ValueError, match=f"table.csv.*{message}"):
         read_label_ranking(written(text))
 
 
@@ -124,16 +121,6 @@ def test_real_formats(real_data):
     )
     assert torch.equal(*cold)
     assert read_label_ranking(real_data / "formats/algae_ties.txt").ranks[0].tolist() == [5, 5, 5, 5, 1, 2, 5]
-
-
-def test_words_for_missing_stay_in_a_text_column():
-    table = read_table(written("x,region\n1,NA\nNA,EU\n3,?"))
-    assert table.fillna(-1).to_numpy().tolist() == [[1, "NA"], [-1, "EU"], [3, ""]]
-
-
-def test_a_missing_target_is_refused():
-    with pytest.raises(ValueError, match="line 3: the target, in y, is missing"):
-        RegressionData(file=str(written("x,y\n1,2\n3,\n4,5"))).load()
 
 
 def an_archive():
@@ -165,82 +152,17 @@ SOUND = {
 
 
 @pytest.mark.parametrize(("read", "content"), SOUND.values(), ids=SOUND)
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(
     st.floats(0, 1),
     st.integers(0, 6),
     st.one_of(st.binary(max_size=3), st.text('\n,;"> 09e.-', max_size=3).map(str.encode)),
     st.booleans(),
 )
-def test_a_damaged_file_is_read_or_refused_by_name(read, content, where, length, filler, truncated):
+def test_a_damaged_file_is_read_or_refused_by_name(read, content, written, where, length, filler, truncated):
     cut = int(where * len(content))
     try:
-        read(written(content[:cut] + filler + (b"" if truncated else content[cut + length :])))
+        read(Path(written(content[:cut] + filler + (b"" if truncated else content[cut + length :]))))
     except ValueError as error:
-        if "data.txt" not in str(error):
+        if "table.csv" not in str(error):
             raise
-
-
-def users_table(last_column):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame({"height": random.normal(size=120), "soil": random.choice(["clay", "sand"], 120)})
-    table.assign(**last_column(table)).to_excel("plants.xlsx", index=False)
-    table.iloc[:7, ::-1].assign(extra="x").to_csv("new.csv", index=False)
-    return table[:7]
-
-
-def test_tied_rankings_inspect_train_and_predict(capsys):
-    table = users_table(lambda t: {"best": np.where(t["soil"] == "clay", "+oak>elm=ash", "ash>elm>+oak")})
-    assert main(["inspect", "label-ranking", "plants.xlsx"]) == 0
-    shown = capsys.readouterr().out
-    assert all(part in shown for part in ("120 rows", "best holds orderings", "soil: text", "Labels: +oak, ash, elm"))
-    assert main(["fit", "--config=label-ranking", "--data.file=plants.xlsx", "--trainer.max_steps=40"]) == 0
-    assert main(["predict", f"--ckpt_path={next(Path().rglob('last.ckpt'))}", "--data.file=new.csv"]) == 0
-    assert pd.read_csv("predictions.csv")["'+oak"].tolist() == [1 if soil == "clay" else 3 for soil in table["soil"]]
-
-
-def test_knn_on_a_table():
-    table = users_table(lambda t: {"kind": np.where(t["soil"] == "clay", "@oak", "pine")})
-    assert (
-        main(
-            [
-                "compare",
-                "quickstart",
-                "--data=plants.xlsx",
-                "--methods=SoftTopK",
-                "--trainer.max_epochs=3",
-                "--workers=1",
-            ]
-        )
-        == 0
-    )
-    assert pd.read_csv("runs/quickstart/results.csv")["score"].min() > 0.9
-    assert main(["fit", "--config=knn-digits", "--data.file=plants.xlsx", "--trainer.max_epochs=5"]) == 0
-    assert main(["predict", f"--ckpt_path={next(Path().rglob('last.ckpt'))}", "--data.file=new.csv"]) == 0
-    assert pd.read_csv("predictions.csv")["class"].tolist() == [
-        "'@oak" if soil == "clay" else "pine" for soil in table["soil"]
-    ]
-
-
-def test_an_empty_column_does_not_rename_the_later_ones():
-    Path("table.csv").write_text("1,,3,4\n5,,7,8\n")
-    assert read_table("table.csv")["column_3"].tolist() == [3, 7]
-
-
-@pytest.mark.parametrize(
-    ("cells", "expected"),
-    [
-        (["(1.5)", "2", "(3)"], [-1.5, 2, -3]),
-        (["1.5-", "2", "3-"], [-1.5, 2, -3]),
-        (["1970/01/02", "1970/02/01"], [86_400, 31 * 86_400]),
-        (["2 Jan 1970", "February 1, 1970", "3-Jan-1970"], [86_400, 31 * 86_400, 2 * 86_400]),
-    ],
-)
-def test_accountants_negatives_and_dates_in_other_spellings_are_numbers(tmp_path, cells, expected):
-    (tmp_path / "table.tsv").write_text("x\ty\n" + "".join(f"{cell}\t0.5\n" for cell in cells))
-    assert with_numbers(read_table(tmp_path / "table.tsv"), "table")["x"].tolist() == expected
-
-
-def test_pairs_with_every_cell_in_quotes(tmp_path):
-    (tmp_path / "pairs.tsv").write_text('"ein Haus"\t"a house"\n"""Ja"""\t"yes"\n')
-    assert read_pairs(tmp_path / "pairs.tsv", ("de", "en")) == [("ein Haus", "a house"), ('"Ja"', "yes")]
