@@ -1,6 +1,7 @@
 """Corpus BLEU, kept by sentence so that it can be resampled."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from sacrebleu import BLEU
@@ -9,9 +10,20 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 
-def sentence_statistics(hypotheses: Sequence[str], references: Sequence[str]) -> Tensor:
+@cache
+def scorer_for(language: str | None) -> BLEU:
+    """sacreBLEU with this language's tokenizer. Its signature says which that is."""
+    if language == "th":
+        return BLEU(force=True, tokenize="char")
+    try:
+        return BLEU(force=True, trg_lang=language or "")
+    except RuntimeError:  # Japanese and Korean words need MeCab, which is an extra of sacreBLEU's.
+        return BLEU(force=True, tokenize="char")
+
+
+def sentence_statistics(hypotheses: Sequence[str], references: Sequence[str], language: str | None) -> Tensor:
     """(sentences, 10): matching and total n-grams for n up to 4, and the two lengths."""
-    scorer = BLEU(force=True)
+    scorer = scorer_for(language)
     scores = [scorer.corpus_score([ours], [[theirs]]) for ours, theirs in zip(hypotheses, references, strict=True)]
     return torch.tensor([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in scores], dtype=torch.int64).view(-1, 10)
 
@@ -22,7 +34,7 @@ def _bleu(statistics: Tensor) -> float:
 
 
 class Bleu(Metric):
-    """sacreBLEU with its defaults, from 0 to 100, and the length ratio. Updated with `sentence_statistics`."""
+    """sacreBLEU, from 0 to 100, and the length ratio. Updated with `sentence_statistics`."""
 
     full_state_update = False
     statistics: list[Tensor]

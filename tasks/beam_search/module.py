@@ -21,7 +21,7 @@ from ..core.files import write_atomically
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.settings.objects import build
 from ..core.task import LossSpec, NetworkSpec, Task
-from .metrics import Bleu, sentence_statistics
+from .metrics import Bleu, scorer_for, sentence_statistics
 from .network import Decoder, EncoderDecoder, RawScores, softmax_weights
 from .tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
 
@@ -158,7 +158,12 @@ class Translation(Task):
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
         references = [bytes(row).rstrip(b"\0").decode() for row in batch[3].tolist()]
-        return (sentence_statistics(self.translate(batch[0]), references).to(self.device),)
+        statistics = sentence_statistics(self.translate(batch[0]), references, self.target_tokenizer.language)
+        return (statistics.to(self.device),)
+
+    def on_test_end(self) -> None:
+        if self.trainer.test_loop.verbose:
+            self.print(f"BLEU's signature: {scorer_for(self.target_tokenizer.language).get_signature()}")
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         return pd.DataFrame({"translation": self.translate(batch[0])}, pd.Index(batch[1].tolist(), name="row"))

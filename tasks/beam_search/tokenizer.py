@@ -9,6 +9,7 @@ import sentencepiece
 from torch import Tensor
 
 from ..core.batches import padded
+from .languages import language_of
 
 PADDING, UNKNOWN, START, END = range(4)
 
@@ -25,6 +26,8 @@ def train_tokenizer(sentences: tuple[str, ...], size: int) -> str:
             vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=1.0,
+            # The usual rule would turn full-width punctuation into ASCII, which no reference would match.
+            normalization_rule_name="identity" if language_of("".join(sentences)) else "nmt_nfkc",
             pad_id=PADDING,
             unk_id=UNKNOWN,
             bos_id=START,
@@ -40,6 +43,7 @@ def train_tokenizer(sentences: tuple[str, ...], size: int) -> str:
 class Tokenizer:
     def __init__(self, model: str) -> None:
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+        self.language = language_of("".join(map(self._pieces.id_to_piece, range(END + 1, len(self)))))
 
     def __len__(self) -> int:
         return len(self._pieces)

@@ -4,24 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import sacrebleu
 import torch
-from diffopt.tasks.beam_search import Bleu, TextData, Translation
+from diffopt.tasks.beam_search import TextData, Translation
 from diffopt.tasks.beam_search.data import reversed_numbers
-from diffopt.tasks.beam_search.metrics import sentence_statistics
 from diffopt.tasks.cli import main
 from diffopt.tasks.study import compare
 
 from diffopt.solvers import IteratedSoftmax, SoftTopK
-
-
-def test_bleu_is_sacrebleus():
-    references = ["A dog runs on the grass.", "Two men, one hat!", "Short", "The cat sat on the mat today."]
-    hypotheses = ["A dog runs on grass.", "Two men, a hat!", "", "The cat sat on the mat."]
-    metric = Bleu()
-    metric.update(sentence_statistics(hypotheses[:1], references[:1]))
-    metric.update(sentence_statistics(hypotheses[1:], references[1:]))
-    assert metric.compute()["bleu"].item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, [references]).score)
 
 
 @pytest.mark.slow

@@ -88,8 +88,8 @@ def find_class(path: str | Factory, bases: tuple[type, ...] = ()) -> Factory:
         trust.require_callable(path, found, derives(made, bases or USUAL_KINDS) or (not bases and is_dataclass(made)))
     if bases and not derives(made, bases) and (inspect.isclass(found) or FunctionType not in bases):
         names = dict.fromkeys(base.__name__ for base in bases if base is not FunctionType)
-        advice = " A function must be annotated to return one." if inspect.isroutine(found) else ""
-        raise ArgumentTypeError(f"{path} is not a {' or '.join(names)}.{advice}")
+        advice = " A function must be annotated to return such a class." if inspect.isroutine(found) else ""
+        raise ArgumentTypeError(f"{path} does not derive from {' or '.join(names)}.{advice}")
     return typing.cast(Factory, found)
 
 

@@ -118,7 +118,7 @@ def _laid_over(old: Any, new: Any, keeps: bool, owner: Any = None) -> Any:
     if not isinstance(new, dict) or is_spec(new):
         return new
     if not new:
-        return old or {}
+        return old
     if isinstance(old, list) and old:  # As in LightningCLI, this means the entry that was added last.
         return [*old[:-1], _laid_over(old[-1], new, keeps)]
     if old and (is_spec(old) or isinstance(old, str) or inspect.isclass(old)):
@@ -139,7 +139,7 @@ def _laid_over(old: Any, new: Any, keeps: bool, owner: Any = None) -> Any:
             lists = (each if isinstance(each, list) else [each] for each in (result.get(key[:-1]) or [], value))
             result[key[:-1]] = [entry for each in lists for entry in each]
         else:  # A loss's arguments are its own, and never carry over.
-            result[key] = _laid_over(result.get(key), value, keeps and key != "loss")
+            result[key] = _laid_over(result.get(key, {}), value, keeps and key != "loss")
     return result
 
 

@@ -77,7 +77,7 @@ def _built(value: Any, setting: Setting, name: str, offered: Spec) -> Any:
     """The object that the value describes, if it does. jsonargparse would build it without asking for trust."""
     classes = [each for each in setting.types if inspect.isclass(each) and not hasattr(each, "__members__")]
     classes = [each for each in classes if each.__module__.partition(".")[0] not in _PLUMBING]
-    bases = tuple(each for each in classes if Protocol not in each.__bases__)
+    bases = tuple(filter(_is_concrete, classes))
     if not classes and setting.hint is not Any:
         return value
     is_name = (isinstance(value, str) or inspect.isclass(value)) and not {str, type} & {*setting.types}
@@ -100,6 +100,9 @@ def converted(kind: Factory, given: Spec) -> Spec | None:
         is_number_for_text = type(value) in (int, float) and not {int, float} & {*setting.types}  # A column 2020.
         if str in setting.types and (is_number_for_text or isinstance(value, str | os.PathLike)):
             texts[key] = str(value)
+        elif not isinstance(value, (*_WORDS, list, tuple, dict, np.generic)):  # jsonargparse might copy or consume it.
+            if all(map(_is_concrete, setting.types)) and not isinstance(value, tuple(setting.types)):
+                return None
         elif not (parts <= {Any, object, *_DATA} and {Any, object} & parts):
             values[key] = value.item() if isinstance(value, np.generic) else value
             for text in trust.texts_in(value) if trust.trusted() is not None and parts - _DATA else ():
@@ -125,6 +128,14 @@ def _parser(hints: tuple[tuple[str, Any], ...]) -> ArgumentParser:
         except (ValueError, TypeError):  # It does not know every annotation.
             parser.add_argument(f"--{key}")
     return parser
+
+
+def _is_concrete(kind: Any) -> bool:
+    return (
+        inspect.isclass(kind)
+        and kind.__module__ not in ("typing", "collections.abc")
+        and Protocol not in kind.__bases__
+    )
 
 
 def _parts(hint: Any) -> set[Any]:

@@ -1,0 +1,19 @@
+"""The languages whose words BLEU cannot find by spaces. Their script tells them, as a file's name may not."""
+
+import re
+
+_HAN, _KANA, _HANGUL = "\u3400-\u9fff", "\u3040-\u30ff", "\uac00-\ud7af"
+_THAI_AND_NEIGHBOURS = "\u0e00-\u109f\u1780-\u17ff"  # With Lao, Tibetan, Burmese and Khmer.
+
+
+def language_of(text: str) -> str | None:
+    """One of "zh", "ja", "ko", and "th" for Thai and the scripts like it. None for any other language."""
+    letters = max(1, sum(map(str.isalpha, text)))
+    han, kana, hangul, thai = (
+        len(re.findall(f"[{script}]", text)) / letters for script in (_HAN, _KANA, _HANGUL, _THAI_AND_NEIGHBOURS)
+    )
+    # A low bar, since one of these characters says about as much as several Latin letters.
+    if han + kana + hangul + thai < 0.2:
+        return None
+    shares = {"ja" if kana > han / 20 else "zh": han + kana, "ko": hangul, "th": thai}
+    return max(shares, key=shares.__getitem__)
