@@ -1,6 +1,5 @@
 """Time and peak memory on large generated files. Each measurement has a process of its own."""
 
-import io
 import os
 import subprocess
 import sys
@@ -21,7 +20,10 @@ started = time.perf_counter()
 {work}
 print(time.perf_counter() - started, re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 """
-_OURS = "from diffopt.tasks import cli, ImageData, learning_to_rank, quantile_regression, readers"
+_OURS = """
+from diffopt.tasks import cli, ImageData, learning_to_rank, parsing, quantile_regression, readers
+from diffopt.tasks.readers.columns import with_numbers
+"""
 
 
 def _measured(work: str, folder: Path, imports: str = _OURS) -> tuple[float, float]:
@@ -32,8 +34,22 @@ def _measured(work: str, folder: Path, imports: str = _OURS) -> tuple[float, flo
 
 
 def _table(path: Path, rows: int) -> None:
-    np.savetxt(block := io.StringIO(), np.random.default_rng(0).normal(size=(10_000, 21)), "%.6f", ",")
-    path.write_text(",".join(f"c{place}" for place in range(21)) + "\n" + block.getvalue() * (rows // 10_000))
+    numbers = np.random.default_rng(0).normal(size=(rows, 21))
+    np.savetxt(path, numbers, "%.6f", ",", header=",".join(f"c{place}" for place in range(21)), comments="")
+
+
+def _treebank(path: Path, sentences: int) -> None:
+    """Sentences of 17 words on average, and one of 150 in every thousand, from a vocabulary of 50,000."""
+    random = np.random.default_rng(0)
+    with path.open("w", encoding="utf-8") as stream:
+        for number in range(sentences):
+            words = [
+                f"wört{word}" for word in random.integers(50_000, size=random.integers(2, 33) if number % 1000 else 150)
+            ]
+            stream.write(f"# sent_id = {number}\n# text = {' '.join(words)}\n")
+            for place, word in enumerate(words):
+                stream.write(f"{place + 1}\t{word}\t{word}\tNOUN\tNN\tNumber=Sing\t{place}\tnmod\t_\t_\n")
+            stream.write("\n")
 
 
 def _queries(path: Path, documents: int) -> None:
@@ -74,8 +90,17 @@ def large_files(device: torch.device) -> Iterator[dict[str, Any]]:
             _table,
             {
                 "pandas' `read_csv`": "pandas.read_csv('input')",
-                "read into typed columns": "readers.columns.with_numbers(readers.read_table('input'), 'input')",
+                "read into typed columns": "with_numbers(readers.read_table('input'), 'input')",
                 "also encode, split and scale": "quantile_regression.RegressionData(file='input').splits",
+            },
+        ),
+        (
+            "CoNLL-U of {:,} sentences",
+            10_000,
+            _treebank,
+            {
+                "read": "readers.read_sentences('input')",
+                "also encode and split": "parsing.TreeData(file='input').splits",
             },
         ),
         (

@@ -25,6 +25,7 @@ from .settings.storing import RemembersArguments
 from .splitting import Rows, StoredSplit, Ties, checksums_of_rows, linked, repeat_by_chance
 
 Schema = dict[str, Any]
+Role = Literal["val", "test"]
 _CHANGED = (
     "{} has changed since this checkpoint, so its split cannot be kept, and the test would score what training saw. "
     "Resume on the file as it was, or train anew."
@@ -88,7 +89,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
         self.stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
         self.stored_split: StoredSplit | None = None  # Likewise, and after `load` the one that a checkpoint will hold.
-        self.scores_whole_file: Literal["val", "test"] | None = None  # Then `file` is not cut, but is that split.
+        self.scores_whole_file: Role | None = None  # Then `file` is not cut, but is that split.
         self.ties = Ties()
         self.repeats_are_copies = self.find_copies
         self.left_out = 0  # Examples of the tested file that training saw.
@@ -133,7 +134,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             test = self._whole_file("test", self.test_file, schema)
         return Splits(train, validation, test, schema)
 
-    def _whole_file(self, split: Literal["val", "test"], file: str, schema: Schema) -> Batch:
+    def _whole_file(self, split: Role, file: str, schema: Schema) -> Batch:
         """Another file's examples, read as the training file was, without those that training sees."""
         other = copy.copy(self)
         other.file, other.stored_schema, other.scores_whole_file = file, schema, split
@@ -279,7 +280,8 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Follow a trained model's schema and, if the state has more than that, its split."""
-        schema, role, split = state_dict["schema"], None, None if self.scores_whole_file else self.stored_split
+        role: Role | None = None
+        schema, split = state_dict["schema"], None if self.scores_whole_file else self.stored_split
         if "split" in state_dict and self.file is not None:
             stored, was = state_dict["split"] and StoredSplit(**state_dict["split"]), state_dict["fingerprint"]
             stage = self.trainer and self.trainer.state.fn

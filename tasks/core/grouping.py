@@ -45,7 +45,7 @@ def likely_identifiers(table: pd.DataFrame, unused: Collection[str], examples: n
     One with less than `fewest` values is taken for a category, unless it numbers people.
     """
     marked = [name for name in table if name in unused or is_named_like_an_identifier(name)]
-    found, groups, count = [], None, examples.max() + 1
+    found, groups, count = list[str](), None, examples.max() + 1
     for name in sorted(marked, key=lambda name: (not _PERSON.fullmatch(name), name in unused)):
         sample = as_text(table[name].head(200))
         if holds_dates(sample) or sample.str.fullmatch(r"[-+]?[0-9]*[.,][0-9]*[1-9][0-9]*").any():

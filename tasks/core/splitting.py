@@ -47,7 +47,7 @@ class Ties:
         units = self.units(rows)
         held = min(math.ceil(share * len(units)), len(units) - 1)
         if self.times is not None:
-            return self._in_time(rows, *units.tensor_split([len(units) - held]), share, seed)
+            return self._in_time(rows, units[: len(units) - held], units[len(units) - held :], share, seed)
         units = _shuffled(units, seed)
         return self._rows_of(units[held:], rows), self._rows_of(units[:held], rows)
 

@@ -77,9 +77,9 @@ class QueryData(TableData):
             one_of("dataset", self.dataset, ("mq2008",))
             self.refuse_group_and_time()
             one_of("folds, for MQ2008,", self.folds, (5,))
-            parts = [_mq2008((self.fold + offset) % 5) for offset in range(5)]
-            joined = Documents(*map(torch.cat, zip(*parts[:3], strict=True)))
-            train, validation, test = map(as_lists, (joined, *parts[3:]))
+            fifths = [_mq2008((self.fold + offset) % 5) for offset in range(5)]
+            joined = Documents(*map(torch.cat, zip(*fifths[:3], strict=True)))
+            train, validation, test = map(as_lists, (joined, *fifths[3:]))
             return Splits(train, validation, test, scaling(train[0][train[2]]))
 
         path, parts = Path(self.file), None

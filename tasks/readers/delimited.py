@@ -86,7 +86,7 @@ class Delimited:
         for place in texts:
             stripped[place] = rows[place].str.strip()
         is_blank = np.array([are_blank(column) for _, column in stripped.items()])
-        is_empty = is_blank.all(0)
+        is_empty = np.asarray(is_blank.all(0))
         if is_empty.any():  # A row of NA is blank too, once it is typed.
             lines = self._lines(rows.index[-1] + 1)
             is_empty[is_empty] = [not re.search(rb"[\w?-]", lines[line - 1]) for line in rows.index[is_empty]]
@@ -129,7 +129,7 @@ class Delimited:
 
     def _first_lines(self, rows: pd.DataFrame, first_line: int) -> np.ndarray:
         spans = 1 + self._inside_cells(rows, "\n")
-        return first_line + spans.cumsum() - spans
+        return np.asarray(first_line + spans.cumsum() - spans)
 
     def _cell_counts(self, rows: pd.DataFrame) -> pd.Series:
         last_lines = rows.index + self._inside_cells(rows, "\n")

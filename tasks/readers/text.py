@@ -40,8 +40,9 @@ def encoding_of(path: Path, content: bytes) -> str:
 
 def as_utf_8(path: Path, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
     """The content with every line ending in a line feed. An encoding that could be guessed wrong is noted."""
-    if encoding is None and (encoding := encoding_of(path, content)) == "windows-1252":
-        notes.append("the text is in Windows-1252 (data.encoding)")
+    if encoding is None:
+        encoding = encoding_of(path, content)
+        notes += ["the text is in Windows-1252 (data.encoding)"] * (encoding == "windows-1252")
     try:
         content = content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:

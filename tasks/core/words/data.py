@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -117,7 +118,7 @@ class WordData(TaskData):
         longest, starts = int(lengths.max()), lengths.cumsum(0) - lengths
         # A parser scores every pair of a sentence's words.
         self.evaluation_batch_size = max(1, min(type(self).evaluation_batch_size, 2**24 // longest**2))
-        lines = [sentence for file in files for sentence in file.sentences]
+        lines: list[Any] = [sentence for file in files for sentence in file.sentences]
         columns = [torch.from_numpy(np.fromiter(chain.from_iterable(each), np.int64)) for each in (lines, *annotations)]
         columns.insert(0, spelled(list(chain.from_iterable(words)), schema["parts"]))
         size = longest * sum(column[0].nbytes for column in columns)
