@@ -51,8 +51,13 @@ class GradientRule(Named):
         return _apply_transformed(self.key, *arguments)
 
 
+class _Constants(tuple[Any, ...]):
+    """Torch's transforms look inside a plain tuple, and then cannot match it with its one tangent."""
+
+
 @opaque_to_compiler
 def _apply_transformed(key: str, *arguments: Any) -> tuple[Tensor, ...]:
+    arguments = tuple(_Constants(each) if type(each) is tuple else each for each in arguments)
     outputs: tuple[Tensor, ...] = _Transformed.apply(key, *arguments)  # type: ignore[no-untyped-call]
     return outputs
 
