@@ -22,5 +22,6 @@ methods:
   sorting-network: {solver: SortingNetwork, loss: PermutationCrossEntropyLoss}
   entropic:
     solver: EntropicOT
+    solver.squash: logistic
     loss: PermutationCrossEntropyLoss
     search: {solver.epsilon: {low: 0.002, high: 0.2, log: true}}

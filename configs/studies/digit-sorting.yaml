@@ -27,6 +27,7 @@ methods:
     search: {solver.epsilon: [0.1, 0.3, 1.0]}
   entropic:
     solver: EntropicOT
+    solver.squash: logistic
     loss: PermutationCrossEntropyLoss
     search: {solver.epsilon: [0.003, 0.015, 0.075]}
   softsort-by-digit:

@@ -16,7 +16,7 @@ search:
   optimizer.lr: [0.002, 0.006, 0.018]
 methods:
   SoftTopK: {solver: SoftTopK}
-  EntropicOT: {solver: EntropicOT}
+  EntropicOT: {solver: EntropicOT, solver.squash: logistic}
   Perturbed: {solver: Perturbed, solver.samples: 16}
   Projection: {solver: Projection}
   NeuralSort: {solver: NeuralSort}

@@ -38,6 +38,7 @@ methods:
   projection: {solver: Projection, loss: SquaredLoss}
   entropic:
     solver: EntropicOT
+    solver.squash: logistic
     loss: SquaredLoss
     search: {optimizer.weight_decay: null, solver.epsilon: [0.02, 0.2]}
   blackbox:

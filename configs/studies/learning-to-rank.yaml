@@ -15,6 +15,7 @@ methods:
   softsort-ndcg: {solver: SoftSort}
   entropic-ndcg:
     solver: EntropicOT
+    solver.squash: logistic
     search: {solver.epsilon: {low: 0.01, high: 0.2, log: true}}
   projection-ndcg: {solver: Projection, loss: NDCGLoss}
   soft-topk-recall:

@@ -127,3 +127,17 @@ def test_the_robust_squash_against_pot():
     assert_close(EntropicOT(0.1)(Permutation(), scores), plan)
     mean_places = stats.rankdata(scores) @ plan.numpy()
     assert_close(EntropicOT(0.1)(Sort(), scores).numpy(), np.interp(mean_places, np.arange(1, 10), np.sort(scores)))
+
+
+def test_a_stored_state_keeps_its_squash():
+    of_format_1, restored, again, own = (
+        torch.tensor([1.0, 0.05]),
+        EntropicOT(),
+        EntropicOT(),
+        EntropicOT(squash="robust"),
+    )
+    assert restored.squash == "robust"
+    for solver in (restored, own):
+        solver.load_state_dict({"_extra_state": of_format_1})
+    again.load_state_dict(restored.state_dict())
+    assert (restored.squash, again.squash, own.squash) == ("logistic", "logistic", "robust")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from . import operators
 from .operators import Items, Plan
 from .squash import squashed
 
+Squash = Literal["robust", "logistic", "arctan", "none"]
 Weights = Sequence[float] | Tensor
 Solve = Callable[[Line, Tensor, Tensor], Plan]
 _WHOLE_ORDERS = (Ranks, Sort, Permutation)
@@ -48,9 +49,9 @@ class EntropicOT(TransportSolver):
 
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
-        squash: "robust" takes the soft ranks of `LocalGaps`, so outliers, skew and clusters do not matter, and reads
-            sorted values at their mean places. The paper's "logistic", and "arctan", are applied to scores that are
-            standardised by mean and deviation. "none" transports the raw scores.
+        squash: "robust", the default, takes the soft ranks of `LocalGaps`, so outliers, skew and clusters do not
+            matter, and reads sorted values at their mean places. The paper's "logistic", and "arctan", are applied to
+            scores that are standardised by mean and deviation. "none" transports the raw scores.
         power: Exponent of the cost, at least 1.
         weights: Positive mass of each of the n inputs. By default equal.
         targets: Number m of targets for `Ranks`, `Sort` and `Permutation`; by default one for each input. `Sort` then
@@ -70,12 +71,13 @@ class EntropicOT(TransportSolver):
     """
 
     problems = ORDER_PROBLEMS
+    _takes_stored_squash = False
 
     def __init__(
         self,
         epsilon: float = 0.01,
         *,
-        squash: Literal["robust", "logistic", "arctan", "none"] = "robust",
+        squash: Squash | None = None,
         power: float = 2.0,
         weights: Weights | None = None,
         targets: int | None = None,
@@ -85,7 +87,8 @@ class EntropicOT(TransportSolver):
         max_iterations: int | None = None,
     ) -> None:
         super().__init__(epsilon, algorithm, tolerance, max_iterations)
-        self.squash = one_of("squash", squash, ("robust", "logistic", "arctan", "none"))
+        self.squash = one_of("squash", squash or "robust", get_args(Squash))
+        self._takes_stored_squash = squash is None
         self.power = real_number("power", power, 1)
         self.weights = _positive("weights", weights)
         self.target_weights = _positive("target_weights", target_weights)
@@ -154,6 +157,16 @@ class EntropicOT(TransportSolver):
             return problem.answer_mask(mask)
         real = mask.any(1) if problem.answers_are_scores else mask
         return real[..., None].expand(*real.shape, self.targets or 0)
+
+    def get_extra_state(self) -> Tensor:
+        state = super().get_extra_state()
+        return torch.cat([state, state.new_tensor([get_args(Squash).index(self.squash)])])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """A solver that was given no squash goes on with the one that it was saved with. Format 1's was the paper's."""
+        super().set_extra_state(state)
+        if self._takes_stored_squash and (state[0] == 1 or len(state) > 2):
+            self.squash = "logistic" if state[0] == 1 else get_args(Squash)[int(state[2])]
 
     def _answer(self, problem: Problem, scores: Tensor, mask: Tensor, solve: Solve) -> Tensor:
         measure = self._measure(scores, mask)

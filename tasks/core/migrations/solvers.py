@@ -3,7 +3,11 @@
 import re
 from typing import Any
 
-_DEFAULTS_OF_1: dict[str, dict[str, Any]] = {"Blackbox": {"epsilon": 10.0}, "IMLE": {"step": 10.0}}
+_DEFAULTS_OF_1: dict[str, dict[str, Any]] = {
+    "EntropicOT": {"squash": "logistic"},
+    "Blackbox": {"epsilon": 10.0},
+    "IMLE": {"step": 10.0},
+}
 
 
 def name_defaults_of_1(settings: dict[str, Any]) -> None:

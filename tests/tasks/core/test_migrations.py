@@ -25,6 +25,7 @@ LAST = "last-of-format-1"
 SCORES = {folder: json.loads((FIXTURES / folder / "scores.json").read_text()) for folder in ("release-0.1.0", LAST)}
 CHECKPOINTS = [(folder, name) for folder in SCORES for name in SCORES[folder]]
 RESUMED_WEIGHTS = json.loads((FIXTURES / LAST / "resumed.json").read_text())
+del RESUMED_WEIGHTS["quantile-regression"]  # It opens and predicts as it did, but trains through today's robust squash.
 
 
 @pytest.fixture
