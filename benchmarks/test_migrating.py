@@ -1,5 +1,7 @@
 """Every row of docs/migrating.md, against the peer itself. `make bench` installs the peers and runs this."""
 
+from functools import partial
+
 import jax
 import networkx
 import numpy as np
@@ -21,7 +23,8 @@ from diffopt.problems import AnswerPool, GraphPath, Oracle, Permutation, Sort, S
 N, EPSILON = 12, 0.05
 X = torch.randn(3, N, generator=torch.Generator().manual_seed(0))
 ROW, VALUES = X[0], X[1:].T.contiguous()
-ENTROPIC = solvers.EntropicOT(EPSILON)
+AS_OTT = partial(solvers.EntropicOT, squash="logistic")
+ENTROPIC = AS_OTT(EPSILON)
 WEIGHTS = [0.5, 0.3, 0.2]
 
 
@@ -29,7 +32,7 @@ WEIGHTS = [0.5, 0.3, 0.2]
 def test_torchsort(kind):
     solver, options = solvers.Projection(0.5, kind), {"regularization": kind, "regularization_strength": 0.5}
     assert_close(diffopt.rank(X, solver=solver), torchsort.soft_rank(X, **options), atol=1e-4, rtol=1e-4)
-    assert_close(diffopt.sort(X, solver=solver), torchsort.soft_sort(X, **options), atol=1e-4, rtol=1e-4)
+    assert_close(diffopt.sort(X, solver=solver).values, torchsort.soft_sort(X, **options), atol=1e-4, rtol=1e-4)
 
 
 def ott(function, *tensors, epsilon=EPSILON, **options):
@@ -45,17 +48,17 @@ def spread_ranks(solver):
 
 OTT_ROWS = {
     "ranks": lambda: (diffopt.rank(X, solver=ENTROPIC) - 1, ott(soft_sort.ranks, X)),
-    "sort": lambda: (diffopt.sort(X, solver=ENTROPIC), ott(soft_sort.sort, X)),
+    "sort": lambda: (diffopt.sort(X, solver=ENTROPIC).values, ott(soft_sort.sort, X)),
     "sort to fewer": lambda: (
-        diffopt.sort(X, solver=solvers.EntropicOT(EPSILON, targets=4)),
+        diffopt.sort(X, solver=AS_OTT(EPSILON, targets=4)).values,
         ott(soft_sort.sort, X, num_targets=4),
     ),
     "ranks of fewer": lambda: (
-        spread_ranks(solvers.EntropicOT(EPSILON, targets=4)),
+        spread_ranks(AS_OTT(EPSILON, targets=4)),
         ott(soft_sort.ranks, X, num_targets=4),
     ),
     "weighted ranks": lambda: (
-        spread_ranks(solvers.EntropicOT(EPSILON, target_weights=WEIGHTS)),
+        spread_ranks(AS_OTT(EPSILON, target_weights=WEIGHTS)),
         ott(soft_sort.ranks, X, target_weights=jax.numpy.array(WEIGHTS)),
     ),
     "top-k mask": lambda: (diffopt.topk_mask(X, 3, solver=ENTROPIC), ott(soft_sort.topk_mask, X, k=3)),
@@ -73,7 +76,7 @@ def test_ott(row):
 
 
 def test_ott_in_the_limit():
-    scores, sharp = torch.rand(2, 101, generator=torch.Generator().manual_seed(0)), solvers.EntropicOT(1e-3)
+    scores, sharp = torch.rand(2, 101, generator=torch.Generator().manual_seed(0)), AS_OTT(1e-3)
     theirs = ott(soft_sort.quantile, scores, torch.tensor([0.2, 0.5, 0.8]), epsilon=1e-3, axis=1)
     assert_close(diffopt.quantile(scores, [0.2, 0.5, 0.8], 1, solver=sharp).movedim(0, 1), theirs, atol=0.02, rtol=0)
     targets = torch.linspace(0, 1, 101) ** 2

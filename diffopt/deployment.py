@@ -12,8 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from .solvers.base import EXACT_CALLS, DifferentiableSolver
 
-__all__ = ["EXACT_CALLS", "exact", "exact_answers"]
-
 Module = TypeVar("Module", bound=nn.Module)
 
 _EXACT_CLASSES: dict[type, type] = {}

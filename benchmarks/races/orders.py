@@ -62,7 +62,8 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
         (4, 1000, 1e-3, 30),
     ):
         scores, size = torch.randn(rows, n, device=device), f"{rows} x {n:,}, epsilon {epsilon:g}"
-        solve, jitted = partial(EntropicOT(epsilon), Ranks()), jax.jit(partial(soft_sort.ranks, epsilon=epsilon))
+        solve = partial(EntropicOT(epsilon, squash="logistic"), Ranks())
+        jitted = jax.jit(partial(soft_sort.ranks, epsilon=epsilon))
         array, truth = jax.numpy.asarray(scores.cpu().numpy()), solve(scores.double())
         forward = Side("its own forward", partial(solve, scores), truth)
         peer = Side("OTT, jitted", lambda f=jitted, x=array: f(x).block_until_ready(), truth - 1)
@@ -83,6 +84,14 @@ def entropic_ranks(device: torch.device) -> Iterator[Race]:
         )
 
 
+def sorted_values(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return diffopt.sort(scores, mask=mask).values
+
+
+def top_values(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return diffopt.topk(scores, 10, mask=mask).values
+
+
 def everyday_calls(device: torch.device) -> Iterator[Race]:
     """Against the torch function that a user would otherwise call, which is a floor rather than a rival."""
     softmax = "`torch.softmax`", partial(torch.softmax, dim=-1)
@@ -94,10 +103,10 @@ def everyday_calls(device: torch.device) -> Iterator[Race]:
         ("`SoftTopK`, k = 3", partial(SoftTopK(), TopK(3)), normal(32, 10), softmax, (4, 4)),
         ("`diffopt.rank`", diffopt.rank, normal(128, 1000), sort, (15, 15)),
         ("`diffopt.rank`, log-normal", diffopt.rank, normal(128, 1000).exp(), sort, (15, 15)),
-        ("`diffopt.sort`", diffopt.sort, normal(128, 1000), sort, (20, 20)),
-        ("`diffopt.sort`, log-normal", diffopt.sort, normal(128, 1000).exp(), sort, (20, 20)),
+        ("`diffopt.sort`", sorted_values, normal(128, 1000), sort, (20, 20)),
+        ("`diffopt.sort`, log-normal", sorted_values, normal(128, 1000).exp(), sort, (20, 20)),
         ("`diffopt.median`", diffopt.median, normal(128, 1000), sort, (3, 3)),
-        ("`diffopt.topk`, k = 10", partial(diffopt.topk, k=10), normal(128, 1000), topk, (10, 10)),
+        ("`diffopt.topk`, k = 10", top_values, normal(128, 1000), topk, (10, 10)),
         ("`Perturbed`, k = 10, 100 samples", partial(Perturbed(), TopK(10)), normal(128, 100), sort, (15, 15)),
         ("`SparseMAP`, k = 10", partial(SparseMAP(), TopK(10)), normal(128, 100), sort, (5, 5)),
     ):
@@ -113,10 +122,10 @@ def everyday_calls(device: torch.device) -> Iterator[Race]:
 def one_long_row(device: torch.device) -> Iterator[Race]:
     scores = torch.randn(1_000_000, device=device)
     peer = both_ways("`torch.sort`", lambda x: x.sort().values, scores)
-    for function in (diffopt.rank, diffopt.sort):
+    for name, function in (("rank", diffopt.rank), ("sort", sorted_values)):
         for size, mask in (("1,000,000", None), ("1,000,000, masked", torch.rand_like(scores) > 0.1)):
             ours = both_ways("diffopt", partial(function, mask=mask), scores, deterministic=False)
-            yield Race(f"`diffopt.{function.__name__}`", size, ours, peer)
+            yield Race(f"`diffopt.{name}`", size, ours, peer)
 
 
 def attention(device: torch.device) -> Iterator[Race]:

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..deployment import EXACT_CALLS
-from ..problems.rows import check_input, warn_of_a_column
-from ..solvers import DifferentiableSolver, Hard, LocalGaps
+from ..kernels.runtime import guard, is_exporting
+from ..problems.rows import check_input
+from ..solvers import DifferentiableSolver, LocalGaps
 from ..solvers.base import checked_solver
 
 Solver = DifferentiableSolver | None
 Dims = int | Sequence[int] | None
-_EXACT = Hard()
-
 DEFAULT = LocalGaps()
 
 
@@ -27,21 +25,31 @@ class Ordered(NamedTuple):
 
 
 def chosen_solver(solver: Solver, default: DifferentiableSolver = DEFAULT) -> DifferentiableSolver:
-    solver = default if solver is None else checked_solver(solver)
-    return _EXACT if EXACT_CALLS.depth and not solver.is_exact else solver
+    return default if solver is None else checked_solver(solver)
 
 
 def moved_last(x: Tensor, dim: Dims, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """The checked input and its mask, with `dim` last. Several dimensions, or all for None, are flattened into one."""
     mask = check_input(x, mask)
     if dim == -1:
-        return warn_of_a_column("diffopt's sorting function", x) if mask is None else x, mask
+        return _with_a_hint_for_a_column(x) if mask is None else x, mask
     dims = listed(dim, x)
 
     def flat(tensor: Tensor) -> Tensor:
         return tensor.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))
 
     return flat(x), None if mask is None else flat(mask)
+
+
+def _with_a_hint_for_a_column(x: Tensor) -> Tensor:
+    """A network's (N, 1) output is N rows of one score. The answer is torch's, but seldom the one that was meant."""
+    if x.ndim != 2 or x.shape[1] != 1 or is_exporting() or x.shape[0] < 2:
+        return x
+    message = (
+        "diffopt's functions work along the last dimension, but this input is shaped (N, 1), so each score stands "
+        "alone. To compare the N scores, give them the shape (N,), as by squeeze(-1)."
+    )
+    return guard(x, x.new_zeros(1, dtype=torch.bool), "warning", message)
 
 
 def listed(dim: Dims, x: Tensor) -> list[int]:

@@ -34,7 +34,7 @@ class LeastQuantileLoss(MetricLoss):
     """A quantile of the absolute residuals along the last dimension.
 
     Args:
-        solver: One that supports `Quantiles`. With outliers, take `EntropicOT(squash="robust")`.
+        solver: One that supports `Quantiles`. With outliers, take `EntropicOT()`.
         level: From 0 to 1; 0.5 gives the median.
         reduction: "mean", "sum" or "none".
 

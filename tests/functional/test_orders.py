@@ -142,6 +142,8 @@ def test_infinities_take_their_places_as_in_torch(solver, descending):
 
 
 def test_mistakes_are_named():
+    with pytest.warns(RuntimeWarning, match="squeeze"):
+        assert diffopt.rank(torch.randn(2, 1)).tolist() == [[1], [1]]
     with pytest.raises(TypeError, match="one dimension"):
         diffopt.rank(torch.randn(3, 4), dim=(0, 1))
     with pytest.raises(ValueError, match="distinct dimensions"):

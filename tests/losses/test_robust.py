@@ -28,7 +28,10 @@ def test_robust_losses_stay_near_the_exact_ones(outlier):
     target = torch.cat([torch.randn(95), torch.full((5,), outlier)])
     robust = solvers.EntropicOT(squash="robust")
     recommended = [(losses.LeastQuantileLoss, robust), (losses.LeastTrimmedSquaresLoss, solvers.SoftTopK())]
-    others = [(losses.LeastQuantileLoss, solvers.EntropicOT()), (losses.LeastTrimmedSquaresLoss, robust)]
+    others = [
+        (losses.LeastQuantileLoss, solvers.EntropicOT(squash="logistic")),
+        (losses.LeastTrimmedSquaresLoss, robust),
+    ]
     for kind, solver in recommended + others * (outlier > 100):
         soft, exact = (kind(each)(torch.zeros(100), target).item() for each in (solver, solvers.Hard()))
         assert soft == pytest.approx(exact, rel=0.1 if (kind, solver) in recommended else 0.5)

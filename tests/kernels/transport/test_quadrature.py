@@ -1,7 +1,10 @@
 """EntropicOT's linear-time ranks and sorted values, against the plan to all targets."""
 
+from functools import partial
+
 import pytest
 import torch
+from references import places_among
 from torch.testing import assert_close
 
 import diffopt
@@ -9,6 +12,9 @@ from diffopt.kernels.transport import quadrature
 from diffopt.kernels.transport.quadrature.rules import rule_of_points
 from diffopt.problems import Ranks, Sort
 from diffopt.solvers import EntropicOT
+
+# The paper's squash leaves gaps and outliers in the measure, which is what makes a quadrature hard.
+transport = partial(EntropicOT, squash="logistic")
 
 
 def awkward_scores(n):
@@ -25,7 +31,7 @@ def value_and_gradient(solver, problem, scores, mask, upstream):
 @pytest.mark.parametrize("problem", [Ranks(), Sort()], ids=repr)
 @pytest.mark.parametrize(("epsilon", "is_weighted"), [(0.01, False), (0.1, True)])
 def test_it_equals_the_full_solve(monkeypatch, backend, problem, epsilon, is_weighted):
-    solver = EntropicOT(epsilon, weights=torch.rand(600) + 0.5 if is_weighted else None)
+    solver = transport(epsilon, weights=torch.rand(600) + 0.5 if is_weighted else None)
     scores, upstream = awkward_scores(600).repeat(2, 1), torch.randn(10, 600)
     mask = torch.rand(10, 600) < torch.tensor([1.0] * 5 + [0.8, 0.05, 0.9, 0.6, 0.9])[:, None]
     served, settle = [], quadrature.settle
@@ -45,15 +51,21 @@ def test_it_equals_the_full_solve(monkeypatch, backend, problem, epsilon, is_wei
         assert_close(ours / scale, truth / scale, rtol=0, atol=tolerance)
 
 
+def test_the_robust_squashs_values_lie_in_the_full_solves_places():
+    scores = awkward_scores(600)[[0, 1, 3]]
+    found, expected = (EntropicOT()(Sort(), each).double() for each in (scores, scores.double()))
+    assert_close(places_among(found, scores), places_among(expected, scores), rtol=0, atol=1e-5 * 600)
+
+
 @pytest.mark.parametrize("problem", [Ranks(), Sort()], ids=repr)
 def test_derivatives(backend, problem):
     scores = torch.randn(1, 250, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradgradcheck(lambda x: EntropicOT(0.3)(problem, x), scores, fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda x: transport(0.3)(problem, x), scores, fast_mode=True)
 
 
 def test_a_row_whose_full_plan_would_be_refused():
     scores = torch.randn(40_000)
-    ranks = EntropicOT(0.1)(Ranks(), scores).double()
+    ranks = transport(0.1)(Ranks(), scores).double()
     assert ranks.mean().item() == pytest.approx(20_000.5, rel=1e-6)
     assert (ranks[scores.argsort()].diff() >= 0).all()
 
@@ -63,9 +75,9 @@ def test_a_row_that_needs_a_plan_too_large_is_named():
     old = diffopt.set_max_entries(10**6)
     try:
         with pytest.raises(ValueError, match=r"instance 1 needs .* larger epsilon"):
-            EntropicOT(1e-3)(Ranks(), scores)
+            transport(1e-3)(Ranks(), scores)
         with pytest.raises(ValueError, match="create_graph"):
-            torch.func.grad(lambda x: EntropicOT()(Ranks(), x)[0])(scores[0])
+            torch.func.grad(lambda x: transport()(Ranks(), x)[0])(scores[0])
     finally:
         diffopt.set_max_entries(old)
 
