@@ -22,11 +22,11 @@ from .trust import texts_in
 
 
 def read_checkpoint(
-    source: str | Path | IO[bytes], map_location: str | None = "cpu", weights_only: bool = True
+    source: str | Path | IO[bytes], map_location: Any = "cpu", weights_only: bool = True
 ) -> dict[str, Any]:
     """One of diffopt's checkpoints, in today's format."""
-    is_path = isinstance(source, str | Path)
-    with get_filesystem(str(source)).open(str(source), "rb") if is_path else nullcontext(source) as stream:
+    opened = get_filesystem(source).open(str(source), "rb") if isinstance(source, str | Path) else nullcontext(source)
+    with opened as stream:
         try:  # Torch does not verify the checksums in its files, so it would load damaged weights.
             is_whole = zipfile.ZipFile(stream).testzip() is None
         except Exception:  # Damage to the index can raise nearly anything.

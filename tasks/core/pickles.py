@@ -88,6 +88,7 @@ class _Unpickler(pickle.Unpickler):
 
 def _running_class(metaclass: Any, name: str, bases: tuple[type, ...], members: dict[str, str], *_: Any) -> type:
     """The newest class of this program that has the stored one's name, module and base."""
+    kind: type
     for kind in reversed(type.__subclasses__(bases[0])):
         is_harmless = kind.__module__ == _SCRIPT or issubclass(kind, USUAL_KINDS)
         if is_harmless and (kind.__name__, kind.__module__) == (name, members["__module__"]):

@@ -17,27 +17,22 @@ from torchmetrics import Metric
 from diffopt import losses
 from diffopt.arguments import ArgumentTypeError
 from diffopt.kernels.runtime import moved
-from diffopt.losses.base import TARGET_KINDS, TargetKind
+from diffopt.losses.base import TargetKind
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
 from . import optimizers
 from .batches import Batch
 from .callbacks import SolverDiagnostics, TrackLossScale
-from .checkpoints import (
-    ExactResume,
-    checkpoint_stamp,
-    read_checkpoint,
-    require_lost_arguments,
-    training_files,
-)
+from .checkpoints import ExactResume, checkpoint_stamp, read_checkpoint, require_lost_arguments, training_files
 from .data import Schema, TaskData
 from .migrations import FORMAT
 from .optimizers import OptimizerSpec, SchedulerSpec
 from .settings.classes import class_path, signature
-from .settings.objects import arguments_for, as_spec, build
+from .settings.objects import arguments_for, build
 from .settings.storing import RemembersArguments, describe, stored_arguments
 from .tables import write_csv
+from .task_losses import as_stored, check_solver_is_used, check_target, is_same_loss
 from .trust import Trust, opening, paths_in, trusted
 
 LossSpec = str | dict[str, Any] | nn.Module
@@ -60,8 +55,8 @@ class Task(RemembersArguments, LightningModule, ABC):
         scheduler: A torch scheduler, given in the same ways as an optimizer. It replaces `Optimizer.schedule`.
     """
 
-    headline: ClassVar[str]
-    """The metric that studies report as the score."""
+    headline: str
+    """The metric that studies report as the score. `adopt` may change it to suit the data."""
 
     higher_is_better: ClassVar[bool] = True
     score_range: ClassVar[tuple[float, float] | None] = None
@@ -77,6 +72,8 @@ class Task(RemembersArguments, LightningModule, ABC):
     """Whether the task calls `self.solver` itself. If not, a solver that the loss would ignore is refused."""
 
     _target_advice = ""  # For the refusal of a loss, if a setting would change the target.
+    _trust: tuple[str, ...] | None = None  # Set if it was opened from a stored file, which also names its later parts.
+    _trained_on: dict[str, Any] | None = None  # The data module's state, which has the split.
 
     network: nn.Module
 
@@ -91,7 +88,7 @@ class Task(RemembersArguments, LightningModule, ABC):
         scheduler: SchedulerSpec = None,
     ) -> None:
         super().__init__()
-        self._trust = trusted()  # The network and the optimizer are built later, from the same stored file.
+        self._trust = trusted()
         self.solver: DifferentiableSolver | None = solver or getattr(loss, "solver", None)
         self.criterion: nn.Module = (
             loss
@@ -99,35 +96,17 @@ class Task(RemembersArguments, LightningModule, ABC):
             else build(loss, "model.loss", (losses.Loss, nn.Module), solver=self.solver, **loss_defaults or {})
         )
         # These are kept out of the module's children, which would put them in the state dict a second time.
-        vars(self).update(loss=_as_stored(loss), _network_spec=network)
+        vars(self).update(loss=as_stored(loss), _network_spec=network)
         default = signature(type(self)).settings.get("optimizer")
         self.optimizer = optimizers.checked_optimizer(optimizer, default and default.default)
         self.scheduler = optimizers.checked_scheduler(scheduler)
-        self._check_loss()
+        if isinstance(self.criterion, losses.Loss) and self.target_kinds:
+            check_target(self.criterion, type(self).__name__, self.target_kinds, self._target_advice)
+        if isinstance(self.criterion, losses.Loss) and self.solver is not None and not self.calls_solver:
+            check_solver_is_used(self.criterion, self.solver)
         self._solver_spec = describe(self.solver)  # Taken now, since annealing changes its epsilon.
         self.schema: Schema | None = None
-        self._trained_on: dict[str, Any] | None = None  # The data module's state, which has the split.
         self.validation_metrics, self.test_metrics = self.make_metrics(), self.make_metrics()
-
-    def _check_loss(self) -> None:
-        loss, name = self.criterion, type(self.criterion).__name__
-        if not isinstance(loss, losses.Loss):
-            return
-        if self.target_kinds and loss.target_kinds and not set(self.target_kinds) & set(loss.target_kinds):
-            fitting = [
-                each
-                for each in losses.__all__
-                if set(getattr(losses, each).target_kinds or ()) & set(self.target_kinds)
-            ]
-            _refuse(
-                f"The target of {name} is {TARGET_KINDS[loss.target_kinds[0]]}, but {type(self).__name__} gives it "
-                f"{TARGET_KINDS[self.target_kinds[0]]}. {self._target_advice or 'Use ' + ' or '.join(fitting) + '.'}"
-            )
-        if self.solver is not None and not self.calls_solver and self.solver not in loss.modules():
-            _refuse(
-                f"{name} would ignore the solver {type(self.solver).__name__}. Set model.solver to null, or use a "
-                "loss that takes a solver, such as FenchelYoungLoss."
-            )
 
     @abstractmethod
     def build_network(self, schema: Schema) -> nn.Module:
@@ -277,10 +256,8 @@ class Task(RemembersArguments, LightningModule, ABC):
                 self._trust = paths_in(self.given_arguments)
             self.adopt(stamp["schema"])
         self._trained_on = stamp["trained_on"]
-        is_same_loss = isinstance(self.loss, nn.Module) or _in_full(stored.get("loss", self.loss)) == _in_full(
-            self.loss
-        )
-        if stored.get("solver") != self._solver_spec or not is_same_loss:
+        has_its_loss = isinstance(self.loss, nn.Module) or is_same_loss(stored.get("loss", self.loss), self.loss)
+        if stored.get("solver") != self._solver_spec or not has_its_loss:
             # The caller chose another method or epsilon, which the stored one must not overwrite.
             method = ("solver.", "criterion.")
             kept = {name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(method)}
@@ -313,28 +290,3 @@ class Task(RemembersArguments, LightningModule, ABC):
 def build_task(kind: Any, settings: dict[str, Any]) -> Any:
     """Some parts are handed over as they are written, since only the task knows what else to build them with."""
     return kind(**arguments_for(kind, settings, "model", {}, as_written=("loss", "optimizer", "network", "scheduler")))
-
-
-def _refuse(message: str) -> None:
-    """A model that was trained with such settings must still open."""
-    if trusted() is None:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=2)
-
-
-def _as_stored(loss: Any) -> Any:
-    """A loss as a name or a spec where that can be had, without the solver, which the task stores."""
-    if isinstance(loss, nn.Module):
-        spec = describe(loss)
-        return (
-            loss
-            if spec is None
-            else spec | {"init_args": {k: v for k, v in spec["init_args"].items() if k != "solver"}}
-        )
-    return loss
-
-
-def _in_full(loss: Any) -> tuple[str, dict[str, Any]]:
-    """Its name and arguments. The stored class is not looked up, since it may not be trusted."""
-    spec = as_spec(loss)
-    return getattr(spec["class_path"], "__name__", str(spec["class_path"]).rpartition(".")[2]), spec["init_args"]

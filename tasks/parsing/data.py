@@ -1,5 +1,6 @@
 """Sentences with a head, and perhaps a label, for each word."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..core.data import Schema
@@ -7,9 +8,17 @@ from ..core.words.data import WordData, numbered
 from ..readers.sentences import SentenceFile
 
 
+def relation_numbers(labels: Iterable[str], known: list[str]) -> dict[str, int]:
+    """For each label, a number that the known labels of the same relation share. It is -1 if there are none."""
+    numbers = {label.partition(":")[0]: place for place, label in enumerate(known)}
+    return {label: numbers.get(label.partition(":")[0], -1) for label in labels}
+
+
 @dataclass(eq=False, kw_only=True)
 class TreeData(WordData):
-    """Batches are (parts of words, line numbers, heads, labels). Heads count from 1, and 0 is the root.
+    """Batches are (parts of words, line numbers, heads, labels, relations).
+
+    Heads count from 1, and 0 is the root. A relation is a label without its subtype, as nmod is for nmod:poss.
 
     Args:
         head: The column of the heads, by its number from 1. By default CoNLL-U's HEAD, and in plain columns the last
@@ -33,7 +42,9 @@ class TreeData(WordData):
         schema.setdefault("single_root", all(own.count(0) == 1 for own in heads))
         schema.setdefault("head_column", head)
         schema.setdefault("label_column", label)
-        return [heads, numbered(labels, schema, "labels")]
+        numbers = numbered(labels, schema, "labels")
+        relation = relation_numbers({label for own in labels for label in own}, schema["labels"])
+        return [heads, numbers, [[relation[label] for label in own] for own in labels]]
 
     def _last_whole_numbers(self, file: SentenceFile) -> int:
         for column in reversed(range(1, file.width)):

@@ -18,6 +18,7 @@ from ..core.task import LossSpec, NetworkSpec
 from ..core.words import WordEncoder, WordTask
 from ..core.words.spelling import FIRST_KNOWN
 from ..core.words.task import WordAccuracy
+from .data import relation_numbers
 
 _FARTHEST = 8  # Arcs that are longer share one score for their length.
 
@@ -49,7 +50,8 @@ class _Biaffine(nn.Module):
 class Parsing(WordTask):
     """Score every arc, and take the best tree. A second, plain classifier labels the arcs.
 
-    The headline is the share of words with the right head, punctuation included.
+    The headline is the share of words with the right head, punctuation included. Labelled attachment also needs the
+    right relation, and ignores its subtype, as the official scorer of Universal Dependencies does.
 
     Args:
         solver: One that supports `DependencyTree`, or None for a loss that needs none.
@@ -85,6 +87,7 @@ class Parsing(WordTask):
         self.dropout = dropout
 
     def build_network(self, schema: Schema) -> nn.Module:
+        self._relations = list(relation_numbers(schema["labels"], schema["labels"]).values())
         self.problem = DependencyTree(schema["single_root"])
         encoder = self.users_network(schema, inputs=len(schema["parts"]) + FIRST_KNOWN, outputs=2 * self.width)
         if encoder is None:
@@ -116,7 +119,8 @@ class Parsing(WordTask):
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
         heads, labels = self.parse(batch)
-        return self.real_words(batch), heads == batch[2], (heads == batch[2]) & (labels == batch[3])
+        relations = labels.new_tensor(self._relations)[labels]
+        return self.real_words(batch), heads == batch[2], (heads == batch[2]) & (relations == batch[4])
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         assert self.schema is not None

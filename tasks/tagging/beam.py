@@ -103,7 +103,10 @@ class BeamTagging(Tagger):
         self.decoding = one_of("decoding", decoding, ("best", *_DECODINGS))
         self.width, self.dropout = whole_number("width", width, 2), dropout
         self.register_buffer("best_decoding", torch.tensor(0))
-        self.by_decoding: Any = nn.ModuleList(self.make_metrics() for _ in _DECODINGS)
+
+    def adopt(self, schema: Schema) -> None:
+        super().adopt(schema)
+        self.by_decoding: Any = nn.ModuleList(self.make_metrics() for _ in _DECODINGS).to(self.device)
 
     def build_network(self, schema: Schema) -> nn.Module:
         return _LeftToRight(schema, self.width, self.dropout)
@@ -143,7 +146,7 @@ class BeamTagging(Tagger):
             super().validation_step(batch, index)
             return
         for decoding, metrics in zip(_DECODINGS, self.by_decoding, strict=True):
-            metrics.update(self.real_words(batch), self.tags(batch, decoding) == batch[2])
+            metrics.update(*self._compared(batch, self.tags(batch, decoding)))
 
     def on_validation_epoch_end(self) -> None:
         if self.decoding != "best":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..core.data import Schema
 from ..core.words.data import WordData, numbered
 from ..readers.sentences import SentenceFile
+from .spans import numbered_spans, span_kinds
 
 _MOST_TAGS = 2000
 
@@ -12,6 +13,8 @@ _MOST_TAGS = 2000
 @dataclass(eq=False, kw_only=True)
 class TagData(WordData):
     """Batches are (parts of words, line numbers, tags). A tag that the model does not know counts as a mistake.
+
+    Tags that mark spans are followed by their `numbered_spans`.
 
     Args:
         tag: The column of the tags, by its number from 1 or its name in CoNLL-U. By default XPOS, or UPOS if that is
@@ -27,7 +30,8 @@ class TagData(WordData):
             name = "xpos" if has_xpos else "upos" if file.is_conllu else file.width
             self.assumed.append(f"the tags are in column {name} (data.tag)")
         column, schema["tag_column"] = file.column(name, "data.tag"), name
-        tags = numbered([tags for each in files for tags in each.values(column)], schema, "classes")
+        written = [tags for each in files for tags in each.values(column)]
+        tags = numbered(written, schema, "classes")
         if file.width == 1 or not 1 < len(schema["classes"]) <= _MOST_TAGS:
             raise ValueError(
                 f"Column {name} of {file.path} has {len(schema['classes']):,} distinct values and cannot be the tags. "
@@ -35,7 +39,8 @@ class TagData(WordData):
             )
         if max(map(max, tags)) < 0:
             raise ValueError(f"Column {name} of {file.path} has none of the model's tags. Set data.tag.")
-        return [tags]
+        kinds = span_kinds(schema["classes"])
+        return [tags, [numbered_spans(own, kinds) for own in written]] if kinds else [tags]
 
     def output_columns(self, file: SentenceFile, schema: Schema) -> dict[str, int]:
         name = self.tag or schema["tag_column"]

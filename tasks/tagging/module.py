@@ -1,5 +1,7 @@
 """Tagging by a chain."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -16,22 +18,45 @@ from ..core.task import LossSpec, NetworkSpec
 from ..core.words import WordEncoder, WordTask
 from ..core.words.spelling import FIRST_KNOWN
 from ..core.words.task import WordAccuracy
+from .spans import SpanScores, numbered_spans, span_kinds
 
 
 class Tagger(WordTask):
-    """What the taggers share. A subclass writes `tags`."""
+    """What the taggers share. A subclass writes `tags`.
+
+    The headline is the accuracy over words, or the F1 of spans once the data has shown that its tags mark spans.
+    """
 
     headline = "accuracy"
+    _span_kinds: Sequence[str] = ()
 
     def tags(self, batch: Batch) -> Tensor:
         """(sentences, words) indices."""
         raise NotImplementedError
 
+    def adopt(self, schema: Schema) -> None:
+        super().adopt(schema)
+        self._span_kinds = span_kinds(schema["classes"])
+        self.headline = "span_f1" if self._span_kinds else "accuracy"
+        self.validation_metrics, self.test_metrics = (self.make_metrics().to(self.device) for _ in range(2))
+
     def make_metrics(self) -> Metric:
-        return WordAccuracy([self.headline])
+        return SpanScores() if self._span_kinds else WordAccuracy(["accuracy"])
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self.real_words(batch), self.tags(batch) == batch[2]
+        return self._compared(batch, self.tags(batch))
+
+    def _compared(self, batch: Batch, tags: Tensor) -> tuple[Tensor, ...]:
+        """The metric's arguments for these tags."""
+        assert self.schema is not None
+        mask = self.real_words(batch)
+        if not self._span_kinds:
+            return mask, tags == batch[2]
+        found, names = torch.zeros_like(batch[3], device="cpu"), self.schema["classes"]
+        for row, (own, length) in enumerate(zip(tags.tolist(), mask.sum(1).tolist(), strict=True)):
+            found[row, :length] = torch.tensor(numbered_spans([names[tag] for tag in own[:length]], self._span_kinds))
+        found, true = found.to(tags.device), batch[3]
+        return mask, tags == batch[2], found > 0, true > 0, (found == true) & (true > 0)
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         assert self.schema is not None

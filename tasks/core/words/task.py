@@ -37,7 +37,7 @@ class WordAccuracy(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         counts = dim_zero_cat(self.counts)
-        shares = dict(zip(self.names, counts[:, 1:].sum(0) / counts[:, 0].sum(), strict=True))
+        shares = dict(zip(self.names, counts[:, 1:].sum(0) / counts[:, 0].sum(), strict=False))
         return shares | {"whole_sentences": (counts[:, 0] == counts[:, 1]).float().mean()}
 
 
