@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 from diffopt.tasks.core.settings import files as config
 from diffopt.tasks.core.tables import as_markdown
-from diffopt.tasks.study.plan import Study
 from diffopt.tasks.study.summary import across_datasets
 
 from . import headlines, published, stored
@@ -64,13 +63,12 @@ def overview() -> str:
 
 def _budget(study: str) -> str:
     """Seeds, folds and trials, by data set where those differ, and then the time that the final runs took."""
-    runs, plan = stored.runs(study), Study.load(study)
-    cells, budgets = plan.cells(None, None, None), {}
+    runs, budgets = stored.runs(study), {}
     for dataset, own in runs.groupby("dataset", sort=False):
-        seeds, trials = own["seed"].nunique(), max(cell.trials for cell in cells if cell.run.dataset == dataset)
-        repeats = [f"{plan.folds} folds"] * bool(plan.folds) + [f"{seeds} seeds"] * (seeds > 1) or ["one seed"]
-        tuning = f"{trials} tuning trials a method{' and fold' if plan.folds else ''}"
-        tuning = tuning if own["tuned"].notna().any() else "no tuning"
+        folds, seeds = own["fold"].nunique(), own.groupby("fold")["seed"].nunique().max()
+        trials = stored.by_dataset(study).groupby("dataset")["trials"].max()[dataset]
+        repeats = [f"{folds} folds"] * (folds > 1) + [f"{seeds} seeds"] * int(seeds > 1) or ["one seed"]
+        tuning = f"{trials} tuning trials a method{' and fold' * (folds > 1)}" if trials else "no tuning"
         budgets.setdefault(", ".join([*repeats, tuning]), []).append(dataset)
     budget = "; ".join(f"on {' and '.join(names)}, " * (len(budgets) > 1) + each for each, names in budgets.items())
     return (

@@ -1,6 +1,6 @@
 """The published studies in docs/results/: every final run, and each study's summary.
 
-A summary is kept because its intervals count resamples of the test set, which the runs' scores do not hold.
+A summary is kept because its intervals come from the scores on each test item, which are not published.
 """
 
 from functools import cache
@@ -17,12 +17,20 @@ _SUMMARIES = RESULTS / "summaries"
 
 def publish(folder: Path) -> None:
     """Take over a study folder's data sets. The study's other data sets keep their published rows."""
-    for source, place in (("results.csv", RESULTS), ("summary.csv", _SUMMARIES)):
-        rows, target = pd.read_csv(folder / source), place / f"{folder.name}.csv"
+    trials = pd.read_csv(folder / "trials.csv")
+    searched = trials[trials["length"] == trials.groupby("dataset")["length"].transform("first")]
+    budgets = searched.groupby(["dataset", "method", "fold"]).size().groupby("dataset").max()
+    summary = summarise(folder).assign(trials=lambda rows: rows["dataset"].map(budgets).fillna(0).astype(int))
+    for rows, place in ((pd.read_csv(folder / "results.csv"), RESULTS), (summary, _SUMMARIES)):
+        target = place / f"{folder.name}.csv"
         if target.exists():
             before = pd.read_csv(target)
-            rows = pd.concat([rows, before[~before["dataset"].isin(rows["dataset"])]])
+            rows = pd.concat([rows, before[~before["dataset"].isin(rows["dataset"])]])[rows.columns]
         rows.to_csv(target, index=False)
+    if folder.name == "label-ranking":
+        folds = runs(folder.name).groupby(["method", "seed", "fold", "metric", "higher_is_better"], as_index=False)
+        means = folds[["score", "seconds"]].mean(skipna=False).assign(dataset="mean")
+        summarise(means).to_csv(_SUMMARIES / "label-ranking-mean.csv", index=False)
 
 
 def runs(study: str) -> pd.DataFrame:
@@ -36,10 +44,7 @@ def by_dataset(study: str) -> pd.DataFrame:
 @cache
 def summary(study: str) -> pd.DataFrame:
     """For label ranking, each fold's mean over the 21 sets stands in for the sets."""
-    if study != "label-ranking":
-        return by_dataset(study)
-    folds = runs(study).groupby(["method", "seed", "fold", "metric", "higher_is_better"], as_index=False)
-    return summarise(folds[["score", "seconds"]].mean(skipna=False).assign(dataset="mean"))
+    return by_dataset("label-ranking-mean" if study == "label-ranking" else study)
 
 
 def mean(study: str, method: str, dataset: str | None = None) -> float:
