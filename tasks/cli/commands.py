@@ -115,8 +115,7 @@ def _probe(options: argparse.Namespace) -> None:
 
 
 def _compare(options: argparse.Namespace, settings: files.Config) -> int:
-    from ..study import compare, summarise
-    from ..study.verdicts import as_text
+    from ..study import compare
 
     out = options.out or Path("runs") / Path(options.study).stem
     results = compare(
@@ -130,8 +129,6 @@ def _compare(options: argparse.Namespace, settings: files.Config) -> int:
         cluster=options.cluster,
         gpus=options.gpus,
     )
-    print(as_text(summarise(results)))
-    print(f"\nWrote results.csv, summary.csv, report.html and the best models to {out}")
     failed = results[results["status"] == "failed"]
     if len(failed):
         print(f"{len(failed)} of {len(results)} runs failed. The first: {failed['error'].iloc[0]}", file=sys.stderr)

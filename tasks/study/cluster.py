@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .runs import Outcome
-from .training import Job, execute, failure
+from .training import Job, execute, failure, timed_out
 
 _TRIES = 4
 
@@ -22,7 +22,9 @@ def room_for_runs(nodes: Sequence[Mapping[str, Any]], threads: int, gpus: float)
 
 
 @contextmanager
-def on_ray(address: str, threads: int, gpus: float) -> Iterator[tuple[Callable[[Job], Outcome], int]]:
+def on_ray(
+    address: str, threads: int, gpus: float, timeout: float | None
+) -> Iterator[tuple[Callable[[Job], Outcome], int]]:
     """Gives a function that trains a run there, and the number of runs that fit at once."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -49,8 +51,12 @@ def on_ray(address: str, threads: int, gpus: float) -> Iterator[tuple[Callable[[
 
         def execute_remotely(job: Job) -> Outcome:
             for _ in range(_TRIES):
+                task = remote.remote(job)
                 try:
-                    outcome: Outcome = ray.get(remote.remote(job))
+                    outcome: Outcome = ray.get(task, timeout=timeout)
+                except ray.exceptions.GetTimeoutError:
+                    ray.cancel(task, force=True)
+                    return timed_out(timeout or 0)
                 except ray.exceptions.RayError as error:
                     outcome = failure(f"{type(error).__name__}: {error}")
                 else:

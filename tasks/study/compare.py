@@ -1,8 +1,6 @@
 """Run a whole study and write its results."""
 
-import json
-import math
-import statistics
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -15,21 +13,25 @@ from tqdm import tqdm
 from diffopt.arguments import real_number
 
 from ..core.files import write_atomically
-from ..core.migrations import upgrade_study
 from ..core.tables import as_markdown, write_csv
-from . import models
-from .checks import check
-from .given_objects import for_display
+from .auto import AutoMethods
 from .latex import as_latex
+from .models import Shelf, worth_keeping
 from .plan import Study
+from .preparing import Preparer
+from .recommendation import recommend
+from .record import Record, opened, results_of, write_record
 from .report import write_report
-from .runs import Outcome, Run
+from .runs import Cell, Outcome, Run
 from .store import Store
 from .summary import summarise
+from .tables import Final, result_rows, trials_table
 from .tune import Tuning, tune
+from .verdicts import as_text
 from .workers import start_workers
 
 Result = TypeVar("Result")
+Label = tuple[str, str]
 
 
 def compare(
@@ -46,7 +48,8 @@ def compare(
 ) -> pd.DataFrame:
     """Run a study, write its tables, `report.html` and best models, and return the rows of `results.csv`.
 
-    Runs that `out` already holds are not repeated. A run that fails is recorded, and the rest go on.
+    Runs that `out` already holds are not repeated. A run that fails is recorded, and the rest go on. The verdicts
+    and the recommendation are printed.
 
     Args:
         study: A bundled study's name, a YAML file, or that file's content. In Python, classes, solvers and losses
@@ -54,57 +57,125 @@ def compare(
         out: The study's folder.
         data: The user's own data, in place of the study's data sets.
         datasets: Only these of the study's data sets.
-        methods: Only these of its methods.
+        methods: Only these of its methods. The finished results of other methods and data sets stay.
         settings: For every run, over the study's own, such as `{"data.labels": 3}`.
         workers: Runs at a time. None is one for each local GPU, or else fills the cores of the machine or cluster.
         cluster: The address of a Ray cluster to run on.
         gpus: GPUs for each run on that cluster; a fraction shares one.
     """
-    plan, out = Study.load(study), Path(out).resolve()
-    cells = plan.cells(None if data is None else Path(data), datasets, methods, settings)
+    plan, out, file = Study.load(study), Path(out).resolve(), None if data is None else Path(data)
+    cells = plan.cells(file, datasets, None if plan.methods == "auto" else methods, settings)
     if real_number("gpus", gpus, 0) and cluster is None:
         raise ValueError("gpus is for a cluster; on one machine, set trainer.accelerator")
-    with start_workers(workers, plan.threads, cluster, gpus, any(cell.run.may_use_cuda for cell in cells)) as pool:
-        store = Store(out, pool.execute)
-        check(cells, store)
-        upgrade_study(out)
-        gather = partial(_gather, pool.capacity)
-        gather(
-            "Pretraining",
-            [partial(store.outcome, cell.run, with_model=plan.keep != 0) for cell in cells if cell.run.keeps_network],
-        )
-        tuned = iter(gather("Tuning", [partial(tune, cell, store) for cell in cells if cell.trials]))
-        finals = [
-            (cell.run.with_settings(tuning.best).with_seed(seed), tuning, seed == cell.seeds[0])
-            for cell, tuning in ((cell, next(tuned) if cell.trials else Tuning({}, [])) for cell in cells)
-            for seed in cell.seeds
-        ]
-        jobs = [partial(store.outcome, run, first and run.fold == 0, plan.keep != 0) for run, _, first in finals]
-        scored = [(run, outcome) for (run, *_), outcome in zip(finals, gather("Training", jobs), strict=True)]
+    may_use_cuda = any(cell.run.may_use_cuda for cell in cells)
+    with start_workers(workers, plan.threads, cluster, gpus, may_use_cuda, plan.timeout) as pool:
+        store, earlier = Store(out, pool.execute), [(row["dataset"], row["method"]) for row in opened(out)["results"]]
+        preparer, gather = Preparer(store.identify), partial(_gather, pool.capacity)
+        if plan.methods == "auto":
+            auto = AutoMethods(
+                plan,
+                lambda each: each.cells(file, datasets, None, settings),
+                preparer,
+                lambda runs: gather("Trying solvers", [partial(store.outcome, run) for run in runs]),
+            )
+            plan = auto.plan
+            cells = preparer.prepared(plan.cells(file, datasets, methods, settings))
+            print(auto.forecast(cells, pool.capacity))
+        else:
+            cells = preparer.prepared(cells)
 
-        tunings = [tuning for _, tuning, _ in finals]
-        judged = [(run, _with_validation(each, tuning)) for (run, each), tuning in zip(scored, tunings, strict=True)]
-        kept = models.worth_keeping(judged, None if plan.keep == "all" else plan.keep)
-        # A stored run's model is gone if an earlier command kept fewer, or trained other settings under its name.
-        missing = [run for run in kept if not models.is_saved(out, run, store.path(run).stem)]
-        gather("Restoring models", [partial(store.outcome, run, run.fold == 0, True, again=True) for run in missing])
-        models.keep_only(out, judged, [run for run in kept if models.is_saved(out, run, store.path(run).stem)])
+        asked = set(map(_label, cells))
+        if not asked.issuperset(earlier):
+            others = plan.cells(file, None, [name for _, name in earlier if name in plan.listed_methods], settings)
+            cells += _finished([cell for cell in others if _label(cell) in {*earlier} - asked], preparer, store)
+            places = {label: place for place, label in enumerate(dict.fromkeys(earlier))}
+            cells.sort(key=lambda cell: places.get(_label(cell), len(places)))
+        finals, tunings = _train(cells, asked, store, pool.capacity, plan.keep != 0)
+        record = _commit(plan, finals, store, pool.capacity)
 
-    results = _table(plan, scored, tunings)
+    results = results_of(record)
+    results.attrs["traceback"] = next((each.outcome["traceback"] for each in finals if "traceback" in each.outcome), "")
     summary = summarise(results)
+    recommendation = recommend(summary, finals)
     write_csv(results, out / "results.csv")
+    write_csv(trials_table(tunings), out / "trials.csv")
     write_csv(summary, out / "summary.csv")
     write_atomically(out / "summary.md", as_markdown(summary))
     write_atomically(out / "summary.tex", as_latex(summary))
-    trials = [trial for _, tuning, first in finals if first for trial in tuning.trials]
-    write_report(out, plan, results, summary, scored, trials)
+    write_report(out, plan, summary, finals, recommendation)
+    print(f"\n{as_text(summary)}\n\nWrote report.html, the tables and the best models to {out}\n")
+    print(f"{recommendation.words}\n{recommendation.code}".strip())
     return results
 
 
-def _with_validation(outcome: Outcome, tuning: Tuning) -> Outcome:
-    """A final run that trained on all rows is judged by its best trial, which held some of them out."""
-    lacks_score = "validation" in outcome and outcome["validation"] is None
-    return outcome | {"validation": tuning.score} if lacks_score else outcome
+def _label(cell: Cell) -> Label:
+    return cell.run.dataset, cell.run.method
+
+
+def _final_runs(cell: Cell, tuning: Tuning) -> list[Run]:
+    return [cell.run.with_settings(tuning.settings).with_seed(seed) for seed in cell.seeds]
+
+
+def _finished(cells: Sequence[Cell], preparer: Preparer, store: Store) -> list[Cell]:
+    """Those of methods whose runs are all stored. One that ran with other settings or data would not compare fairly."""
+
+    def stored(run: Run) -> Outcome:
+        if (outcome := store.stored(run)) is None:
+            raise LookupError
+        return outcome
+
+    finished = []
+    for (dataset, method), group in itertools.groupby(cells, _label):
+        try:
+            own = preparer.prepared(list(group))
+            for cell in own:
+                list(map(stored, _final_runs(cell, tune(cell, stored))))
+        except (LookupError, ValueError, OSError):
+            print(f"Leaving out {method} on {dataset}, whose stored runs had other settings, code or data.")
+        else:
+            finished += own
+    return finished
+
+
+def _train(
+    cells: Sequence[Cell], asked: set[Label], store: Store, workers: int, with_models: bool
+) -> tuple[list[Final], list[Tuning]]:
+    def outcome(cell: Cell, run: Run) -> Outcome:
+        is_final = run.split == "test"
+        with_figure = is_final and run.fold == 0 and run.seed == cell.seeds[0]
+        return store.outcome(run, with_figure, is_final and with_models, retry=_label(cell) in asked)
+
+    starts = [cell for cell in cells if cell.run.keeps_network]
+    _gather(workers, "Pretraining", [partial(outcome, cell, cell.run) for cell in starts])
+    jobs = [partial(tune, cell, partial(outcome, cell)) for cell in cells if cell.trials]
+    tuned = iter(_gather(workers, "Tuning", jobs))
+    tunings = [next(tuned) if cell.trials else Tuning([]) for cell in cells]
+    runs = [
+        (run, cell, tuning) for cell, tuning in zip(cells, tunings, strict=True) for run in _final_runs(cell, tuning)
+    ]
+    outcomes = _gather(workers, "Training", [partial(outcome, cell, run) for run, cell, _ in runs])
+    return [Final(run, each, tuning) for (run, _, tuning), each in zip(runs, outcomes, strict=True)], tunings
+
+
+def _commit(plan: Study, finals: list[Final], store: Store, workers: int) -> Record:
+    """Put the best models in their places, and write the record. A model that is gone or damaged is trained again."""
+    shelf, kept = (
+        Shelf(store, [each.run for each in finals]),
+        worth_keeping(finals, None if plan.keep == "all" else plan.keep),
+    )
+    missing = [place for place in kept if shelf.checkpoint_of(finals[place]) is None]
+    jobs = [partial(store.trained, finals[place].run, "figure" in finals[place].outcome, True) for place in missing]
+    for place, outcome in zip(missing, _gather(workers, "Restoring models", jobs), strict=True):
+        finals[place] = finals[place]._replace(outcome=outcome)
+    record = {
+        "range": finals[0].run.score.bounds,
+        "margin": plan.margin,
+        "results": result_rows(plan.task_name, finals),
+        "models": [entry for place in kept if (entry := shelf.put(finals[place]))],
+    }
+    write_record(store.folder, record)
+    shelf.tidy([each.run for each in finals], [finals[place].run for place in kept])
+    return record
 
 
 def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -119,40 +190,3 @@ def _gather(threads: int, title: str, jobs: Sequence[Callable[[], Result]]) -> l
         return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _table(plan: Study, runs: Sequence[tuple[Run, Outcome]], tunings: Sequence[Tuning]) -> pd.DataFrame:
-    score, rows = runs[0][0].score, []
-    others = dict.fromkeys(name for _, outcome in runs for name in outcome.get("metrics", ()) if name != score.name)
-    for (run, outcome), tuning in zip(runs, tunings, strict=True):
-        metrics = outcome.get("metrics", {})
-        first = {
-            "task": plan.task_name,
-            "dataset": run.dataset,
-            "method": run.method,
-            "seed": run.seed,
-            "fold": run.fold,
-        }
-        first |= {"status": outcome["status"], "seconds": round(outcome["seconds"], 3), "metric": score.name}
-        first |= {"score": metrics.get(score.name, math.nan)}
-        last = {
-            "higher_is_better": score.higher_is_better,
-            "tuned": json.dumps(for_display(tuning.best)) if tuning.best else "",
-        }
-        last |= {"error": outcome.get("error", ""), "device": outcome.get("device", "")}
-        last |= {
-            name: math.nan if outcome.get(name) is None else outcome[name]
-            for name in ("validation", "train_size", "test_size")
-        }
-        # A user's metric may be named like one of our columns.
-        rows.append(first | {f"test/{n}" if n in first | last else n: metrics.get(n, math.nan) for n in others} | last)
-    results = pd.DataFrame(rows)
-    resamples: dict[tuple[str, str], list[list[float]]] = {}
-    for run, outcome in runs:
-        if outcome.get("resamples"):
-            resamples.setdefault((run.dataset, run.method), []).append(outcome["resamples"])
-    # Stored runs of different releases have different numbers of resamples, of which the first are the same.
-    means = {key: [statistics.fmean(draw) for draw in zip(*own, strict=False)] for key, own in resamples.items()}
-    results.attrs = {"resamples": means, "range": score.bounds, "margin": plan.margin}
-    results.attrs["traceback"] = next((outcome["traceback"] for _, outcome in runs if "traceback" in outcome), "")
-    return results

@@ -1,10 +1,14 @@
-"""A study's trained models: `models/DATASET/METHOD/seed-N/` holds a checkpoint, its config and its log."""
+"""A study's trained models: `models/DATASET/METHOD/seed-N/` holds a checkpoint, its config and its log.
 
-import json
+A new checkpoint waits in `runs/` until the command has ended, so one that is broken off leaves these as they were.
+"""
+
+import math
 import re
 import shutil
+import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,20 +30,31 @@ from ..core.settings.storing import is_plain_data
 from ..core.tables import write_csv
 from ..core.trust import Trust, opening
 from .given_objects import for_display
-from .runs import Outcome, Run
+from .record import read_record
+from .runs import Run, Score
+from .store import Store, content_of
+from .tables import Final
 
-_INDEX, _MARKER, _OBJECTS = "index.json", "run.txt", "config.pickle"
-
-
-def file_name(name: str) -> str:
-    """A user's name as that of a file. Names that had to be changed stay apart by a checksum."""
-    safe = re.sub(r"[^\w.+-]+", "-", name).strip(".-")[:60]
-    return safe if safe == name and safe else f"{safe}-{zlib.crc32(name.encode()):08x}".lstrip("-")
+_OBJECTS = "config.pickle"
+_RESERVED_BY_WINDOWS = re.compile(r"(con|prn|aux|nul|com\w|lpt\w)(\.|$)", re.IGNORECASE)
 
 
-def folder_of(study: Path, run: Run) -> Path:
-    name = f"fold-{run.fold}-seed-{run.seed}" if run.fold else f"seed-{run.seed}"
-    return study / "models" / file_name(run.dataset) / file_name(run.method) / name
+def file_names(names: Iterable[str]) -> dict[str, str]:
+    """Users' names as those of files, on any system. A checksum keeps apart those that are changed or look alike."""
+    folded = {name: unicodedata.normalize("NFKC", name).casefold() for name in names}
+
+    def file_name(name: str) -> str:
+        safe = re.sub(r"[^\w.+-]+", "-", name).strip(".-")[:60]
+        if (
+            safe
+            and safe == name
+            and [*folded.values()].count(folded[name]) == 1
+            and not _RESERVED_BY_WINDOWS.match(name)
+        ):
+            return name
+        return f"{safe.replace('.', '-')}-{zlib.crc32(name.encode()):08x}".lstrip("-")
+
+    return {name: file_name(name) for name in folded}
 
 
 def config_as_yaml(run: Run) -> str:
@@ -48,60 +63,66 @@ def config_as_yaml(run: Run) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def save(study: Path, run: Run, run_name: str, checkpoint: bytes, log: list[dict[str, float]]) -> None:
-    """The marker comes last, so that a folder which has it is whole."""
-    folder = folder_of(study, run)
-    for stale in (_MARKER, _OBJECTS):
-        (folder / stale).unlink(missing_ok=True)
-    write_atomically(folder / "model.ckpt", checkpoint)
-    write_atomically(folder / "config.yaml", config_as_yaml(run))
-    write_csv(pd.DataFrame(log, columns=None if log else ["epoch", "step"]), folder / "metrics.csv")
-    if not is_plain_data(run.config["model"]):
-        write_atomically(folder / _OBJECTS, cloudpickle.dumps({"model": run.config["model"]}))
-    write_atomically(folder / _MARKER, run_name)
+def worth_keeping(finals: Sequence[Final], count: int | None) -> list[int]:
+    """The places of each method's best runs on validation, on each data set."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for place in sorted(range(len(finals)), key=lambda place: -finals[place].run.score.merit(finals[place].validation)):
+        if finals[place].outcome["status"] == "ok":
+            groups.setdefault((finals[place].run.dataset, finals[place].run.method), []).append(place)
+    return sorted(place for group in groups.values() for place in group[:count])
 
 
-def is_saved(study: Path, run: Run, run_name: str) -> bool:
-    marker = folder_of(study, run) / _MARKER
-    return marker.exists() and marker.read_text() == run_name
+class Shelf:
+    """The folders of these runs' models."""
 
+    def __init__(self, store: Store, runs: Sequence[Run]) -> None:
+        self.store = store
+        self._datasets, self._methods = file_names(run.dataset for run in runs), file_names(run.method for run in runs)
 
-def worth_keeping(runs: Sequence[tuple[Run, Outcome]], count: int | None) -> list[Run]:
-    """Each method's best runs on validation, on each data set. Release 0.1.0 stored neither that score nor a model."""
-    groups: dict[tuple[str, str], list[tuple[Run, Outcome]]] = {}
-    for run, outcome in runs:
-        if "validation" in outcome:
-            groups.setdefault((run.dataset, run.method), []).append((run, outcome))
-    return [
-        run
-        for group in groups.values()
-        for run, _ in sorted(group, key=lambda pair: -pair[0].score.merit(pair[1]["validation"]))[:count]
-    ]
+    def _folder(self, run: Run) -> Path:
+        name = f"fold-{run.fold}-seed-{run.seed}" if run.fold else f"seed-{run.seed}"
+        return self.store.folder / "models" / self._datasets[run.dataset] / self._methods[run.method] / name
 
+    def checkpoint_of(self, final: Final) -> bytes | None:
+        """The very checkpoint that was scored, if it is waiting or in its place."""
+        waiting = self.store.file(final.run, final.outcome, "checkpoint")
+        return waiting or content_of(self._folder(final.run) / "model.ckpt", final.outcome.get("checkpoint"))
 
-def keep_only(study: Path, runs: Sequence[tuple[Run, Outcome]], kept: Sequence[Run]) -> None:
-    """Remove the other runs' models, and list the kept ones for `load_best`."""
-    index, folders = [], {folder_of(study, run) for run in kept}
-    for run, outcome in runs:
-        folder = folder_of(study, run)
-        if folder not in folders:
+    def put(self, final: Final) -> dict[str, Any] | None:
+        """Write a model's folder, and return its entry for the study's record."""
+        run, folder, checkpoint = final.run, self._folder(final.run), self.checkpoint_of(final)
+        if checkpoint is None:
+            return None
+        write_atomically(folder / "model.ckpt", checkpoint)
+        write_atomically(folder / "config.yaml", config_as_yaml(run))
+        if "log" in final.outcome:
+            log = final.outcome["log"]
+            write_csv(pd.DataFrame(log, columns=None if log else ["epoch", "step"]), folder / "metrics.csv")
+        if is_plain_data(run.config["model"]):
+            (folder / _OBJECTS).unlink(missing_ok=True)
+        else:
+            write_atomically(folder / _OBJECTS, cloudpickle.dumps({"model": run.config["model"]}))
+        return {
+            "dataset": run.dataset,
+            "method": run.method,
+            "folder": folder.relative_to(self.store.folder).as_posix(),
+            "checkpoint": final.outcome["checkpoint"],
+            "validation": final.validation,
+            "higher_is_better": run.score.higher_is_better,
+        }
+
+    def tidy(self, runs: Sequence[Run], kept: Sequence[Run]) -> None:
+        """Remove the checkpoints that waited, and the models of the runs that are not kept."""
+        for folder in {*map(self._folder, runs)} - {*map(self._folder, kept)}:
             shutil.rmtree(folder, ignore_errors=True)
-        elif outcome["status"] == "ok":
-            entry = {"dataset": run.dataset, "method": run.method, "folder": folder.relative_to(study).as_posix()}
-            index.append(entry | {"validation": outcome["validation"], "higher_is_better": run.score.higher_is_better})
-    write_atomically(study / "models" / _INDEX, json.dumps(index, indent=1))
+        for run in runs:
+            self.store.drop_checkpoint(run)
 
 
 def best_folder(study: Path, method: str | None = None, dataset: str | None = None) -> Path:
-    if not (study / "study.json").exists():
-        raise FileNotFoundError(f"{study} is not a study's folder")
-    index = study / "models" / _INDEX
-    entries: list[dict[str, Any]] = json.loads(index.read_bytes()) if index.exists() else []
+    entries: list[dict[str, Any]] = read_record(study)["models"]
     if not entries:
-        raise ValueError(
-            f"{study} holds no models: its runs failed, `keep` was 0, or diffopt 0.1.0 trained them, which kept none. "
-            "Run the study into a new folder."
-        )
+        raise ValueError(f"{study} holds no models: the study has not ended, its runs failed, or it kept none")
     for key, wanted in (("dataset", dataset), ("method", method)):
         known = list(dict.fromkeys(entry[key] for entry in entries))
         if wanted is None and key == "dataset" and len(known) > 1:
@@ -109,17 +130,20 @@ def best_folder(study: Path, method: str | None = None, dataset: str | None = No
         if wanted not in (None, *known):
             raise ValueError(f"{study} has no model for the {key} {wanted}. {suggestion(str(wanted), known)}")
         entries = [entry for entry in entries if wanted in (None, entry[key])]
-    scored = [entry for entry in entries if entry["validation"] is not None]
-    if not scored and len(entries) > 1:
+    merits = [Score("", entry["higher_is_better"]).merit(entry["validation"]) for entry in entries]
+    if max(merits) == -math.inf and len({entry["method"] for entry in entries}) > 1:
         raise ValueError(f"{study} has no validation scores to choose by. Name a method, as by --from_method.")
-    best = max(scored, key=lambda e: e["validation"] * (1 if e["higher_is_better"] else -1), default=entries[0])
-    return study / str(best["folder"])
+    best = entries[merits.index(max(merits))]
+    folder = study / str(best["folder"])
+    if content_of(folder / "model.ckpt", best["checkpoint"]) is None:
+        raise ValueError(f"{folder / 'model.ckpt'} is missing or damaged. Run the study again, which restores it.")
+    return folder
 
 
 def load_best(
     study: str | Path, method: str | None = None, dataset: str | None = None, trust: Trust = ()
 ) -> LightningModule:
-    """The model that scored best on validation in the study's last command, on the CPU and in eval mode.
+    """The model that scored best on validation in the study's last finished command, on the CPU and in eval mode.
 
     Args:
         study: The folder that `compare` wrote.

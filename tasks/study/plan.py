@@ -1,7 +1,6 @@
 """From a study's YAML to the runs that it asks for."""
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +13,15 @@ from diffopt.arguments import boolean, one_of, real_number, suggestion, whole_nu
 from ..core.data import TaskData
 from ..core.migrations import upgraded_config
 from ..core.settings import files, layers
-from ..core.settings.classes import find_class, signature
+from ..core.settings.classes import signature
 from ..core.settings.files import Config
-from ..core.settings.objects import as_spec, is_spec
+from ..core.settings.objects import is_spec
 from ..core.task import Task
-from .given_objects import as_settings, named_class
-from .runs import Cell, Run, Score
+from .given_objects import as_settings
+from .runs import Cell, Run
+from .subject import class_of, derives, task_and_score
 
 PRETRAINED = "pretrained"
-_ABOUT_THE_SCORE = ("metric", "higher_is_better", "range")
 
 
 @dataclass
@@ -30,13 +29,16 @@ class Study:
     """The keys of a study's YAML, as docs/studies.md describes them."""
 
     task: str | Config
-    methods: dict[str, Config]
+    methods: dict[str, Config] | Literal["auto"] = "auto"
     datasets: list[str] | dict[str, Config] = field(default_factory=list)
     settings: Config = field(default_factory=dict)
-    seeds: int | list[int] = 1
-    folds: int | None = None
+    metric: str | None = None
+    exact: bool = True
+    seeds: int | list[int] | None = None
+    folds: int | Literal["auto"] | None = "auto"
     select: Literal["last", "best"] = "last"
     threads: int = 1
+    timeout: float | None = None
     trials: int | Literal["all"] | None = None
     search: Config = field(default_factory=dict)
     trial_settings: Config = field(default_factory=dict)
@@ -46,11 +48,14 @@ class Study:
     note: str = ""
 
     def __post_init__(self) -> None:
-        for name in ("methods", "settings", "search", "trial_settings"):
+        for name in ("settings", "search", "trial_settings"):
             if not isinstance(getattr(self, name), dict):
                 raise ValueError(f"A study's {name} must be a mapping, got {getattr(self, name)!r}")
-        if not self.methods or not all(isinstance(each, dict | None) for each in self.methods.values()):
-            raise ValueError("A study needs methods: a mapping from each method's name to its settings")
+        is_listed = isinstance(self.methods, dict) and all(
+            isinstance(own, dict | None) for own in self.methods.values()
+        )
+        if self.methods != "auto" and not (is_listed and self.methods):
+            raise ValueError("A study's methods must be auto, or a mapping from each method's name to its settings")
         if not isinstance(self.datasets, list | dict):
             raise ValueError(f"A study's datasets must be a list or a mapping, got {self.datasets!r}")
         for name, own in self.datasets.items() if isinstance(self.datasets, dict) else ():
@@ -59,7 +64,7 @@ class Study:
                     f"The data set {name} must map to its settings, not to {own!r}. For two data sets write "
                     f"`datasets: [{name}, {own}]`, and to rename one, `{name}: {{data.dataset: {own}}}`."
                 )
-        if self.pretrain is not None and (not isinstance(self.pretrain, dict) or PRETRAINED in self.methods):
+        if self.pretrain is not None and (not isinstance(self.pretrain, dict) or PRETRAINED in self.listed_methods):
             raise ValueError(f"pretrain must be a mapping of settings, and no method may then be named {PRETRAINED}")
         one_of("select", self.select, ("last", "best"))
         whole_number("threads", self.threads, 1)
@@ -67,11 +72,22 @@ class Study:
             whole_number("keep", self.keep, 0)
         if self.margin is not None:
             real_number("margin", self.margin, 0)
-        self._check_tuning()
+        if self.timeout is not None:
+            real_number("timeout", self.timeout, 1e-3)
+        boolean("exact", self.exact)
+        if self.methods != "auto":
+            self._check_tuning()
         self.name, self.folder = "study", Path()
 
+    @property
+    def listed_methods(self) -> dict[str, Config]:
+        """Until `methods: auto` has been worked out, the task as it stands."""
+        return (
+            {"default": {}} if self.methods == "auto" else {str(name): own or {} for name, own in self.methods.items()}
+        )
+
     def _check_tuning(self) -> None:
-        searches = self.search or any((own or {}).get("search") for own in self.methods.values())
+        searches = self.search or any(own.get("search") for own in self.listed_methods.values())
         if self.trials is None and (searches or self.trial_settings):
             key = "search" if searches else "trial_settings"
             raise ValueError(f"The study has `{key}` but no `trials`. Give their number, or 0 to leave tuning out.")
@@ -84,13 +100,12 @@ class Study:
         path = None if isinstance(source, Mapping) else files.locate(source, "studies", "full-scale")
         content = upgraded_config(source, "This study") if isinstance(source, Mapping) else files.read(Path(str(path)))
         keys = [each.name for each in dataclasses.fields(cls)]
-        unknown, missing = [key for key in content if key not in keys], {"task", "methods"} - content.keys()
-        if unknown:
+        if unknown := [key for key in content if key not in keys]:
             raise ValueError(
                 f"{path or 'The study'} has the unknown key {unknown[0]}. {suggestion(str(unknown[0]), keys)}"
             )
-        if missing:
-            raise ValueError(f"{path or 'The study'} lacks the key {min(missing)}")
+        if "task" not in content:
+            raise ValueError(f"{path or 'The study'} lacks the key task")
         study = cls(**content)
         if path is not None:
             study.name, study.folder = path.stem, path.parent
@@ -112,8 +127,10 @@ class Study:
         overrides: Mapping[str, Any] | None = None,
     ) -> list[Cell]:
         """`overrides` beat every setting of the study's own, and are not searched."""
-        task, score = self._task()
-        is_task, data_is_ours = _derives(task["model"], Task), _derives(task.get("data"), TaskData)
+        task, score = task_and_score(
+            self.task if isinstance(self.task, Mapping) else self._read(self.task, "tasks"), self.metric
+        )
+        is_task, data_is_ours = derives(task["model"], Task), derives(task.get("data"), TaskData)
 
         def plain(settings: Mapping[str, Any] | None) -> Config:
             converted: Config = as_settings(settings or {}, hoists_solver=is_task)
@@ -124,7 +141,7 @@ class Study:
         self._refuse_what_the_study_decides(data_is_ours)
         folds = self._folds(task, layers.flattened(overrides))
         base = layers.overridden(task, plain(self.settings))
-        first = Run("", "", base, score, self.select, self.threads, data_takes_seed=data_is_ours)
+        first = Run("", "", base, score, self.select, self.threads, self.exact, data_takes_seed=data_is_ours)
         cells, for_trials = [], layers.without(plain(self.trial_settings), overrides)
         for dataset, listed in self._datasets(base, data, datasets, chosen).items():
             of_dataset = plain(listed)
@@ -133,21 +150,26 @@ class Study:
             is_tuned = boolean(f"`tuned` of data set {dataset}", of_dataset.pop("tuned", True))
             if not isinstance(usual_methods, list | None):
                 raise ValueError(f"The methods of data set {dataset} must be a list of names, got {usual_methods!r}")
-            in_each_fold = partial(_in_each_fold, overrides, folds, seeds[0])
+            in_each_fold = partial(_in_each_fold, overrides, folds)
             starts: Sequence[Run | None] = [None] * len(folds)
             if self.pretrain is not None:
                 start = dataclasses.replace(first, dataset=dataset, method=PRETRAINED, config=task, keeps_network=True)
-                starts = list(in_each_fold(start, of_dataset, plain(self.pretrain)))
-                cells += [Cell(run, seeds[:1], 0, {}, {}) for run in starts if run]
-            for method, given in _chosen("method", self.methods, methods or usual_methods).items():
+                starts = [
+                    run.with_seed((seeds or [0])[0]) for run in in_each_fold(start, of_dataset, plain(self.pretrain))
+                ]
+                cells += [Cell(run, seeds[:1] or [0], may_get_folds=self.folds == "auto") for run in starts if run]
+            for method, given in _chosen("method", self.listed_methods, methods or usual_methods).items():
                 own = plain(given)
-                spaces = layers.without(plain(self.search) | own.pop("search", {}), overrides)
+                own_search = own.pop("search", None) or {}
+                spaces = layers.without(plain(self.search) | own_search, overrides)
                 search = {name: space for name, space in spaces.items() if is_tuned and space is not None}
                 preset = self._read(own.pop("method"), "methods") if "method" in own else {}
                 runs = in_each_fold(dataclasses.replace(first, dataset=dataset, method=method), of_dataset, preset, own)
+                trials, asked = self._trials(search), preset | own | own_search
                 for run, origin in zip(runs, starts, strict=True):
                     run = dataclasses.replace(run, start=origin)
-                    cells.append(Cell(run, seeds, self._trials(search), search, for_trials, self.trials == "all"))
+                    searched = search if trials else {}
+                    cells.append(Cell(run, seeds, trials, searched, for_trials, self.folds == "auto", asked))
         if len(budgets := {cell.trials: cell.run.method for cell in cells if cell.trials}) > 1:
             found = ", ".join(f"{method} has {count}" for count, method in budgets.items())
             raise ValueError(f"With `trials: all`, every method needs the same number of combinations, but {found}")
@@ -163,39 +185,14 @@ class Study:
                 raise ValueError(f"With `trials: all`, the search space of {name} must be a list; got {space!r}")
         return math.prod(map(len, search.values()))
 
-    def _task(self) -> tuple[Config, Score]:
-        task = as_settings(self.task) if isinstance(self.task, Mapping) else self._read(self.task, "tasks")
-        layers.merged({}, dict.fromkeys(task), "The task")  # This refuses unknown keys.
-        if not task.get("model"):
-            raise ValueError("The study's task must give a model")
-        for section in ("model", "data"):
-            given: Any = task.get(section)
-            if isinstance(given, str) or inspect.isclass(given) or (isinstance(given, dict) and not is_spec(given)):
-                given = task[section] = as_spec(given, f"The task's {section}")
-            if is_spec(given):
-                given["class_path"] = named_class(given["class_path"])
-        about = {key: task.pop(key) for key in _ABOUT_THE_SCORE if key in task}
-        model = _class_of(task["model"])
-        name = about.get("metric", getattr(model, "headline", None))
-        if not isinstance(name, str):
-            raise ValueError(
-                "The study's task must give a `metric`, which the model logs as val/METRIC and test/METRIC"
-            )
-        is_headline = name == getattr(model, "headline", None)
-        higher = boolean(
-            "higher_is_better",
-            about.get("higher_is_better", getattr(model, "higher_is_better", True) if is_headline else True),
-        )
-        bounds = about.get("range", getattr(model, "score_range", None) if is_headline else None)
-        return task, Score(name, higher, None if bounds is None else (float(bounds[0]), float(bounds[1])))
-
     def _refuse_what_the_study_decides(self, data_is_ours: bool) -> None:
         """These settings would be overwritten by the study, or would make its labels wrong."""
         decided = {"data.seed": "seeds"} if data_is_ours else {}
-        decided |= {"data.fold": "folds", "data.folds": "folds"} if self.folds else {}
+        decided |= {"data.fold": "folds", "data.folds": "folds"} if self.folds not in (None, "auto") else {}
         by_dataset = self.datasets.values() if isinstance(self.datasets, dict) else ()
         shared = [self.settings, self.pretrain, *by_dataset]
-        by_method = [self.search, *self.methods.values(), *((own or {}).get("search") for own in self.methods.values())]
+        methods = self.listed_methods.values()
+        by_method = [self.search, *methods, *(own.get("search") for own in methods)]
         for settings, refused in (
             (shared, decided),
             (by_method, decided | {"data.dataset": "datasets", "data.file": "datasets"}),
@@ -206,9 +203,9 @@ class Study:
                     raise ValueError(f"{name} cannot be set there: the study decides it by its key `{key}`")
 
     def _folds(self, task: Config, overrides: Config) -> list[Config]:
-        if self.folds is None:
+        if self.folds in (None, "auto"):
             return [{}]
-        takes = signature(_class_of(task["data"])).settings if is_spec(task.get("data")) else {}
+        takes = signature(class_of(task["data"])).settings if is_spec(task.get("data")) else {}
         if "fold" not in takes:
             raise ValueError(
                 "The study has `folds`, but its data would ignore them. Give the data module's class the arguments "
@@ -241,7 +238,7 @@ class Study:
             listed: dict[str, Config] = {Path(str(label)).name: {}}
         else:
             given = self.datasets if isinstance(self.datasets, dict) else dict.fromkeys(self.datasets)
-            takes = signature(_class_of(base["data"])).settings if is_spec(base.get("data")) else {}
+            takes = signature(class_of(base["data"])).settings if is_spec(base.get("data")) else {}
             listed = {
                 str(label): dict(own)
                 if own and ("dataset" not in takes or "data.dataset" in layers.flattened(own))
@@ -263,28 +260,22 @@ class Study:
         return on_it or {str(name): {}}
 
 
-def _in_each_fold(overrides: Config, folds: Sequence[Config], seed: int, run: Run, *settings: Config) -> Iterator[Run]:
+def _in_each_fold(overrides: Config, folds: Sequence[Config], run: Run, *settings: Config) -> Iterator[Run]:
     for fold in folds:
-        own = run.with_settings(*settings, overrides, fold).with_seed(seed)
+        own = run.with_settings(*settings, overrides, fold)
         arguments = own.config["data"].get("init_args", {}) if is_spec(own.config.get("data")) else {}
         yield dataclasses.replace(own, fold=int(arguments.get("fold", 0)))
 
 
-def _seeds(given: int | list[int], overrides: Config) -> list[int]:
+def _seeds(given: int | list[int] | None, overrides: Config) -> list[int]:
     if "data.seed" in overrides:
         return [whole_number("data.seed", layers.typed(overrides["data.seed"]), 0)]
+    if given is None:
+        return []
     seeds = given if isinstance(given, list) else list(range(whole_number("seeds", given, 1)))
     if not seeds or len({whole_number("a seed", seed, 0) for seed in seeds}) < len(seeds):
         raise ValueError(f"seeds must be a count, or a list without repeats; got {seeds}")
     return seeds
-
-
-def _class_of(value: Any) -> Any:
-    return find_class(value["class_path"], (Task, TaskData, object)) if is_spec(value) else type(value)
-
-
-def _derives(value: Any, base: type) -> bool:
-    return is_spec(value) and inspect.isclass(_class_of(value)) and issubclass(_class_of(value), base)
 
 
 def _chosen(kind: str, known: Mapping[Any, Config], wanted: Sequence[str] | None) -> dict[str, Config]:

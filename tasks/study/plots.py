@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 import math
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,10 @@ _VERDICT_STYLES = {
     "equal": ("s", "#2e8b57"),
     "undecided": ("o", "#c77700"),
     "worse": ("v", "#7a8394"),
+    "unreliable": ("X", "#b3261e"),
 }
+_WIDTH = 5.6  # Inches. A wider figure could not be read on a phone.
+_HOPELESS = 4  # Times as far behind as any better method may be.
 
 
 def as_bytes(figure: Figure, kind: str) -> bytes:
@@ -30,7 +34,6 @@ def as_bytes(figure: Figure, kind: str) -> bytes:
         text.set_parse_math(False)
     stream = io.BytesIO()
     figure.savefig(stream, format=kind, dpi=130)
-    figure.set_layout_engine("none")  # The layout is done, and takes as long as the drawing.
     return stream.getvalue()
 
 
@@ -57,7 +60,7 @@ def _styles() -> Iterator[tuple[str, str, Any]]:
 
 
 def _canvas(xlabel: str, ylabel: str, entries: int) -> tuple[Figure, Axes]:
-    figure = Figure((6.4, 3.6 + 0.2 * math.ceil(entries / 3)), layout="constrained")
+    figure = Figure((_WIDTH, 3.6 + 0.2 * math.ceil(entries / 3)), layout="constrained")
     axes = figure.subplots(subplot_kw={"xlabel": xlabel, "ylabel": ylabel})
     axes.spines[["top", "right"]].set_visible(False)
     axes.ticklabel_format(useOffset=False)
@@ -75,14 +78,36 @@ def _error_bar(low: float, middle: float, high: float) -> list[list[float]]:
     return np.nan_to_num([[max(middle - low, 0)], [max(high - middle, 0)]]).tolist()  # type: ignore[no-any-return]
 
 
-def scores_and_differences(summary: pd.DataFrame, margin: float | None) -> Figure:
-    """One data set's means, and their distances from the best, each with its interval."""
+def contenders(summary: pd.DataFrame) -> pd.DataFrame:
+    """One data set's rows, without the methods so far behind that they would squeeze the others together."""
     rows = summary[summary["verdict"] != "failed"]
-    figure = Figure((6.4, 1.4 + 0.32 * len(rows)), layout="constrained")
+    reach = rows["behind_high"].fillna(rows["behind_best"]).abs().cummax().shift().clip(lower=rows["margin"])
+    is_hopeless = (rows["behind_best"] > _HOPELESS * reach) & (np.arange(len(rows)) > 1)
+    return rows[~is_hopeless.cummax()]
+
+
+def scores_and_differences(summary: pd.DataFrame, runs: Mapping[str, Sequence[float]]) -> Figure:
+    """One data set's runs and means, and the means' distances from the best. Hopeless methods lie off the scale."""
+    rows, shown = summary[summary["verdict"] != "failed"], contenders(summary)
+    figure = Figure((_WIDTH, 1.4 + 0.32 * len(rows)), layout="constrained")
     scores, behind = figure.subplots(1, 2, sharey=True)
-    marks = {}
+    marks, margin = {}, rows["margin"].iloc[0]
     for place, row in enumerate(rows.itertuples()):
         marker, colour = _VERDICT_STYLES[row.verdict]
+        if place >= len(shown):
+            for axes, value, is_left in (
+                (scores, row.mean, row.mean < shown["mean"].min()),
+                (behind, row.behind_best, False),
+            ):
+                text, side = (f"← {value:.3g}", "left") if is_left else (f"{value:.3g} →", "right")
+                axes.text(
+                    1 - is_left, place, text, ha=side, va="center", color=colour, transform=axes.get_yaxis_transform()
+                )
+            continue
+        own = runs[row.method]
+        (marks["a run"],) = scores.plot(
+            own, np.full(len(own), place + 0.3), ".", color="#1c2330", alpha=0.5, markersize=4
+        )
         style = {"fmt": marker, "color": colour, "capsize": 3}
         marks[row.verdict] = scores.errorbar(row.mean, place, xerr=_error_bar(row.low, row.mean, row.high), **style)
         behind.errorbar(
@@ -91,7 +116,7 @@ def scores_and_differences(summary: pd.DataFrame, margin: float | None) -> Figur
     behind.axvline(0, color="#566074", linewidth=0.8)
     if margin:
         marks["margin"] = behind.axvspan(-margin, margin, color="#2e8b57", alpha=0.12, linewidth=0)
-    scores.set_yticks(range(len(rows)), rows["method"])
+    scores.set_yticks(range(len(rows)), [textwrap.fill(name, 20, max_lines=2) for name in map(str, rows["method"])])
     scores.set(xlabel=f"test {summary['metric'].iloc[0]}", ylim=(len(rows) - 0.5, -0.5))
     behind.set_xlabel("behind the best")
     for axes in (scores, behind):
@@ -99,7 +124,7 @@ def scores_and_differences(summary: pd.DataFrame, margin: float | None) -> Figur
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.ticklabel_format(axis="x", useOffset=False)
         axes.grid(axis="y", alpha=0.2)
-    return _with_legend(figure, marks, columns=5)
+    return _with_legend(figure, marks, columns=4)
 
 
 def critical_differences(average_ranks: pd.Series, critical: float) -> Figure:
@@ -109,7 +134,7 @@ def critical_differences(average_ranks: pd.Series, critical: float) -> Figure:
         int(ranks.searchsorted(rank + critical, "right")) - 1: first for first, rank in reversed(list(enumerate(ranks)))
     }
     groups = sorted((first, last) for last, first in spans.items() if last > first)
-    figure = Figure((6.4, 1.2 + 0.28 * len(ranks) + 0.12 * len(groups)), layout="constrained")
+    figure = Figure((_WIDTH, 1.2 + 0.28 * len(ranks) + 0.12 * len(groups)), layout="constrained")
     axes = figure.subplots(subplot_kw={"xlabel": f"average rank; the critical difference is {critical:.2f}"})
     top = -0.4 * len(groups) - 0.6
     axes.vlines(ranks, top, range(len(ranks)), color="#c3c9d4", linewidth=0.8)
@@ -145,26 +170,20 @@ def score_against_time(summary: pd.DataFrame, seconds: Mapping[str, pd.Series]) 
     points, rows = {}, summary.set_index("method")
     for (method, times), (_, marker, colour) in zip(seconds.items(), _styles(), strict=False):
         row, times = rows.loc[method], times.clip(lower=1e-3)
-        if row["verdict"] != "failed":
-            up = _error_bar(row["low"], row["mean"], row["high"])
-            across = _error_bar(times.min(), times.mean(), times.max())
-            points[method] = axes.errorbar(times.mean(), row["mean"], up, across, fmt=marker, color=colour, capsize=3)
+        up = _error_bar(row["low"], row["mean"], row["high"])
+        across = _error_bar(times.min(), times.median(), times.max())
+        points[method] = axes.errorbar(times.median(), row["mean"], up, across, fmt=marker, color=colour, capsize=3)
     _log_x(axes)
     return _with_legend(figure, points)
 
 
-def epsilon_sensitivity(
-    metric: str, trials: Mapping[str, Sequence[tuple[float, float]]], deviations: Mapping[str, float]
-) -> Figure:
-    """Each method's (epsilon, validation score) pairs, with the deviation of its final runs as a measure of noise."""
-    figure, axes = _canvas("epsilon", f"validation {metric}", len(trials))
+def epsilon_sensitivity(metric: str, trials: Mapping[str, Sequence[tuple[float, float]]]) -> Figure:
+    """Each method's (epsilon, validation score) pairs."""
+    figure, axes = _canvas("epsilon at the first step", f"validation {metric}", len(trials))
     points = {}
     for (method, own), (_, marker, colour) in zip(trials.items(), _styles(), strict=False):
         if own:
-            noise = np.nan_to_num(deviations[method])
-            points[method] = axes.errorbar(
-                np.array(own)[:, 0], np.array(own)[:, 1], noise, fmt=marker, color=colour, alpha=0.7, capsize=2
-            )
+            (points[method],) = axes.plot(*np.transpose(own), marker, color=colour, alpha=0.7)
     _log_x(axes)
     return _with_legend(figure, points)
 

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +19,18 @@ from ..core.files import digests
 from ..core.settings.classes import find_class
 
 _ALWAYS_USED = ("diffopt", "torch", "lightning", "numba", "numpy")
+_KEYS_OF_CLASSES = ("class_path", "solver", "loss", "network", "optimizer", "scheduler", "callbacks", "logger")
 _LOADED_AS: dict[str, tuple[Any, str]] = {}  # For each module of the user's: its import, and its digest at that time.
 _IMPORTED_ON_THE_WAY: set[str] = set()
 
 
-def named_modules(node: Any) -> Iterator[str]:
-    """The modules of the classes that a config names, in a fixed order."""
-    for key, value in (
-        sorted(node.items()) if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    ):
-        if key in ("class_path", "solver", "loss") and isinstance(value, str):
-            module = _module_of(value)
-            yield from [module] if module else []
-        else:
-            yield from named_modules(value)
-
-
-def other_named_modules(node: Any) -> Iterator[str]:
-    """Those of the classes that are given by their bare path, as a network, an optimizer or a callback may be."""
-    for key, value in node.items() if isinstance(node, dict) else ():
-        if key in ("network", "optimizer", "scheduler", "callbacks", "logger"):
-            paths = [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
-            yield from filter(None, map(_module_of, paths))
-        yield from other_named_modules(value)
+def named_modules(node: Any, key: object = None) -> Iterator[str]:
+    """The modules of the classes that a config names."""
+    if isinstance(node, dict | list):
+        for inner_key, value in node.items() if isinstance(node, dict) else ((key, each) for each in node):
+            yield from named_modules(value, inner_key)
+    elif isinstance(node, str) and key in _KEYS_OF_CLASSES:
+        yield from filter(None, [_module_of(node)])
 
 
 def _module_of(path: str) -> str | None:
@@ -51,16 +41,23 @@ def _module_of(path: str) -> str | None:
 
 
 def file_of(module: str) -> Path | None:
+    """This imports nothing, since a stored run may name any module."""
     if module in sys.modules:
         origin = getattr(sys.modules[module], "__file__", None)
-    elif "." in module and not is_users(module.partition(".")[0], namespace_counts=True):
-        return None  # Looking for it would import an installed package.
     else:
-        try:
-            origin = getattr(importlib.util.find_spec(module), "origin", None)
-        except (ImportError, ValueError, AttributeError):
-            return None
+        origin = getattr(_spec_of(module), "origin", None)
     return Path(origin) if origin and Path(origin).is_file() else None
+
+
+def _spec_of(module: str) -> ModuleSpec | None:
+    package, _, name = module.rpartition(".")
+    try:
+        if not package:
+            return importlib.util.find_spec(module)
+        folders = getattr(_spec_of(package), "submodule_search_locations", None)
+        return PathFinder.find_spec(name, list(folders)) if folders else None
+    except (ImportError, ValueError):
+        return None
 
 
 @cache
@@ -73,15 +70,13 @@ def _installed_folders() -> tuple[Path, ...]:
     return tuple(Path(folder).resolve() for folder in folders)
 
 
-def is_users(module: str, namespace_counts: bool = False) -> bool:
+def is_users(module: str) -> bool:
     """Whether a module lies outside Python's own and the installed packages. An editable install is the user's."""
     if module.partition(".")[0] in ("diffopt", "__main__", "__mp_main__"):
         return False
     file = file_of(module)
     if file is None:
-        return namespace_counts and any(
-            Path(folder, module).is_dir() for folder in sys.path if "-packages" not in folder
-        )
+        return False
     is_installed = any(map(file.resolve().is_relative_to, _installed_folders())) or any(
         "-packages" in part for part in file.parts
     )

@@ -1,6 +1,6 @@
 """A study as one self-contained web page, with its plots beside it as SVG."""
 
-import json
+import base64
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -13,117 +13,145 @@ from matplotlib.figure import Figure
 from ..core.files import write_atomically
 from ..core.settings.storing import is_plain_data
 from . import plots
-from .models import config_as_yaml, file_name
+from .given_objects import for_display
+from .models import config_as_yaml, file_names
 from .plan import Study
-from .runs import Outcome, Run
+from .recommendation import Recommendation
+from .runs import Outcome
 from .statistics import friedman
 from .summary import across_datasets, ranks_by_dataset
+from .tables import Final
+from .tune import Tuning
 from .verdicts import headline, verdicts, what_would_decide
 
-Runs = Sequence[tuple[Run, Outcome]]
+ByMethod = dict[str, list[Final]]
 
 
 def write_report(
-    out: Path, plan: Study, results: pd.DataFrame, summary: pd.DataFrame, runs: Runs, trials: Runs
+    out: Path, plan: Study, summary: pd.DataFrame, finals: Sequence[Final], recommendation: Recommendation
 ) -> None:
-    """`runs` has an entry for each row of `results`."""
-    table = pd.DataFrame(results.to_dict("list")).assign(
-        run=[run for run, _ in runs], outcome=[each for _, each in runs]
-    )
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["number"] = lambda value, form=".4f": "" if pd.isna(value) else format(value, form)
+    environment.filters["number"] = lambda value, form="#.4g": "" if pd.isna(value) else format(value, form)
     overall, ranks = headline(summary), ranks_by_dataset(summary)
     diagram = overall and plots.critical_differences(ranks.mean(), friedman(ranks).critical_difference)
+    by_dataset: dict[str, ByMethod] = {}
+    for final in finals:
+        by_dataset.setdefault(final.run.dataset, {}).setdefault(final.run.method, []).append(final)
+    names = file_names(by_dataset)
     page = environment.from_string(template).render(
         plan=plan,
+        recommendation=recommendation,
         headline=overall,
         overall=across_datasets(summary).to_dict("records") if overall else [],
         diagram=diagram and _published(out, "critical-differences", diagram),
         sections=[
-            _section(out, plan, own, summary[summary["dataset"] == name], trials)
-            for name, own in table.groupby("dataset", sort=False)
+            _section(out, names[dataset], own, summary[summary["dataset"] == dataset])
+            for dataset, own in by_dataset.items()
         ],
-        failures=table[table["status"] == "failed"].to_dict("records"),
-        warnings=sorted({(run.method, text) for run, outcome in runs for text in outcome["warnings"]}),
-        versions=_versions([outcome for _, outcome in (*runs, *trials)]),
+        failures=[each for each in finals if each.outcome["status"] == "failed"],
+        warnings=sorted({(each.run.method, text) for each in finals for text in each.outcome["warnings"]}),
+        versions=_versions([each.outcome for each in finals]),
     )
     write_atomically(out / "report.html", page)
 
 
 def _published(out: Path, name: str, figure: Figure) -> dict[str, str]:
-    write_atomically(out / "plots" / f"{name}.svg", plots.as_bytes(figure, "svg"))
-    return {"png": plots.as_png(figure), "svg": f"plots/{name}.svg"}
+    write_atomically(out / "plots" / f"{name}.svg", drawing := plots.as_bytes(figure, "svg"))
+    return {"content": base64.b64encode(drawing).decode(), "path": f"plots/{name}.svg"}
 
 
 def _versions(outcomes: Sequence[Outcome]) -> dict[str, list[str]]:
-    """Every version that took part. Runs of release 0.1.0 recorded only diffopt's own."""
+    """Every version that took part."""
     found: dict[str, set[str]] = {}
     for outcome in outcomes:
-        for name, version in outcome.get("versions", {"diffopt": outcome.get("version", "0.1.0")}).items():
+        for name, version in outcome.get("versions", {}).items():
             found.setdefault(name, set()).add(version)
     return {name: sorted(versions) for name, versions in found.items()}
 
 
-def _section(out: Path, plan: Study, runs: pd.DataFrame, summary: pd.DataFrame, trials: Runs) -> dict[str, Any]:
-    dataset, metric = runs["dataset"].iloc[0], runs["metric"].iloc[0]
-    by_method = dict(list(runs.groupby("method", sort=False)))
-    curves = {
-        method: [each["curve"] for each in own["outcome"] if each.get("curve")] for method, own in by_method.items()
+def _section(out: Path, file_name: str, runs: ByMethod, summary: pd.DataFrame) -> dict[str, Any]:
+    ended = {
+        method: own
+        for method in summary["method"]
+        if (own := [each.outcome for each in runs[method] if each.outcome["status"] == "ok"])
     }
-    tried: dict[str, list[tuple[float, float]]] = {method: [] for method in by_method}
-    for run, outcome in trials:
-        if run.dataset == dataset and outcome.get("epsilon"):
-            tried[run.method].append((outcome["epsilon"], outcome["metrics"][metric]))
-
-    figures = {}
-    if (summary["verdict"] != "failed").any():
-        figures["scores"] = plots.scores_and_differences(summary, plan.margin)
-        figures["times"] = plots.score_against_time(summary, {m: own["seconds"] for m, own in by_method.items()})
-    if any(curves.values()):
-        figures["curves"] = plots.learning_curves(metric, curves)
-    if any(len({epsilon for epsilon, _ in own}) > 1 for own in tried.values()):
-        deviations = {method: own["validation"].std() for method, own in by_method.items()}
-        figures["epsilon"] = plots.epsilon_sensitivity(metric, tried, deviations)
-
-    looks = {m: pd.DataFrame([each.get("diagnostics", {}) for each in own["outcome"]]) for m, own in by_method.items()}
-    firsts = {method: own.iloc[0] for method, own in by_method.items()}
+    tunings = {method: [*{each.run.fold: each.tuning for each in own}.values()] for method, own in runs.items()}
+    figures = _figures(summary, ended, tunings) if ended else {}
+    firsts, metric = {method: own[0] for method, own in runs.items()}, summary["metric"].iloc[0]
+    logged = _means(ended, "metrics").join(_means(ended, "last_logged"), rsuffix=" in training")
     return {
-        "name": dataset,
+        "name": summary["dataset"].iloc[0],
         "verdict": verdicts(summary)[0],
-        "sizes": {size: runs[f"{size}_size"].mean() for size in ("train", "test")},
+        "folds": len({each.run.fold for own in runs.values() for each in own}),
         "rows": [
             row._asdict() | {"advice": what_would_decide(row) if row.verdict == "undecided" else ""}
             for row in summary.itertuples()
         ],
-        "tuned": {method: _tuned_values(own["tuned"]) for method, own in by_method.items() if own["tuned"].iloc[0]},
-        "plots": {kind: _published(out, f"{file_name(dataset)}-{kind}", figure) for kind, figure in figures.items()},
-        "without_curve": {method: _why_no_curve(by_method[method]) for method, own in curves.items() if not own},
-        "diagnostics": {method: table.mean().to_dict() for method, table in looks.items() if not table.empty},
-        "pictures": {
-            method: own["outcome"]["figure"] for method, own in firsts.items() if own["outcome"].get("figure")
-        },
-        "configs": {
-            method: (config_as_yaml(own["run"]), is_plain_data(own["run"].config)) for method, own in firsts.items()
-        },
+        "logged": logged.drop(columns=["epoch", "step"], errors="ignore"),
+        "gaps": _gaps(ended, metric),
+        "tuned": {method: _tuned_values(own) for method, own in tunings.items() if own[0].trials},
+        "plots": {kind: _published(out, f"{file_name}-{kind}", figure) for kind, figure in figures.items()},
+        "without_curve": [method for method, own in ended.items() if not any(each["curve"] for each in own)],
+        "diagnostics": _means(ended, "diagnostics").dropna(how="all"),
+        "pictures": {method: own.outcome["figure"] for method, own in firsts.items() if own.outcome.get("figure")},
+        "configs": {method: (config_as_yaml(own.run), is_plain_data(own.run.config)) for method, own in firsts.items()},
     }
 
 
-def _tuned_values(tuned: pd.Series) -> str:
-    """Each setting's value, or its values in the several folds."""
-    by_fold = [json.loads(text) for text in tuned.unique()]
-    shown = {
-        name: dict.fromkeys(
-            f"{fold[name]:.3g}" if isinstance(fold[name], float) else str(fold[name]) for fold in by_fold
-        )
-        for name in by_fold[0]
+def _means(ended: dict[str, list[Outcome]], key: str) -> pd.DataFrame:
+    """A row for each method, with the means of the figures that its runs have under this key."""
+    return pd.DataFrame([pd.DataFrame([each.get(key, {}) for each in own]).mean() for own in ended.values()], [*ended])
+
+
+def _gaps(ended: dict[str, list[Outcome]], metric: str) -> pd.DataFrame:
+    """The test score with exact solvers and with the trained ones, if these differ for any method."""
+    scores = {
+        method: [
+            {"gap": {kind: each.get(f"{kind}_score", each["metrics"][metric]) for kind in ("exact", "soft")}}
+            for each in own
+        ]
+        for method, own in ended.items()
     }
-    return "; ".join(f"{name} = {', '.join(values)}" for name, values in shown.items())
+    table = _means(scores, "gap").reindex(columns=["exact", "soft"])
+    return table if ((table["exact"] - table["soft"]).abs() > 1e-4 * table["exact"].abs()).any() else table.iloc[:0]
 
 
-def _why_no_curve(runs: pd.DataFrame) -> str:
-    if (runs["status"] == "failed").all():
-        return "its runs failed"
-    if runs["validation"].isna().all():
-        return "it was never validated"
-    return "it did not train, or it ended before the trainer's first validation"
+def _figures(
+    summary: pd.DataFrame, ended: dict[str, list[Outcome]], tunings: dict[str, list[Tuning]]
+) -> dict[str, Figure]:
+    metric, shown = summary["metric"].iloc[0], list(plots.contenders(summary)["method"])
+    scores = {method: [each["metrics"][metric] for each in own] for method, own in ended.items()}
+    figures = {
+        "scores": plots.scores_and_differences(summary, scores),
+        "times": plots.score_against_time(
+            summary, {m: pd.Series([each["seconds"] for each in ended[m]]) for m in shown}
+        ),
+    }
+    curves = {method: [each["curve"] for each in ended[method] if each["curve"]] for method in shown}
+    if any(curves.values()):
+        figures["curves"] = plots.learning_curves(metric, curves)
+    tried = {
+        method: [
+            (trial.outcome["epsilon"], trial.score)
+            for tuning in tunings[method]
+            for trial in tuning.trials
+            if trial.outcome.get("epsilon") and trial.score is not None
+        ]
+        for method in ended
+    }
+    if any(len({epsilon for epsilon, _ in own}) > 1 for own in tried.values()):
+        figures["epsilon"] = plots.epsilon_sensitivity(metric, tried)
+    return figures
+
+
+def _tuned_values(by_fold: Sequence[Tuning]) -> list[dict[str, Any]]:
+    """Each setting's value, or its values in the several folds, and whether that lies at an edge in most of them."""
+    return [
+        {
+            "name": name,
+            "shown": ", ".join(dict.fromkeys(str(for_display(tuning.settings[name])) for tuning in by_fold)),
+            "at_edge": 2 * sum(name in tuning.edges for tuning in by_fold) > len(by_fold),
+        }
+        for name in by_fold[0].settings
+    ]

@@ -1,193 +1,249 @@
 """How far apart methods' mean scores are, and how surely, on one data set.
 
-Each difference is tested by Tukey's range test, so all pairs hold together at 95%, and choosing the best after the fact
-costs nothing more. Its variance has two parts: the runs' scatter, and the test set's sampling noise. A few seeds tell
-little about one method's scatter, so it is pulled towards that of all methods by two degrees of freedom.
+A score has two kinds of noise, the test set's and the training's. Methods are paired by test item, which measures the
+first. The second is the scatter between seeds, or between folds, that the items do not explain.
 """
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 LEVEL = 0.05
 _BORROWED_FREEDOM = 2
-_MOST_FREEDOM = 120
+_MOST_FREEDOM = 10_000
 _MOST_SEEDS = 1000
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
+_NORMALS = np.linspace(-8, 8, 49)
+
+
+class Scored(NamedTuple):
+    """One run's test score.
+
+    Attributes:
+        items: Its score on each test item or block. Empty if the test set's noise could not be measured.
+        test_set: Equal for runs whose items are the same ones, in the same order.
+    """
+
+    fold: int
+    seed: int
+    score: float
+    items: np.ndarray
+    test_set: str = ""
 
 
 class Estimate(NamedTuple):
     """A mean score, or a difference of two.
 
     Attributes:
-        mean: Its value.
         of_runs: The part of its variance that more seeds would shrink.
         of_data: The part that only more data would.
         freedom: The degrees of freedom of their sum. 0 if nothing tells the variance.
     """
 
     mean: float
-    of_runs: float
-    of_data: float
-    freedom: int
+    of_runs: float = 0.0
+    of_data: float = 0.0
+    freedom: float = 0
 
     @property
     def error(self) -> float:
         return math.sqrt(self.of_runs + self.of_data) if self.freedom else math.nan
 
+    def p_value(self, methods: int) -> float:
+        """By Tukey's range test among this many methods, so that picking the best afterwards costs nothing more."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return range_tail(abs(self.mean) / self.error, methods, self.freedom) if self.freedom else math.nan
 
-@cache
-def critical_ratio(methods: int, freedom: int) -> float:
+    def reach(self, methods: int) -> float:
+        """Half the width of a difference's interval."""
+        return self.error * critical_ratio(methods, self.freedom) if self.freedom else math.nan
+
+    def reach_of_mean(self, methods: int) -> float:
+        """Half the width of an interval that holds for all methods' means together, by Šidák's rule."""
+        return self.error * float(stats.t.isf((1 - (1 - LEVEL) ** (1 / methods)) / 2, self.freedom))
+
+    def seeds_to_decide(self, methods: int, seeds: int, margin: float) -> float:
+        """About how many seeds would show the difference, or show it within the margin, if it stayed as it is."""
+        if not self.freedom:
+            return math.nan
+        room = max(abs(self.mean), margin - abs(self.mean))
+        allowed = (room / critical_ratio(methods, max(30, self.freedom))) ** 2 - self.of_data
+        needed = seeds * self.of_runs / allowed if allowed > 0 else math.inf
+        return max(seeds + 1, math.ceil(needed)) if needed <= _MOST_SEEDS else math.inf
+
+
+def range_tail(ratio: float, methods: int, freedom: float) -> float:
+    """The chance that the best and the worst of equal methods lie this many standard errors apart.
+
+    This is SciPy's `studentized_range.sf` on a fixed grid, which is some hundred times faster.
+    """
+    methods, levels = max(methods, 2), (_NODES + 1) / 2
+    spans = 2 * ratio * np.sqrt(special.gammaincinv(freedom / 2, levels) / freedom)
+    within = (special.ndtr(_NORMALS + spans[:, None]) - special.ndtr(_NORMALS)) ** (methods - 1)
+    density = np.exp(-(_NORMALS**2) / 2)
+    return max(0.0, float(1 - methods * (_WEIGHTS / 2) @ within @ (density / density.sum())))
+
+
+def critical_ratio(methods: int, freedom: float) -> float:
     """How many standard errors a difference must pass."""
-    if freedom == 0:
-        return math.nan
-    # It lies between one t-test's and Bonferroni's. Searching there takes a quarter of the time of SciPy's `ppf`.
-    low, high = stats.t.isf([LEVEL, LEVEL / max(methods, 2) ** 2], freedom)
-    return float(optimize.brentq(lambda ratio: math.log(_tail(ratio, methods, freedom) / LEVEL), low, high, xtol=1e-8))
+    return float(optimize.brentq(lambda ratio: range_tail(ratio, methods, freedom) - LEVEL, 1, 100, xtol=1e-8))
 
 
-def _tail(ratio: float, methods: int, freedom: int) -> float:
-    return float(stats.studentized_range.sf(ratio * math.sqrt(2), max(methods, 2), freedom))
+def _noise(items: Sequence[np.ndarray]) -> float:
+    return float(np.mean([each.var(ddof=1) / len(each) for each in items]))
 
 
-def p_value(difference: Estimate, methods: int) -> float:
-    if not difference.freedom:
-        return math.nan
-    if difference.error == 0:
-        return float(difference.mean == 0)
-    return _tail(abs(difference.mean) / difference.error, methods, difference.freedom)
+def _unexplained(table: np.ndarray) -> float:
+    """The variance of the rows' means, less the part that the noise of their cells explains."""
+    rows, columns = table.shape
+    rest = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    return max(0.0, float(table.mean(1).var(ddof=1) - (rest**2).sum() / ((rows - 1) * (columns - 1) * columns)))
 
 
-def reach_of_mean(score: Estimate, methods: int) -> float:
-    """Half the width of an interval that holds for all methods' means together, by Šidák's rule."""
-    return score.error * float(stats.t.isf((1 - (1 - LEVEL) ** (1 / methods)) / 2, score.freedom))
+class _Fold:
+    """One method's runs on one fold. If all seeds had one test set, their items are averaged."""
 
+    def __init__(self, runs: Sequence[Scored]) -> None:
+        self.mean = float(np.mean([run.score for run in runs]))
+        self.test_sets = [(run.test_set, len(run.items)) for run in runs]
+        self.items, self.between_seeds = [run.items for run in runs], 0.0
+        self.size = min(map(len, self.items))
+        if self.size > 1 and len(set(self.test_sets)) == 1:
+            table = np.stack(self.items)
+            self.test_sets, self.items = self.test_sets[:1], [table.mean(0)]
+            self.between_seeds = _unexplained(table) if len(runs) > 1 else 0.0
+        elif self.size > 1:  # Seeds that split the same rows anew share most of their luck, so none is averaged away.
+            self.between_seeds = max(0.0, float(np.var([run.score for run in runs], ddof=1)) - _noise(self.items))
 
-def seeds_to_decide(difference: Estimate, methods: int, seeds: int, margin: float | None) -> float:
-    """About how many seeds would show the difference, or show it within the margin, if it stayed as it is."""
-    room = max(abs(difference.mean), (margin or 0) - abs(difference.mean))
-    if not difference.freedom or difference.of_runs == 0:
-        return math.nan
-    allowed = (
-        room / critical_ratio(methods, min(_MOST_FREEDOM, max(30, difference.freedom)))
-    ) ** 2 - difference.of_data
-    needed = seeds * difference.of_runs / allowed if allowed > 0 else math.inf
-    return max(seeds + 1, math.ceil(needed)) if needed <= _MOST_SEEDS else math.inf
+    def noise(self, other: "_Fold | None") -> float:
+        """The test set's part in the variance of the mean, or of its lead. It is NaN if that was not measured."""
+        if self.size < 2 or (other and other.size < 2):
+            return math.nan
+        if other and other.test_sets == self.test_sets:
+            return _noise([ours - theirs for ours, theirs in zip(self.items, other.items, strict=True)])
+        return _noise(self.items) + (_noise(other.items) if other else 0)
 
 
 class Scores:
-    """One data set's scores, with a row for each fold and seed and a column for each method.
+    """One data set's scores.
 
     Args:
-        table: Indexed by fold and seed, with NaN for a run that failed.
-        resamples: For each method, its mean score on bootstrap samples of the test set.
-        test_size: Examples in the test set, or NaN.
-        train_size: Examples in the training set, or NaN.
+        runs: Those of each method that did not fail, of which it has one at least.
+        test_size: Items in one fold's test set, or NaN.
     """
 
-    def __init__(
-        self, table: pd.DataFrame, resamples: Mapping[str, Sequence[float]], test_size: float, train_size: float
-    ) -> None:
-        self.table = table.dropna(axis=1, how="all")
-        self.means, self.counts = self.table.mean().to_numpy(), self.table.count().to_numpy()
-        self.variances = self.table.var().fillna(0).to_numpy()
-        self.resamples = resamples
-        self.test_size = test_size
-        self.folds = table.index.get_level_values("fold").nunique()
-        self.overlap = test_size / train_size if test_size > 0 and train_size > 0 else 1 / max(self.folds - 1, 1)
-        values = self.table.to_numpy(float)[self.table.notna().to_numpy(bool)]
-        counts = values * test_size
-        self.is_share = bool(((values >= 0) & (values <= 1) & (abs(counts - counts.round()) < 1e-6 * test_size)).all())
-        self.least_variance = (
-            0.0 if self.is_share or resamples else _resolution(values, bool((self.table.nunique() > 1).any())) ** 2 / 4
+    def __init__(self, runs: Mapping[str, Sequence[Scored]], test_size: float = math.nan) -> None:
+        every = [run for own in runs.values() for run in own]
+        self.fold_count = len({run.fold for run in every})
+        # A test set whose items all score alike, for every method, is one instance repeated.
+        if not any(len(run.items) and np.ptp(run.items) > 1e-6 * abs(run.score) for run in every):
+            runs = {name: [run._replace(items=np.empty(0)) for run in own] for name, own in runs.items()}
+        self.folds = {
+            name: {fold: _Fold([run for run in own if run.fold == fold]) for fold in {run.fold for run in own}}
+            for name, own in runs.items()
+        }
+        self.seeds = {name: max(1, len(own) // len(self.folds[name])) for name, own in runs.items()}
+        self.between_seeds = {name: self._between_seeds(name, own) for name, own in runs.items()}
+        # A variance from few seeds is mostly too low. Dividing by the median of its chi-square makes up for that.
+        typical = [
+            self.between_seeds[name] / (1 - 2 / (9 * (seeds - 1))) ** 3
+            for name, seeds in self.seeds.items()
+            if seeds > 1
+        ]
+        self.usual = float(np.median(typical or [0]))
+        counts = np.array([run.score for run in every]) * test_size
+        is_share = bool(((abs(counts - counts.round()) < 1e-6 * test_size) & (abs(counts) <= test_size)).all())
+        # Shares that happen to agree on every item are still uncertain by one item.
+        self.least_variance = 1 / (test_size * self.fold_count) ** 2 if is_share else 0.0
+        self._between_folds: dict[tuple[str, str | None], float] = {}
+
+    def _between_seeds(self, method: str, runs: Sequence[Scored]) -> float:
+        """With folds, this is only what a seed does in all of them. The rest shows between the folds."""
+        folds, seeds = self.folds[method], len({run.seed for run in runs})
+        if len(folds) == 1:
+            return next(iter(folds.values())).between_seeds
+        if seeds == 1 or len(runs) != seeds * len(folds):
+            return 0.0
+        in_order = sorted(runs, key=lambda run: (run.seed, run.fold))
+        return _unexplained(np.reshape([run.score for run in in_order], (seeds, -1)))
+
+    def mean(self, method: str) -> float:
+        return float(np.mean([fold.mean for fold in self.folds[method].values()]))
+
+    def _by_fold(self, method: str, less: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """The lead in each fold that both methods have, and its test set's noise."""
+        others: Mapping[int, _Fold | None] = dict.fromkeys(self.folds[method]) if less is None else self.folds[less]
+        pairs = [(fold, others[number]) for number, fold in self.folds[method].items() if number in others]
+        leads = [ours.mean - (theirs.mean if theirs else 0) for ours, theirs in pairs]
+        return np.array(leads), np.array([ours.noise(theirs) for ours, theirs in pairs])
+
+    def _excess_between_folds(self, method: str, less: str | None) -> float:
+        if (method, less) not in self._between_folds:
+            leads, noise = self._by_fold(method, less)
+            self._between_folds[method, less] = leads.var(ddof=1) - noise.mean() if len(leads) > 1 else math.nan
+        return self._between_folds[method, less]
+
+    def estimate(self, method: str, less: str | None = None, among: Sequence[str] = ()) -> Estimate:
+        """The mean score of a method, or its lead over another. The methods `among` lend their scatter."""
+        leads, noise = self._by_fold(method, less)
+        folds, names = len(leads), [method] if less is None else [method, less]
+        mean = float(leads.mean()) if folds else math.nan
+        if np.isnan(noise).any() and folds > 1 and leads.var() > 0:
+            # Without items, only the folds tell the noise. They share training rows: this is Nadeau and Bengio's rule.
+            return Estimate(mean, 0.0, float(leads.var(ddof=1)) * (1 / folds + 1 / (self.fold_count - 1)), folds - 1)
+        if np.isnan(noise).any() or not folds:
+            return Estimate(mean)
+
+        of_data = max(float(noise.mean()) / folds, self.least_variance / min(self.seeds[name] for name in names))
+        sizes = min(sum(fold.size - 1 for fold in self.folds[name].values()) for name in names)
+        terms = [self._of_seeds(name) for name in names]
+        if folds > 1:
+            excess = self._excess_between_folds(method, less)
+            pairs = [self._excess_between_folds(*pair) for pair in itertools.combinations(among, 2)]
+            pooled = np.nanmean(pairs or [excess])
+            terms.append((max(0.0, (excess + pooled) / 2) / folds, folds - 1))
+        of_runs, doubt = (
+            sum(term for term, _ in terms),
+            sum(term**2 / count for term, count in [*terms, (of_data, sizes)]),
         )
+        # These are Satterthwaite's degrees of freedom.
+        freedom = min((of_runs + of_data) ** 2 / doubt, _MOST_FREEDOM) if doubt else sizes
+        return Estimate(mean, of_runs, of_data, freedom)
 
-    def estimate(self, method: str, less: str | None = None) -> Estimate:
-        """The mean score of a method, or its lead over another."""
-        signs = {method: 1} if less is None else {method: 1, less: -1}
-        if not signs.keys() <= set(self.table):
-            return Estimate(math.nan, math.nan, math.nan, 0)
-        return self._over_folds(signs) if self.folds > 1 else self._over_seeds(signs)
+    def _of_seeds(self, method: str) -> tuple[float, float]:
+        """A few seeds tell little, so their variance is pulled towards the median method's.
 
-    def _over_seeds(self, signs: Mapping[str, int]) -> Estimate:
-        places = [self.table.columns.get_loc(name) for name in signs]
-        counts, freedoms = self.counts, self.counts - 1
-        mean = float(self.means[places] @ list(signs.values()))
-        of_data = self._test_noise(signs, mean)
-        if freedoms.sum() == 0:  # With one run of each, only resamples can tell anything.
-            return Estimate(mean, 0.0, of_data, _MOST_FREEDOM if signs.keys() <= self.resamples.keys() else 0)
+        With the pooled variance in its place, one erratic method would widen every interval.
+        """
+        seeds = self.seeds[method]
+        freedom = seeds - 1 + _BORROWED_FREEDOM
+        return ((seeds - 1) * self.between_seeds[method] + _BORROWED_FREEDOM * self.usual) / freedom / seeds, freedom
 
-        # The variance is a weighted sum of all methods' own, whose degrees of freedom are Satterthwaite's.
-        weights = np.zeros(len(counts))
-        for place in places:
-            share = 1 / (counts[place] * (freedoms[place] + _BORROWED_FREEDOM))
-            weights += share * _BORROWED_FREEDOM * freedoms / freedoms.sum()
-            weights[place] += share * freedoms[place]
-        terms = (weights * self.variances)[freedoms > 0]
-        of_runs = max(terms.sum(), (self.least_variance / counts[places]).sum())
-        doubt = (terms**2 / freedoms[freedoms > 0]).sum()
-        freedom = (of_runs + of_data) ** 2 / doubt if doubt > 0 else math.inf
-        return Estimate(mean, of_runs, of_data, _rounded(min(freedom, math.inf if of_data else freedoms.sum())))
+    def leads_of(self, best: str, sign: int = 1) -> dict[str, tuple[Estimate, int]]:
+        """The best method's lead over each other one, and among how many methods that is tested.
 
-    def _test_noise(self, signs: Mapping[str, int], mean: float) -> float:
-        variance: Any = 0.0
-        if signs.keys() <= self.resamples.keys():
-            length = min(len(self.resamples[name]) for name in signs)
-            variance = np.var(
-                sum(sign * np.array(self.resamples[name][:length]) for name, sign in signs.items()), ddof=1
-            )
-        if self.is_share:
-            # A share of examples is binomial, and two shares differ on at least as many examples as they are apart.
-            # One example is added either way, so that 0% and 100% are uncertain too.
-            share = (abs(mean) * self.test_size + 1) / (self.test_size + 2)
-            variance = max(variance, share * (1 - share) / self.test_size)
-        return float(variance)
-
-    def _over_folds(self, signs: Mapping[str, int]) -> Estimate:
-        """Methods are paired by fold. Folds share training rows, which Nadeau and Bengio's correction allows for."""
-        by_fold = self.table.groupby("fold").mean()
-        own = by_fold[list(signs)].mul(signs).sum(axis=1, skipna=False).dropna()
-        if len(own) < 2:
-            return Estimate(own.mean(), 0.0, 0.0, 0)
-        variance, freedom = own.var(), len(own) - 1
-        whole = by_fold.dropna()
-        if len(signs) == 2 and whole.shape[1] > 2 and len(whole) > 1:
-            pooled = 2 * whole.sub(whole.mean()).var(axis=1).sum() / (len(whole) - 1)
-            variance = (freedom * variance + _BORROWED_FREEDOM * pooled) / (freedom + _BORROWED_FREEDOM)
-            freedom += _BORROWED_FREEDOM
-        variance = max(variance, len(signs) * self.least_variance, self._floor_of_a_fold())
-        factor = 1 / len(own) + self.overlap
-        by_seed = self.table[list(signs)].groupby("fold")
-        of_seeds = min(variance, (by_seed.var() / by_seed.count()).mean().sum())
-        return Estimate(own.mean(), factor * of_seeds, factor * (variance - of_seeds), _rounded(freedom))
-
-    def _floor_of_a_fold(self) -> float:
-        """Shares that happen to be the same in every fold are still uncertain by one example."""
-        return 1 / self.test_size**2 if self.is_share else 0.0
+        Those that are shown to be worse are removed, and the rest are tested again among fewer. `sign` is -1 if lower
+        scores are better.
+        """
+        leads, remaining = {}, list(self.folds)
+        while True:
+            for name in (name for name in remaining if name != best):
+                lead = self.estimate(best, name, remaining)
+                leads[name] = lead._replace(mean=sign * lead.mean), len(remaining)
+            kept = [name for name in remaining if name == best or not is_worse(*leads[name])]
+            if kept == remaining:
+                return leads
+            remaining = kept
 
 
-def _rounded(freedom: float) -> int:
-    """Downwards, which is cautious, and to few distinct values, since each critical ratio takes long to compute."""
-    whole = int(min(freedom + 1e-9, _MOST_FREEDOM))
-    return max(1, whole if whole <= 20 else whole // 10 * 10)
-
-
-def _resolution(values: np.ndarray, runs_differ: bool) -> float:
-    """The step between possible scores, if repeats show that they are coarse. Equal scores then prove less."""
-    distinct = np.unique(values.round(12))
-    if len(distinct) == len(values):
-        return 0.0
-    gap = float(np.diff(distinct).min(initial=math.inf))
-    if len(distinct) > 2 or runs_differ:
-        return gap
-    # Two constant methods may be many steps apart, so the step is read from the scores as fractions.
-    fractions = [Fraction(value).limit_denominator(100_000) for value in distinct]
-    return min(gap, 1 / max(10, math.lcm(*(fraction.denominator for fraction in fractions))))
+def is_worse(behind: Estimate, methods: int) -> bool:
+    return behind.mean > 0 and behind.p_value(methods) < LEVEL
 
 
 class AcrossDatasets(NamedTuple):

@@ -1,27 +1,32 @@
-"""A study's folder: one file for each finished run, named by all that the run depends on."""
+"""A study's `runs/`: one file for each finished run, named by all that the run depends on."""
 
 import hashlib
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import diffopt
 
-from ..core.assembly import build_data
-from ..core.data import TaskData
-from ..core.files import digests, write_atomically
-from ..core.migrations import FORMAT
-from ..core.settings import layers
-from ..core.settings.classes import find_class
-from ..core.settings.objects import is_spec
-from . import models, provenance
+from ..core.files import write_atomically
+from ..core.migrations import FORMAT, EarlierRuns
+from . import provenance
 from .fingerprints import Fingerprint
 from .given_objects import for_display
 from .runs import Outcome, Run
 from .training import Job, failure
 
-_FIRST_RELEASE = "0.1.0"  # Part of every run's name. A task's `corrections` are what makes stored runs stale.
+_FILES = {"network": ".pt", "checkpoint": ".ckpt"}  # These lie beside a run's file, which holds their digests.
+
+
+def content_of(file: Path, digest: str | None) -> bytes | None:
+    """None unless the file is there, and has this SHA-256."""
+    try:
+        content = file.read_bytes()
+    except FileNotFoundError:
+        return None
+    return content if hashlib.sha256(content).hexdigest() == digest else None
 
 
 class Store:
@@ -30,82 +35,67 @@ class Store:
     def __init__(self, folder: Path, execute: Callable[[Job], Outcome]) -> None:
         self.folder = folder
         self.execute = execute
-        # Each object is looked at once, before any run in this process can change it.
+        self._earlier = EarlierRuns(folder)
+        # Each object and module is looked at once, so that a run keeps its name while the command lasts.
         self._fingerprints: dict[int, tuple[Any, Fingerprint]] = {}
-        self._data_corrections: dict[str, list[str]] = {}
+        self._source_digest = cache(lambda name: provenance.is_users(name) and provenance.current_digest(name))
 
-    def finished(self, run: Run) -> Outcome | None:
-        """None if the run failed, as its cause may have been the machine's, or if the user's code has changed."""
-        path = self.path(run)
-        outcome = _read(path)
-        if not outcome or outcome.get("status") != "ok" or (run.keeps_network and not path.with_suffix(".pt").exists()):
+    def stored(self, run: Run) -> Outcome | None:
+        """None if the run's file is missing or incomplete, or if the user's code has changed since."""
+        outcome = _read(self.path(run))
+        if outcome is None and run.start is None and not run.keeps_network:
+            outcome = self._earlier.outcome(for_display(run.config), run.score.name, run.select, run.threads, run.split)
+            if outcome is not None:
+                self._write(run, outcome)
+        if outcome is None or any(provenance.current_digest(name) != was for name, was in outcome["sources"].items()):
             return None
-        is_current = all(provenance.current_digest(name) == was for name, was in outcome.get("sources", {}).items())
-        return outcome if is_current else None
+        is_lost = run.keeps_network and outcome["status"] == "ok" and not self.file(run, outcome, "network")
+        return None if is_lost else outcome
 
-    def outcome(self, run: Run, with_figure: bool = False, with_model: bool = False, again: bool = False) -> Outcome:
-        """The stored outcome, or else a new one, which is stored. `again` trains in any case."""
-        outcome = None if again else self.finished(run)
-        if outcome is not None:
-            return outcome
-        start = None if run.start is None else self.path(run.start).with_suffix(".pt")
-        if start is not None and not start.exists():
+    def outcome(self, run: Run, with_figure: bool = False, with_model: bool = False, retry: bool = True) -> Outcome:
+        """The stored outcome, or else a new one. A failure is tried again, as its cause may have been the machine's."""
+        outcome = self.stored(run)
+        is_settled = outcome is not None and (outcome["status"] == "ok" or not retry)
+        return outcome if outcome and is_settled else self.trained(run, with_figure, with_model)
+
+    def trained(self, run: Run, with_figure: bool, with_model: bool) -> Outcome:
+        start = self.file(run.start, self.stored(run.start) or {}, "network") if run.start else None
+        if run.start and not start:
             return failure("Its pretraining failed")
-        job = Job(run, self.modules(run), None if start is None else start.read_bytes(), with_figure, with_model)
-        outcome = {"format": FORMAT, "version": diffopt.__version__, "config": for_display(run.config)}
-        outcome |= self.execute(job)
-        path = self.path(run)
-        if "network" in outcome:
-            write_atomically(path.with_suffix(".pt"), outcome.pop("network"))
-        elif run.keeps_network:
-            path.with_suffix(".pt").unlink(missing_ok=True)
-        if "checkpoint" in outcome:
-            models.save(self.folder, run, path.stem, outcome.pop("checkpoint"), outcome.pop("log"))
-        write_atomically(path, json.dumps(outcome))
+        job = Job(run, self._modules(run), start, with_figure, with_model)
+        outcome = {"version": diffopt.__version__, "config": for_display(run.config), "sources": {}} | self.execute(job)
+        for kind in _FILES.keys() & outcome.keys():
+            write_atomically(self.path(run).with_suffix(_FILES[kind]), outcome[kind])
+            outcome[kind] = hashlib.sha256(outcome[kind]).hexdigest()
+        self._write(run, outcome)
         return outcome
 
-    def modules(self, run: Run) -> tuple[str, ...]:
-        """The modules that a run's config refers to, and those that its pretraining's does."""
-        modules = {*provenance.named_modules(run.config), *provenance.other_named_modules(run.config)}
-        json.dumps(run.config, default=lambda value: modules.update(self._fingerprint(value).modules))
-        return tuple(sorted({*modules, *(self.modules(run.start) if run.start else ())}))
+    def _write(self, run: Run, outcome: Outcome) -> None:
+        content = outcome | {"format": FORMAT}
+        write_atomically(self.path(run), json.dumps(content | {"checksum": _checksum(content)}))
+
+    def file(self, run: Run, outcome: Outcome, kind: str) -> bytes | None:
+        """The run's "network" or "checkpoint", if that is here and whole."""
+        return content_of(self.path(run).with_suffix(_FILES[kind]), outcome.get(kind))
+
+    def drop_checkpoint(self, run: Run) -> None:
+        self.path(run).with_suffix(_FILES["checkpoint"]).unlink(missing_ok=True)
 
     def path(self, run: Run) -> Path:
-        """Release 0.1.0 counted installed packages among the user's files. Its runs are still found."""
-        named = [
-            name for name in provenance.named_modules(run.config) if not name.startswith(("diffopt.", "lightning."))
-        ]
-        own = [name for name in named if provenance.is_users(name)]
-        if own != named and (released := self._path(run, named)).exists():
-            return released
-        return self._path(run, own)
-
-    def _path(self, run: Run, modules: list[str]) -> Path:
-        data = build_data(run.config) if run.data_takes_seed else None
-        data_files = [] if data is None else data.users_files()
-        files = [*data_files, *filter(None, map(provenance.file_of, modules))]
-        inputs = [f"{file.parent.name}/{file.name}:{digest}" for file, digest in digests(files)]
-        start = None if run.start is None else self.path(run.start).name
-        identity = [
-            _FIRST_RELEASE,
-            run.config,
-            run.select,
-            run.threads,
-            run.split,
-            start,
-            inputs,
-            *_also_depends_on(run),
-        ]
-        identity += self._corrections_of(data, run) if data is not None and data_files else []
-        text = json.dumps(identity, sort_keys=True, default=lambda value: self._fingerprint(value).digest)
+        sources = {name: digest for name in self._modules(run) if (digest := self._source_digest(name))}
+        start = run.start and self.path(run.start).name
+        choices = [run.score[:2], run.select, run.exact, run.threads, run.split, run.keeps_network]
+        text = self.identify([FORMAT, run.config, choices, start, run.data_digest, sources])
         return self.folder / "runs" / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
 
-    def _corrections_of(self, data: TaskData, run: Run) -> list[str]:
-        """These take reading the file, which is done once for all seeds and methods."""
-        key = repr(for_display(layers.overridden(run.config, {"data.seed": 0})["data"]))
-        if key not in self._data_corrections:
-            self._data_corrections[key] = data.corrections()
-        return self._data_corrections[key]
+    def identify(self, settings: Any) -> str:
+        return json.dumps(settings, sort_keys=True, default=lambda value: self._fingerprint(value).digest)
+
+    def _modules(self, run: Run) -> tuple[str, ...]:
+        """The modules that a run's config refers to, and those that its pretraining's does."""
+        modules = set(provenance.named_modules(run.config))
+        json.dumps(run.config, default=lambda value: modules.update(self._fingerprint(value).modules))
+        return tuple(sorted({*modules, *(self._modules(run.start) if run.start else ())}))
 
     def _fingerprint(self, value: Any) -> Fingerprint:
         if id(value) not in self._fingerprints:
@@ -113,22 +103,13 @@ class Store:
         return self._fingerprints[id(value)][1]
 
 
-def _also_depends_on(run: Run) -> list[Any]:
-    """Empty for every run of release 0.1.0 whose scores still hold, so that those keep their names."""
-    model = run.config["model"]
-    kind = find_class(model["class_path"]) if is_spec(model) else type(model)
-    corrections: list[str] = getattr(kind, "corrections", lambda config: [])(run.config)
-    trainer = run.config.get("trainer") or {}
-    is_scaled = str(trainer.get("precision")).startswith("16") or trainer.get("accumulate_grad_batches", 1) != 1
-    if is_scaled and any(name in str(for_display(model)) for name in ("Blackbox", "IMLE")):
-        corrections = [*corrections, "the step ignores the loss's scale"]
-    is_usual_score = run.score[:2] == (getattr(kind, "headline", None), getattr(kind, "higher_is_better", None))
-    return [*corrections, *([] if is_usual_score else run.score[:2])]
+def _checksum(content: Outcome) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read(path: Path) -> Outcome | None:
     try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        content: Outcome = json.loads(path.read_bytes())
+        return content if content.pop("checksum") == _checksum(content) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    return content if isinstance(content, dict) else None

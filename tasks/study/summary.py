@@ -1,85 +1,113 @@
 """From a study's runs to a row for each data set and method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from . import statistics
-from .statistics import Estimate, Scores
+from .record import Items, read_record, results_of
+from .statistics import Estimate, Scored, Scores, is_worse
+
+_MARGIN_OF_A_RANGE, _MARGIN_OF_A_SCORE = 0.01, 0.02
 
 
-def summarise(results: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
-    """A row for each data set and method, best first.
+def summarise(results: str | Path | pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
+    """A row for each data set and method, best first. These are the report's verdicts.
 
     `low` and `high` bound the mean. `behind_best` is the difference from the data set's best method, which lies between
     `behind_low` and `behind_high`. Each kind of interval holds for all of a data set's methods together, with 95%
-    confidence. `p_value` is below 0.05 exactly when the second kind leaves out zero.
+    confidence. `p_value` is below 0.05 exactly when the second kind leaves out zero. `seconds` is the median run's.
 
-    `verdict` is "best", "worse", "equal" (within the margin), "undecided" or "failed". For an undecided method,
-    `seeds_to_decide` is a rough count, which is infinite if it would take more data instead.
+    `verdict` is "best", "worse", "equal" (within the margin), "undecided", "unreliable" (some runs failed) or "failed".
+    For an undecided method, `seeds_to_decide` is a rough count, which is infinite if it would take more data instead.
+    `recommended` marks the cheapest method that was not shown to be worse.
 
     Args:
-        results: As `compare` returns them. Their `attrs` hold the metric's range, the study's margin and the test set's
-            resamples. Without those, scores that are never negative are taken to start at 0, and shares to end at 1.
+        results: A study's folder, or the table that `compare` returned. A table that is read from `results.csv` lacks
+            the scores on each test item, and without folds it then decides nothing.
         margin: The largest difference that does not matter. By default the study's.
     """
-    about, runs = results.attrs, results.copy(deep=False)
-    runs.attrs = {}  # pandas would copy them in every operation.
-    margin = about.get("margin") if margin is None else margin
-    rows: list[dict[str, Any]] = []
-    for dataset, own in runs.groupby("dataset", sort=False):
-        resamples = {
-            method: each for (name, method), each in about.get("resamples", {}).items() if name == dataset and each
-        }
-        rows += _rows(own, resamples, about.get("range") or _likely_range(runs), margin)
-    return pd.DataFrame(rows)
+    if not isinstance(results, pd.DataFrame):
+        record = read_record(Path(results))
+        if not record["results"]:
+            raise ValueError(f"{results} holds no results, as its study has not ended. Run it again to resume it.")
+        results = results_of(record)
+    items, bounds = results.attrs.get("items", Items([])), results.attrs.get("range") or _likely_range(results)
+    margin = results.attrs.get("margin") if margin is None else margin
+    datasets = results.groupby("dataset", sort=False)
+    summary = pd.DataFrame(row for _, runs in datasets for row in _rows(runs, items, bounds, margin))
+    return summary.assign(recommended=summary["method"] == _recommended(summary))
 
 
 def _likely_range(runs: pd.DataFrame) -> tuple[float, float]:
+    """Scores that are never negative are taken to start at 0, and shares to end at 1."""
     least, most = runs["score"].min(), runs["score"].max()
     is_share = least >= -1 and 0 < most <= 1 and runs["higher_is_better"].iloc[0]
     return 0 if least >= 0 else -1 if is_share else -math.inf, 1 if is_share else math.inf
 
 
+def _scores(runs: pd.DataFrame, items: Items) -> Scores:
+    scored: dict[str, list[Scored]] = {}
+    for run in runs[runs["score"].notna()].itertuples():
+        own = items.of_run.get((run.dataset, run.method, run.fold, run.seed), (np.empty(0), ""))
+        scored.setdefault(run.method, []).append(Scored(run.fold, run.seed, run.score, *own))
+    return Scores(scored, runs["test_size"].mean() if "test_size" in runs else math.nan)
+
+
 def _rows(
-    runs: pd.DataFrame, resamples: Mapping[str, Sequence[float]], bounds: tuple[float, float], margin: float | None
+    runs: pd.DataFrame, items: Items, bounds: tuple[float, float], given_margin: float | None
 ) -> Iterator[dict[str, Any]]:
     sign, span = 1 if runs["higher_is_better"].iloc[0] else -1, bounds[1] - bounds[0]
-    table = runs.pivot(index=["fold", "seed"], columns="method", values="score")[runs["method"].unique()]
-    test_size, train_size = (runs[size].mean() if size in runs else math.nan for size in ("test_size", "train_size"))
-    scores = Scores(table, resamples, test_size, train_size)
-    order = list((sign * table.mean()).sort_values(ascending=False, kind="stable").index)
-    methods, seeds = max(scores.table.shape[1], 1), runs["seed"].nunique()
-    for method in order:
-        own, score = runs[runs["method"] == method], scores.estimate(method)
-        behind = Estimate(0.0, 0.0, 0.0, 0)
-        if method != order[0]:
-            behind = scores.estimate(order[0], less=method) if sign > 0 else scores.estimate(method, less=order[0])
-        low, high = np.clip(score.mean + np.array([-1, 1]) * statistics.reach_of_mean(score, methods), *bounds)
-        reach = behind.error * statistics.critical_ratio(methods, behind.freedom)
-        if own["score"].isna().all() or method == order[0]:
-            verdict = "failed" if own["score"].isna().all() else "best"
-        elif margin is not None and abs(behind.mean) + reach <= margin:
-            verdict = "equal"
+    scores, by_method = _scores(runs, items), dict(list(runs.groupby("method", sort=False)))
+    failures = {method: int(own["score"].isna().sum()) for method, own in by_method.items()}
+    order = sorted(scores.folds, key=lambda method: -sign * scores.mean(method))
+    # The runs that survive may be the lucky ones, so a method that had failures does not set the mark.
+    order = list(dict.fromkeys([method for method in order if not failures[method]][:1] + order))
+    leads = scores.leads_of(order[0], sign) if order else {}
+    size = abs(scores.mean(order[0])) if order else math.nan
+    margin = _MARGIN_OF_A_RANGE * span if math.isfinite(span) else _MARGIN_OF_A_SCORE * size
+    margin = margin if given_margin is None else given_margin
+    for method in dict.fromkeys([*order, *by_method]):
+        own, score = by_method[method], scores.estimate(method) if method in order else Estimate(math.nan)
+        behind, among = leads.get(method, (Estimate(0.0 if method in order else math.nan), 1))
+        low, high = np.clip(score.mean + np.array([-1, 1]) * score.reach_of_mean(max(len(order), 1)), *bounds)
+        reach = behind.reach(among)
+        is_equal = abs(behind.mean) + reach <= margin
+        # Only a margin that the user chose can overrule a difference that is shown.
+        if is_worse(behind, among) and not (is_equal and given_margin is not None):
+            verdict = "worse"
+        elif failures[method]:
+            verdict = "unreliable" if method in order else "failed"
         else:
-            verdict = "worse" if behind.mean > reach else "undecided"
-        needed = statistics.seeds_to_decide(behind, methods, seeds, margin) if verdict == "undecided" else math.nan
+            verdict = "best" if method == order[0] else "equal" if is_equal else "undecided"
+        needed = behind.seeds_to_decide(among, scores.seeds[method], margin) if verdict == "undecided" else math.nan
         yield {
             **own.iloc[0][["dataset", "method", "metric"]],
-            "runs": own["score"].notna().sum(),
-            "failed": own["score"].isna().sum(),
-            **{"mean": score.mean, "low": low, "high": high, "seconds": own["seconds"].mean()},
+            **{"runs": len(own) - failures[method], "failed": failures[method]},
+            **{"mean": score.mean, "low": low, "high": high},
+            "seconds": own.loc[own["score"].notna(), "seconds"].median(),
             "behind_best": behind.mean,
             "behind_low": np.clip(behind.mean - reach, -span, span),
             "behind_high": np.clip(behind.mean + reach, -span, span),
-            "p_value": statistics.p_value(behind, methods),
+            "p_value": behind.p_value(among),
             "verdict": verdict,
             "seeds_to_decide": needed,
-            "test_size": test_size,
+            "test_size": own["test_size"].mean() if "test_size" in own else math.nan,
+            "margin": margin,
         }
+
+
+def _recommended(summary: pd.DataFrame) -> str | None:
+    """The cheapest of the methods that pass on the most data sets. One that could not be tested passes only if best."""
+    passes = (summary["verdict"] == "best") | (
+        summary["verdict"].isin(["equal", "undecided"]) & summary["p_value"].notna()
+    )
+    methods = summary.assign(passes=passes).groupby("method").agg({"passes": "sum", "seconds": "mean"})
+    methods = methods[methods["passes"] > 0].sort_values(["passes", "seconds"], ascending=[False, True])
+    return methods.index[0] if len(methods) else None
 
 
 def ranks_by_dataset(summary: pd.DataFrame) -> pd.DataFrame:

@@ -1,21 +1,22 @@
 """Train and score one run, on any LightningModule."""
 
-import copy
 import io
 import math
+import os
 import statistics
 import sys
 import time
 import traceback
 import warnings
-import zlib
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
 
 import lightning
 import torch
-from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning import Callback, LightningModule, seed_everything
 
-from diffopt.arguments import ArgumentTypeError, suggestion
+from diffopt.arguments import ArgumentTypeError
 from diffopt.kernels.runtime.stopwatch import seconds_without_compiling
 
 from ..core.assembly import Parts, assemble
@@ -25,8 +26,10 @@ from ..core.data import TaskData
 from ..core.quiet import quiet_lightning
 from ..core.task import Task
 from . import provenance
+from .items import ItemScores
 from .plots import as_png
-from .runs import Outcome, Run, Score
+from .runs import Outcome, Run
+from .watching import Curve, Evaluation, FirstSteps, SameBatches, score_in
 
 _TRAINER: dict[str, Any] = {
     "logger": False,
@@ -37,6 +40,8 @@ _TRAINER: dict[str, Any] = {
     "devices": 1,
 }
 _EXPLAINED_ERRORS = (ValueError, ArgumentTypeError, OSError, FloatingPointError)
+# By these Lightning would take a run for a part of the scheduler's job, and resume it from that job's checkpoint.
+_SIGNS_OF_A_SCHEDULER = ("SLURM_NTASKS", "LSB_JOBID", "TORCHELASTIC_RUN_ID")
 
 
 class Job(NamedTuple):
@@ -59,54 +64,16 @@ class Job(NamedTuple):
     gpu: int | None = None
 
 
-class _Curve(Callback):
-    """Records what is logged at each validation, and the weights that gave the best score if asked to."""
-
-    def __init__(self, score: Score, keep_best: bool) -> None:
-        self.score = score
-        self.keep_best = keep_best
-        self.points: list[tuple[int, float]] = []
-        self.rows: list[dict[str, float]] = []
-        self.best: float | None = None
-        self.best_state: dict[str, Any] | None = None
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.sanity_checking or trainer.state.fn != "fit":
-            return
-        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        value = _score_in(logged, "val", self.score)
-        self.points.append((trainer.global_step, value))
-        self.rows.append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
-        if self.keep_best and self.score.merit(value) >= self.score.merit(self.best):
-            self.best, self.best_state = value, copy.deepcopy(module.state_dict())
-
-
-class _SameBatches(Callback):
-    """Seeds anew before each batch is drawn, so that a solver's noise cannot change the order or the augmentation."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._reseed(trainer.current_epoch, -1)
-
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
-    ) -> None:
-        self._reseed(trainer.current_epoch, index)
-
-    def _reseed(self, epoch: int, index: int) -> None:
-        torch.default_generator.manual_seed(zlib.crc32(f"{self.seed} {epoch} {index}".encode()))
-
-
-def _score_in(logged: dict[str, Any], split: str, score: Score) -> float:
-    name = f"{split}/{score.name}"
-    if name not in logged:
-        advice = (
-            f"It logs {', '.join(logged)}. {suggestion(name, list(logged))}" if logged else "It logs nothing there."
-        )
-        raise ValueError(f"The model must log {name}. {advice}")
-    return float(logged[name])
+@contextmanager
+def on_its_own() -> Iterator[None]:
+    """Hide the scheduler from Lightning, and silence its advice."""
+    hidden = {name: os.environ.pop(name) for name in _SIGNS_OF_A_SCHEDULER if name in os.environ}
+    try:
+        with quiet_lightning():
+            warnings.filterwarnings("ignore", "The `srun` command is available")
+            yield
+    finally:
+        os.environ.update(hidden)
 
 
 def assemble_run(run: Run, *callbacks: Callback, gpu: int | None = None) -> Parts:
@@ -120,14 +87,15 @@ def execute(job: Job) -> Outcome:
     threads, started, imported = torch.get_num_threads(), time.perf_counter(), set(sys.modules)
     torch.set_num_threads(job.run.threads)
     try:
-        with warnings.catch_warnings(record=True) as caught, quiet_lightning():
+        with warnings.catch_warnings(record=True) as caught, on_its_own():
             outcome = {"status": "ok", **_train_and_score(job)}
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        # Lightning turns Ctrl-C and SIGTERM into a SystemExit. Those end the study, and a run's own ends only the run.
+        if isinstance(error.__context__, KeyboardInterrupt) or type(error).__name__ == "SIGTERMException":
+            raise KeyboardInterrupt from error
         outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
         if not isinstance(error, _EXPLAINED_ERRORS):
             outcome["traceback"] = traceback.format_exc()
-    except SystemExit as error:  # What Lightning turns Ctrl-C into.
-        raise KeyboardInterrupt from error
     finally:
         torch.set_num_threads(threads)
     outcome |= provenance.record(job.modules, set(sys.modules) - imported)
@@ -138,44 +106,61 @@ def failure(error: str) -> Outcome:
     return {"status": "failed", "error": error, "seconds": 0.0, "warnings": []}
 
 
+def timed_out(seconds: float) -> Outcome:
+    return failure(f"TimeoutError: The run was ended at the study's timeout of {seconds:g} s")
+
+
 def _train_and_score(job: Job) -> Outcome:
     run = job.run
-    curve = _Curve(run.score, keep_best=run.select == "best")
+    curve, first_steps = Curve(run.score, keep_best=run.select == "best"), FirstSteps()
+    evaluation = Evaluation(ItemScores(run.score.name), run.exact)
+    callbacks = [evaluation, evaluation.items, curve, first_steps]
     # Our data modules draw from generators of their own.
-    callbacks: list[Callback] = [curve] if run.data_takes_seed else [curve, _SameBatches(run.seed)]
+    callbacks += [] if run.data_takes_seed else [SameBatches(run.seed)]
     model, data, trainer = parts = assemble_run(run, *callbacks, gpu=job.gpu)
+    seed_everything(run.seed, verbose=False)
     if isinstance(model, Task) and isinstance(data, TaskData):
         if not len(data.splits.validation[0]) and (run.split == "val" or run.select == "best"):
             raise ValueError("Tuning and `select: best` need validation rows; raise data.validation")
+        evaluation.exact = None
         seed_everything(run.seed, verbose=False)
         model.adopt(data.splits.schema)
-    else:
-        seed_everything(run.seed, verbose=False)
     network = model.network if isinstance(model, Task) else _WithoutSolvers(model)
     if job.start is not None:
         network.load_state_dict(torch.load(io.BytesIO(job.start), weights_only=True))
 
-    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()  # An optimizer's first use imports for seconds.
-    seconds = seconds_without_compiling(lambda: trainer.fit(model, datamodule=data))
+    seconds = _seconds_to_fit(parts)
     if curve.best_state is not None:
         model.load_state_dict(curve.best_state)
     elif run.select == "best" and trainer.global_step and not isinstance(model, Task):
         raise ValueError(f"`select: best` needs validation: the model must log val/{run.score.name}")
 
     outcome = {"seconds": seconds, "curve": curve.points, "device": str(trainer.strategy.root_device)}
-    outcome |= _scores(run, parts, curve) | _solver_figures(parts)
+    outcome["last_logged"] = curve.rows[-1] if curve.rows else {}
+    outcome |= _scores(run, parts, curve) | evaluation.findings | first_steps.findings() | _diagnostics(parts)
     if run.keeps_network:
         outcome["network"] = _saved(network.state_dict())
     if job.with_checkpoint:
         outcome |= {"checkpoint": _saved(_checkpoint(run, parts)), "log": curve.rows}
     if job.with_figure and isinstance(model, Task) and hasattr(model, "figure"):
         with torch.no_grad():
-            figure = model.eval().figure(next(iter(model.data.test_dataloader())))
+            figure = cast(Any, model.eval()).figure(next(iter(model.data.test_dataloader())))
         outcome["figure"] = None if figure is None else as_png(figure)
     return outcome
 
 
-def _scores(run: Run, parts: Parts, curve: _Curve) -> Outcome:
+def _seconds_to_fit(parts: Parts) -> float:
+    """On a CPU, only the share of the time in which the run was working counts, so a busy machine adds nothing."""
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()  # An optimizer's first use imports for seconds.
+    started, before = time.perf_counter(), os.times()
+    working = -time.process_time() - before.children_user - before.children_system
+    seconds = seconds_without_compiling(lambda: parts.trainer.fit(parts.model, datamodule=parts.data))
+    working += time.process_time() + os.times().children_user + os.times().children_system
+    share = working / (time.perf_counter() - started) if parts.trainer.strategy.root_device.type == "cpu" else 1
+    return seconds * min(1, share)
+
+
+def _scores(run: Run, parts: Parts, curve: Curve) -> Outcome:
     model, data, trainer = parts
     train_size = _size(trainer.train_dataloader) if not isinstance(data, TaskData) else len(data.splits.train[0])
 
@@ -184,9 +169,11 @@ def _scores(run: Run, parts: Parts, curve: _Curve) -> Outcome:
             seed_everything(run.seed, verbose=False)
         logged = (trainer.validate if split == "val" else trainer.test)(model, datamodule=data, verbose=False)
         merged = {name: value for of_loader in logged for name, value in of_loader.items()}
-        if not math.isfinite(_score_in(merged, split, run.score)):
+        if not math.isfinite(score_in(merged, split, run.score)):
             raise FloatingPointError(f"Training diverged: {run.score.name} is {merged[f'{split}/{run.score.name}']}")
-        return {name.partition("/")[2]: value for name, value in merged.items() if name.startswith(f"{split}/")}
+        return {name: value for name, value in merged.items() if not name.startswith(f"{split}/")} | {
+            name.partition("/")[2]: value for name, value in merged.items() if name.startswith(f"{split}/")
+        }
 
     metrics = evaluate(run.split)
     if run.split == "val":
@@ -197,14 +184,8 @@ def _scores(run: Run, parts: Parts, curve: _Curve) -> Outcome:
         validation = curve.points[-1][1]
     elif validation is None and _can_validate(parts):
         validation = evaluate("val")[run.score.name]
-    resamples = getattr(model, "test_resamples", None) if run.score.name == getattr(model, "headline", None) else None
-    return {
-        "metrics": metrics,
-        "validation": validation,
-        "resamples": resamples,
-        "train_size": train_size,
-        "test_size": test_size,
-    }
+    validation = validation if validation is not None and math.isfinite(validation) else None
+    return {"metrics": metrics, "validation": validation, "train_size": train_size, "test_size": test_size}
 
 
 def _can_validate(parts: Parts) -> bool:
@@ -220,13 +201,11 @@ def _size(loader: Any) -> int | None:
         return None
 
 
-def _solver_figures(parts: Parts) -> Outcome:
+def _diagnostics(parts: Parts) -> Outcome:
     callbacks = parts.trainer.callbacks  # type: ignore[attr-defined]
     looks = next(callback.history for callback in callbacks if isinstance(callback, SolverDiagnostics))
-    return {
-        "diagnostics": {name: statistics.median(look[name] for look in looks) for name in (looks[0] if looks else ())},
-        "epsilon": next((solver.epsilon for solver in solvers_of(parts.model) if hasattr(solver, "epsilon")), None),
-    }
+    names = looks[0] if looks else ()
+    return {"diagnostics": {name: statistics.median(look[name] for look in looks) for name in names}}
 
 
 def _checkpoint(run: Run, parts: Parts) -> dict[str, Any]:

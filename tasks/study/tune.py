@@ -1,85 +1,86 @@
 """Choose a cell's settings on its validation rows."""
 
 import dataclasses
-import itertools
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-
+from ..core.settings import layers
 from ..core.settings.files import Config
 from .runs import Cell, Outcome, Run
-from .store import Store
+from .search import Search
+
+_HOLDS_ROWS_OUT = ("data.validation", "data.val_file")
+
+
+class Trial(NamedTuple):
+    """`is_short` tells whether it had the study's `trial_settings`."""
+
+    settings: Config
+    run: Run
+    outcome: Outcome
+    is_short: bool
+
+    @property
+    def score(self) -> float | None:
+        return self.outcome.get("metrics", {}).get(self.run.score.name)  # type: ignore[no-any-return]
+
+    @property
+    def merit(self) -> float:
+        return self.run.score.merit(self.score)
 
 
 class Tuning(NamedTuple):
-    """The best settings found, every trial's outcome, and the best trial's score if any succeeded."""
+    """Every trial, and the best of them. A cell that is not tuned has neither."""
 
-    best: Config
-    trials: list[tuple[Run, Outcome]]
-    score: float | None = None
+    trials: list[Trial]
+    best: Trial | None = None
 
+    @property
+    def settings(self) -> Config:
+        return self.best.settings if self.best else {}
 
-def corners(cell: Cell) -> list[Config]:
-    """Points of the search space that between them have every listed choice and both ends of every range."""
-    ends = {}
-    for name, space in cell.search.items() if cell.trials else ():
-        _distribution(name, space)
-        ends[name] = space if isinstance(space, list) else [space["low"], space["high"]]
-    count = max(map(len, ends.values()), default=1)
-    return [{name: values[min(place, len(values) - 1)] for name, values in ends.items()} for place in range(count)]
-
-
-def _distribution(name: str, space: Any) -> BaseDistribution:
-    """A list is a choice. A mapping has `low`, `high` and perhaps `log`; whole bounds give whole numbers."""
-    if isinstance(space, list) and space:
-        return CategoricalDistribution(range(len(space)))
-    if not isinstance(space, dict) or not {"low", "high"} <= space.keys() <= {"low", "high", "log"}:
-        raise ValueError(f"The search space of {name} must be a list, or have low, high and perhaps log; got {space!r}")
-    whole = isinstance(space["low"], int) and isinstance(space["high"], int)
-    return (IntDistribution if whole else FloatDistribution)(**space)
+    @property
+    def edges(self) -> list[str]:
+        """The settings whose best value is the least or the greatest that was tried, so a better may lie beyond."""
+        tried = {name: [trial.settings[name] for trial in self.trials] for name in self.settings}
+        return [
+            name
+            for name, values in tried.items()
+            if all(type(value) in (int, float) for value in values)
+            and len(set(values)) > 1
+            and self.settings[name] in (min(values), max(values))
+            and self.settings[name] != 0
+            and not (name == "annealing" and self.settings[name] == 1)
+        ]
 
 
-class _Search:
-    """The sampler is seeded and trials are stored, so a resumed search repeats itself."""
-
-    def __init__(self, cell: Cell) -> None:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, cell.trials // 2), seed=cell.run.fold)
-        direction: Literal["maximize", "minimize"] = "maximize" if cell.run.score.higher_is_better else "minimize"
-        self.cell, self.study = cell, optuna.create_study(sampler=sampler, direction=direction)
-        self.spaces = {name: _distribution(name, space) for name, space in cell.search.items()}
-        if cell.tries_all:
-            for places in itertools.product(*(range(len(space)) for space in cell.search.values())):
-                self.study.enqueue_trial(dict(zip(cell.search, places, strict=True)))
-
-    def ask(self) -> tuple[optuna.Trial, Run]:
-        trial, run = self.study.ask(self.spaces), dataclasses.replace(self.cell.run, split="val")
-        return trial, run.with_settings(self.cell.trial_settings, self.settings(trial))
-
-    def settings(self, trial: optuna.Trial | optuna.trial.FrozenTrial) -> Config:
-        given = self.cell.search
-        return {
-            name: given[name][value] if isinstance(given[name], list) else value for name, value in trial.params.items()
-        }
+def leaders(cell: Cell) -> int:
+    """How many of the best short trials are run again at full length, since short ones can mislead."""
+    is_shortened = any(name not in _HOLDS_ROWS_OUT for name in layers.flattened(cell.trial_settings))
+    return max(2, math.ceil(cell.trials / 2)) if is_shortened and cell.trials > 1 else 0
 
 
-def first_run(cell: Cell) -> Run:
-    """The first that is trained for this cell."""
-    return _Search(cell).ask()[1] if cell.trials else cell.run
+def trial_run(cell: Cell, settings: Config, is_short: bool = True) -> Run:
+    for_trials = layers.flattened(cell.trial_settings)
+    kept = (
+        cell.trial_settings if is_short else {name: for_trials[name] for name in _HOLDS_ROWS_OUT if name in for_trials}
+    )
+    return dataclasses.replace(cell.run, split="val").with_settings(kept, settings)
 
 
-def tune(cell: Cell, store: Store) -> Tuning:
-    search, trials = _Search(cell), []
-    for _ in range(cell.trials):
-        trial, run = search.ask()
-        outcome = store.outcome(run)
-        trials.append((run, outcome))
-        if outcome["status"] == "ok":
-            search.study.tell(trial, outcome["metrics"][run.score.name])
-        else:
-            search.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+def tune(cell: Cell, outcome_of: Callable[[Run], Outcome]) -> Tuning:
+    def tried(settings: Config, is_short: bool) -> Trial:
+        run = trial_run(cell, settings, is_short)
+        return Trial(settings, run, outcome_of(run), is_short)
+
+    if not cell.trials:
+        return Tuning([])
+    search, trials = Search(cell.search, cell.trials, cell.run.fold), list[Trial]()
+    while (settings := search.next_settings([trial.merit for trial in trials])) is not None:
+        trials.append(tried(settings, is_short=leaders(cell) > 0))
+    ranked = sorted(trials, key=lambda trial: -trial.merit)
+    finalists = [tried(trial.settings, is_short=False) for trial in ranked[: leaders(cell)]]
     # If every trial failed, the final run fails the same way and records why.
-    tried = search.study.trials
-    best = search.study.best_trial if any(trial.value is not None for trial in tried) else tried[0]
-    return Tuning(search.settings(best), trials, best.value)
+    best = max([trial for trial in finalists if trial.score is not None] or trials, key=lambda trial: trial.merit)
+    return Tuning(trials + finalists, best)

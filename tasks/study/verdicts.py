@@ -17,12 +17,20 @@ def _verdict(dataset: str, rows: pd.DataFrame) -> str:
     best = rows.iloc[0]
     if best["verdict"] == "failed":
         return f"{dataset}: every run failed."
-    sentences = [f"{dataset}: {best['method']} has the best mean {best['metric']}, {best['mean']:.4g}."]
-    for verdict, wording in (("worse", "It is better than {}."), ("equal", "It is equal, within the margin, to {}.")):
+    among = " of the methods whose runs all ended" if best["failed"] == 0 < rows["failed"].max() else ""
+    sentences = [f"{dataset}: {best['method']} has the best mean {best['metric']}{among}, {best['mean']:.4g}."]
+    for verdict, wording in (
+        ("worse", "It is better than {}."),
+        ("equal", f"It is equal, within {best['margin']:.2g}, to {{}}."),
+        ("unreliable", "Unreliable, as some runs failed: {}."),
+    ):
         names = rows.loc[rows["verdict"] == verdict, "method"]
         sentences += [wording.format(", ".join(names))] if len(names) else []
-    undecided = [f"{row.method} ({what_would_decide(row)})" for row in rows.itertuples() if row.verdict == "undecided"]
-    sentences += [f"Undecided against {', '.join(undecided)}."] if undecided else []
+    undecided: dict[str, list[str]] = {}
+    for row in rows[rows["verdict"] == "undecided"].itertuples():
+        undecided.setdefault(what_would_decide(row), []).append(row.method)
+    groups = [f"{', '.join(names)} ({remedy})" for remedy, names in undecided.items()]
+    sentences += [f"Undecided against {'; '.join(groups)}."] if groups else []
     if rows["runs"].max() == 1 and rows["p_value"].notna().any():
         sentences.append("With one seed, this holds for these trained models only.")
     return " ".join(sentences)
@@ -30,9 +38,7 @@ def _verdict(dataset: str, rows: pd.DataFrame) -> str:
 
 def what_would_decide(row: "pd.Series") -> str:
     if math.isnan(row.p_value):
-        return "one run is too few"
-    if math.isnan(row.seeds_to_decide):
-        return "more seeds or more data may decide"
+        return "the test set's noise could not be measured"
     if math.isinf(row.seeds_to_decide):
         return "seeds would not decide: it takes more data, or a wider margin"
     return f"about {row.seeds_to_decide:.0f} seeds would decide"
@@ -61,7 +67,9 @@ def headline(summary: pd.DataFrame) -> str | None:
 
 def as_text(summary: pd.DataFrame) -> str:
     """The summary for a terminal."""
-    tables = [summary.drop(columns=["behind_low", "behind_high", "seeds_to_decide", "test_size"])]
+    tables = [
+        summary.drop(columns=["behind_low", "behind_high", "seeds_to_decide", "test_size", "margin", "recommended"])
+    ]
     overall = headline(summary)
     tables += [across_datasets(summary)] if overall else []
     shown = [

@@ -86,6 +86,8 @@ def test_a_study_searches_softness_and_logs():
         "settings": {"trainer.max_steps": 5, "trainer.logger": logger},
         "methods": {"fy": {}},
         "trials": 2,
+        "seeds": 1,
+        "folds": None,
     }
     assert "softness" in compare(study | {"search": {"softness": {"low": 0.1, "high": 0.9}}}, "out")["tuned"][0]
     assert "Sensitivity to epsilon" in Path("out/report.html").read_text()

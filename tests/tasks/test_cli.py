@@ -13,8 +13,8 @@ from diffopt.tasks.core.settings.objects import build
 from diffopt.tasks.knn import KNN
 from diffopt.tasks.ranking import LabelRanking, LabelRankingData
 from diffopt.tasks.study.plan import Study
+from diffopt.tasks.study.search import corners
 from diffopt.tasks.study.training import assemble_run
-from diffopt.tasks.study.tune import corners
 from diffopt.tasks.topk_classification import TopKClassification
 from lightning import Trainer
 
@@ -158,7 +158,7 @@ def test_bundled_tasks_parse(name, capsys):
 @pytest.mark.parametrize("name", [*config.bundled("studies"), *config.bundled("full-scale")])
 def test_bundled_studies_assemble(name):
     cells = Study.load(name).cells(None, None, None)
-    runs = {cell.run.method: cell.run.with_settings(corners(cell)[0]) for cell in cells}
+    runs = {cell.run.method: cell.run.with_settings(corners(cell.search)[0]) for cell in cells}
     assert len({assemble_run(run)[0].headline for run in runs.values()}) == 1
 
 

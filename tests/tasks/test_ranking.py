@@ -40,7 +40,15 @@ def test_every_kebi_set_loads(real_data):
 
 def test_the_forest_predicts_as_scikit_learns_does_also_from_a_checkpoint():
     settings = {"forest.trees": 5, "forest.leaf": 3}
-    compare({"task": "label-ranking", "methods": {"forest": {"method": "random-forest"} | settings}}, "out")
+    compare(
+        {
+            "task": "label-ranking",
+            "seeds": 1,
+            "folds": None,
+            "methods": {"forest": {"method": "random-forest"} | settings},
+        },
+        "out",
+    )
     assert main(["fit", "--config=label-ranking", "--config=random-forest", "--model.forest={trees: 5, leaf: 3}"]) == 0
     (features, ranks), _, (unseen, _), _ = LabelRankingData().splits
     reference = RandomForestRegressor(5, min_samples_leaf=3, max_features=1 / 3, random_state=0)

@@ -81,7 +81,9 @@ def test_the_warcraft_config_reads_an_archive_in_parts():
 def test_paths_are_learned_and_pictured():
     settings = {"data.sizes": [600, 20, 100], "data.batch_size": 10, "trainer.max_epochs": 2}
     methods = {"fy": {}, "none": {"solver": None, "loss": "BinaryCrossEntropyLoss", "target": "cells"}}
-    learned, baseline = compare({"task": "shortest-path", "settings": settings, "methods": methods}, "out")["score"]
+    learned, baseline = compare({"task": "shortest-path", "settings": settings, "methods": methods, "seeds": 1}, "out")[
+        "score"
+    ]
     assert learned > 0.7 > 2 * baseline
     assert Path("out/report.html").read_text().count('alt="What') == 2
 

@@ -8,7 +8,7 @@ of file a function in its `_UPGRADES` that takes it from the version before. Whe
 from .checkpoints import upgrade_checkpoint
 from .classes import RENAMED_CLASSES
 from .configs import upgraded_config
-from .studies import upgrade_study
+from .studies import EarlierRuns, upgraded_study
 from .versions import FORMAT
 
-__all__ = ["FORMAT", "RENAMED_CLASSES", "upgrade_checkpoint", "upgrade_study", "upgraded_config"]
+__all__ = ["FORMAT", "RENAMED_CLASSES", "EarlierRuns", "upgrade_checkpoint", "upgraded_config", "upgraded_study"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .classes import renamed
+from .solvers import name_defaults_of_1
 from .versions import FORMAT, versions_to_leave
 
 
@@ -16,7 +17,10 @@ def upgraded_config(config: Mapping[str, Any], what: object) -> dict[str, Any]:
 
 
 def _from_1(settings: dict[str, Any]) -> None:
-    """Only the names of classes changed."""
+    name_defaults_of_1(settings)
+    if "methods" in settings:  # A study ran one seed of the first fold, unless it said otherwise.
+        settings.setdefault("seeds", 1)
+        settings.setdefault("folds", None)
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}

@@ -16,7 +16,7 @@ from diffopt.tasks.cli import main
 from diffopt.tasks.core.settings import files
 from diffopt.tasks.core.settings.classes import find_class
 from diffopt.tasks.ranking import LabelRanking
-from diffopt.tasks.study import load_best
+from diffopt.tasks.study import compare, load_best, summarise
 
 from diffopt.problems import AnswerPool, Knapsack
 
@@ -118,14 +118,31 @@ def test_a_pool_answers_as_it_did():
         (LAST, "own-study"),
     ],
 )
-def test_a_study_resumes_without_training(folder, study, copy, monkeypatch):
+def test_a_study_opens_with_its_results_and_a_rerun_deletes_no_run(folder, study, copy, monkeypatch):
     copy(folder)
     monkeypatch.chdir(Path(study).parent)
     study = Path(study).name
     expected, runs = pd.read_csv(f"{study}/results.csv"), {f: f.read_bytes() for f in Path(study, "runs").iterdir()}
+    means = expected.groupby("method")["score"].mean().to_dict()
+    summary = summarise(study)
+    assert dict(zip(summary["method"], summary["mean"], strict=True)) == pytest.approx(means)
+    assert summary["p_value"][1:].notna().all() or folder != LAST or study == "own-study"
+
     assert main(["compare", f"{study}.yaml", f"--out={study}", "--workers=1"]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv(f"{study}/results.csv")[expected.columns], expected)
-    assert {file: file.read_bytes() for file in Path(study, "runs").iterdir()} == runs
+    columns = ["method", "seed", "fold"] + ["score"] * bool(expected["tuned"].isna().all())
+    pd.testing.assert_frame_equal(pd.read_csv(f"{study}/results.csv")[columns], expected[columns])
+    assert {file: file.read_bytes() for file in runs} == runs
+    assert not load_best(study).training
+
+
+def test_a_rerun_takes_up_the_runs_whose_scores_still_hold(copy, executed):
+    copy("format-1")
+    expected = pd.read_csv("study/results.csv")
+    study = files.read(Path("study.yaml")) | {"keep": 0}
+    assert compare(study, "study")["score"].tolist() == pytest.approx(expected["score"].tolist())
+    assert executed == []
+    compare(study | {"select": "best"}, "study")
+    assert len(executed) == len(expected)
 
 
 @pytest.mark.parametrize("study", ["study", "own-study"])

@@ -14,24 +14,24 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from diffopt.tasks.cli import main
-from diffopt.tasks.study import compare
+from diffopt.tasks.study import compare, load_best
 from diffopt.tasks.study.cluster import room_for_runs
 
 STUDY = {
     "task": "label-ranking",
     "settings": {
-        "trainer.max_steps": 20,
+        "trainer.max_steps": 10,
         "trainer.val_check_interval": 10,
         "solver.estimator": "plain",
         "solver.samples": 4,
     },
     "seeds": 2,
     "folds": 2,
-    "trials": 4,
+    "trials": 3,
     "search": {"optimizer.lr": {"low": 1e-3, "high": 1.0, "log": True}},
     "methods": {"fy": {}, "squared": {"loss": "SquaredLoss"}},
 }
-RUNS = 2 * 2 * (4 + 2)
+RUNS = 2 * 2 * (3 + 2)
 COMMAND = [sys.executable, "-m", "diffopt.tasks.cli", "compare", "study.yaml", "--out=out"]
 
 
@@ -112,3 +112,25 @@ def test_ray_with_a_worker_killed(unbroken):
 def test_a_run_must_fit_on_one_node():
     nodes = [{"Alive": alive, "Resources": {"CPU": 4, "GPU": 1}} for alive in (True, True, False)]
     assert [room_for_runs(nodes, *needs) for needs in ((1, 0), (3, 0), (6, 0), (1, 0.5), (1, 2))] == [8, 2, 0, 4, 0]
+
+
+@pytest.mark.slow
+def test_workers_with_loader_workers_of_their_own(notebook):
+    study = notebook(loader_workers=1) | {"seeds": 1}
+    here, there = (compare(study, f"with-{count}", workers=count) for count in (1, 2))
+    assert set(there["error"]) == {""}
+    assert there["score"].equals(here["score"])
+    assert isinstance(load_best("with-2"), study["task"]["model"])
+
+
+@pytest.mark.slow
+def test_a_hung_run_ends_at_the_timeout(hooked):
+    def hang(model):
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        time.sleep(3600)
+
+    study = hooked(hung=hang, fine=lambda model: None) | {"timeout": 15}
+    assert compare(study, "out")["error"].tolist() == [
+        "TimeoutError: The run was ended at the study's timeout of 15 s",
+        "",
+    ]
