@@ -4,7 +4,6 @@ task: knn
 note: MNIST takes four of the methods and is not tuned, to fit an hour. Its schedule and augmentation were picked with SoftTopK on validation images.
 datasets:
   digits:
-    seeds: 15
     encoder: mlp
     data: {shift: 0, warp: 0.0, batch_size: 128, validation: 0.05}
     trainer.check_val_every_n_epoch: 4

@@ -15,19 +15,19 @@ datasets:
   bio-outliers-50: {data.dataset: bio, data.outliers: 0.2, level: 0.5}
 folds: 5
 select: best
-trials: all
+trials: 8
 trial_settings: {trainer.max_steps: 150, trainer.val_check_interval: 150}
 search:
-  optimizer.lr: [0.003, 0.01, 0.03]
+  optimizer.lr: {low: 0.003, high: 0.03, log: true}
 methods:
   entropic:
     solver.squash: robust
-    search: {solver.epsilon: [0.02, 0.2]}
+    search: {solver.epsilon: {low: 0.05, high: 20.0, log: true}}
   hard-quantile:
     solver: Hard
-    search: &decay {optimizer.weight_decay: [0.0, 0.1]}
+    search: &decay {optimizer.weight_decay: {low: 0.0, high: 0.2}}
   least-squares: {method: no-solver, search: *decay}
   huber:
     solver: null
     loss: {class_path: HuberLoss}
-    search: {loss.width: [0.05, 0.5]}
+    search: {loss.width: {low: 0.02, high: 1.0, log: true}}

@@ -2,13 +2,13 @@
 format: 2
 task: knn-digits
 note: Nearest neighbours in a learned 8-dimensional embedding of real handwritten digits. Hard has no gradient, so it shows the untrained network.
-seeds: 3
+settings: {optimizer.lr: 0.01, trainer.max_epochs: 15, trainer.check_val_every_n_epoch: 5}
+margin: 0.02
+trials: all
+search:
+  softness: [0.6, 0.8, 0.95]
 methods:
-  SoftTopK:
-    solver: {class_path: SoftTopK, init_args: {epsilon: 4.0}}
-  EntropicOT:
-    solver: {class_path: EntropicOT, init_args: {epsilon: 0.1}}
-  Perturbed:
-    solver: {class_path: Perturbed, init_args: {epsilon: 4.0, samples: 16}}
-  Hard:
-    solver: Hard
+  SoftTopK: {solver: SoftTopK}
+  EntropicOT: {solver: EntropicOT}
+  Perturbed: {solver: Perturbed, solver.samples: 16}
+  Hard: {solver: Hard}
