@@ -173,7 +173,12 @@ class CalibrateEpsilon(Callback):
         """The hook runs before the solve, so this very call already has the new epsilon."""
         self._waiting.pop(solver).remove()
         with torch.no_grad():
-            solver.epsilon = trainer.strategy.broadcast(calibrate(solver, problem, scores, self.softness, mask).epsilon)
+            try:
+                epsilon = calibrate(solver, problem, scores, self.softness, mask).epsilon
+            except ValueError:  # Scores that start out equal set no scale, so they are taken to grow to a unit's.
+                with seeded_aside(scores.device):
+                    epsilon = calibrate(solver, problem, scores + torch.rand_like(scores), self.softness, mask).epsilon
+        solver.epsilon = trainer.strategy.broadcast(epsilon)
         self._done = not self._waiting
 
     def state_dict(self) -> dict[str, Any]:

@@ -147,3 +147,15 @@ def test_study_wide_smoothing_reaches_every_epsilon_and_skips_the_rest(wide, not
     study = notebook() | {"seeds": 1, "methods": {name: {"solver": each} for name, each in solvers.items()}} | wide
     assert set(compare(study, "out", settings={"trainer.max_epochs": 1})["error"]) == {""}
     assert all(load_best("out", name).loss.solver.epsilon != 7 for name in ("soft", "wrapped", "step"))
+
+
+def test_softness_works_on_scores_that_start_out_equal(notebook):
+    study = notebook()
+
+    class FromZero(study["task"]["model"]):
+        def on_fit_start(self):
+            for weights in self.parameters():
+                weights.data.zero_()
+
+    study |= {"task": study["task"] | {"model": FromZero}, "seeds": 1}
+    assert compare(study, "out", methods=["soft"], settings={"softness": 0.5})["score"].item() > 0.8
