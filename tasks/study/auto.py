@@ -27,7 +27,8 @@ _PILOT = {"trainer.max_steps": 16, "trainer.max_epochs": -1, "trainer.limit_val_
 _MOST_SAMPLES = 16
 _MOST_TIMES_THE_MEDIAN = 8
 _TRIALS = 8
-_SMOOTHING = {"softness": {"low": 0.3, "high": 0.95}, "annealing": [1.0, 0.2]}
+_USUAL_RATE = 0.003
+_SMOOTHING: Config = {"softness": {"low": 0.3, "high": 0.95}, "annealing": [1.0, 0.2]}
 _LEAST_STEPS, _LEAST_EPOCHS = 300, 5
 _SECONDS_AROUND_A_RUN, _EVALUATION_FACTOR = 0.1, 1.3
 
@@ -74,25 +75,17 @@ class AutoMethods:
 
     def _choose_search(self, model: Config) -> None:
         """What the study's `settings` fix is not searched, and its own `search` comes first."""
-        search: Config = dict(_SMOOTHING)
-        name = next((name for name in ("lr", "learning_rate") if name in parameters_of(model)), None)
-        rate = name and argument_of(model, name)
+        fixed = layers.flattened(self.plan.settings)
+        name = next((name for name in ("lr", "learning_rate") if name in parameters_of(model)), "")
+        rate = argument_of(model, name)
         if derives(model, Task):
-            optimizer = argument_of(model, "optimizer")
-            name, rate = (
-                "optimizer.lr",
-                optimizer.get("lr") if isinstance(optimizer, dict) else getattr(optimizer, "lr", None),
-            )
-        elif name and rate is None:
-            rate = 0.003
+            name, optimizer = "optimizer.lr", argument_of(model, "optimizer")
+            rate = optimizer.get("lr") if isinstance(optimizer, dict) else getattr(optimizer, "lr", None)
+        elif name and rate is None:  # The constructor requires one.
+            rate = _USUAL_RATE
             self.plan.settings = self.plan.settings | {name: rate}
-            search[name] = {"low": rate / 10, "high": rate * 10, "log": True}
-        search = layers.without(
-            search, [each for each in layers.flattened(self.plan.settings) if each != f"model.{name}"]
-        )
-        if name and rate and f"model.{name}" not in layers.flattened(self.plan.settings):
-            search[name] = {"low": rate / 5, "high": rate * 5.0, "log": True}
-        self.plan.search = layers.without(search, self.plan.search) | self.plan.search
+        search = _SMOOTHING | ({name: {"low": rate / 5, "high": rate * 5.0, "log": True}} if rate else {})
+        self.plan.search = layers.without(search, [*fixed, *self.plan.search]) | self.plan.search
         self.plan.trials = _TRIALS if self.plan.trials is None else self.plan.trials
 
     def _choose_length(self) -> None:

@@ -70,13 +70,14 @@ def compare(
     may_use_cuda = any(cell.run.may_use_cuda for cell in cells)
     with start_workers(workers, plan.threads, cluster, gpus, may_use_cuda, plan.timeout) as pool:
         store, earlier = Store(out, pool.execute), [(row["dataset"], row["method"]) for row in opened(out)["results"]]
-        preparer, gather = Preparer(store.identify), partial(_gather, pool.capacity)
+        # It takes more seeds to tell the many methods of `auto` apart.
+        preparer = Preparer(store.identify, seeds=5 if plan.methods == "auto" else 3)
         if plan.methods == "auto":
             auto = AutoMethods(
                 plan,
                 lambda each: each.cells(file, datasets, None, settings),
                 preparer,
-                lambda runs: gather("Trying solvers", [partial(store.outcome, run) for run in runs]),
+                lambda runs: _gather(pool.capacity, "Trying solvers", [partial(store.outcome, run) for run in runs]),
             )
             plan = auto.plan
             cells = preparer.prepared(plan.cells(file, datasets, methods, settings))
@@ -159,10 +160,8 @@ def _train(
 
 def _commit(plan: Study, finals: list[Final], store: Store, workers: int) -> Record:
     """Put the best models in their places, and write the record. A model that is gone or damaged is trained again."""
-    shelf, kept = (
-        Shelf(store, [each.run for each in finals]),
-        worth_keeping(finals, None if plan.keep == "all" else plan.keep),
-    )
+    shelf = Shelf(store, [each.run for each in finals])
+    kept = worth_keeping(finals, None if plan.keep == "all" else plan.keep)
     missing = [place for place in kept if shelf.checkpoint_of(finals[place]) is None]
     jobs = [partial(store.trained, finals[place].run, "figure" in finals[place].outcome, True) for place in missing]
     for place, outcome in zip(missing, _gather(workers, "Restoring models", jobs), strict=True):

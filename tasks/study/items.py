@@ -7,10 +7,12 @@ import contextlib
 import copy
 import io
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
 from scipy.linalg import hadamard
@@ -38,12 +40,15 @@ def _is_close(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=1e-4)
 
 
-def _from_blocks(blocks: list[tuple[float, int]], score: float) -> np.ndarray | None:
-    """From each block's score and size. None unless the score is their mean."""
-    means, sizes = np.reshape(blocks, (-1, 2)).T
-    if not blocks or not _is_close(means @ sizes / sizes.sum(), score):
-        return None
-    return np.asarray(score + (means - score) * sizes / sizes.mean())
+def _have_the_mean(items: np.ndarray, score: float) -> bool:
+    """A score near zero has the rounding errors of the items that cancel in it."""
+    return bool(len(items) and abs(items.mean() - score) <= 1e-4 * abs(items).mean())
+
+
+def _were_not_cut(blocks: pd.DataFrame) -> bool:
+    """Blocks that differ between batches but never within one are copies, as where a batch is a user's own object."""
+    by_batch = blocks.groupby("batch")["score"]
+    return bool(by_batch.size().max() > 1 and by_batch.nunique().max() == 1 < blocks["score"].nunique())
 
 
 def _from_halves(score_of: Callable[[np.ndarray], float], count: int, halves: int, score: float) -> np.ndarray:
@@ -55,8 +60,10 @@ def _from_halves(score_of: Callable[[np.ndarray], float], count: int, halves: in
     groups = np.random.default_rng(_SEED).permutation(count) % len(signs)
     if len(signs) < 2:
         return np.empty(0)
-    changes = np.array([score_of(half[groups] > 0) for half in signs]) - score
-    shares = changes @ signs * (len(signs) - 1) / (len(signs) + 1)
+    scores = np.array([score_of(half[groups] > 0) for half in signs])
+    if abs(scores.mean() - score / 2) < abs(score) / 8:  # It is a total, of which a half has only half.
+        scores *= score / scores.mean()
+    shares = (scores - score) @ signs * (len(signs) - 1) / (len(signs) + 1)
     return np.asarray(score + shares - shares.mean())
 
 
@@ -77,6 +84,17 @@ def _from_metric(metric: Metric, name: str) -> np.ndarray | None:
         return float(type(part).compute(part).get(name, math.nan))
 
     return _from_halves(score_of, min(counts), _BLOCKS, score_of(slice(None))) if len(counts) == 1 else None
+
+
+def _reduced(logged: list[tuple[Any, int]]) -> float:
+    """What Lightning makes of an epoch's values and their weights. A weight of 0 marks a value that is summed."""
+    last, weight = logged[-1]
+    if isinstance(last, Metric):
+        score = float(last.compute())
+        last.reset()
+        return score
+    values = [float(value) for value, _ in logged]
+    return float(np.average(values, weights=[each for _, each in logged])) if weight else sum(values)
 
 
 class ItemScores(Callback):
@@ -125,13 +143,15 @@ class ItemScores(Callback):
     def measure(self, score: float) -> list[float]:
         """Empty if the noise cannot be measured."""
         for items in self._candidates(score):
-            if items is not None and len(items) and _is_close(items.mean(), score):
+            if items is not None and _have_the_mean(items, score):
                 return items.tolist() if len(items) > 1 else []
         return []
 
     def _candidates(self, score: float) -> Iterator[np.ndarray | None]:
         yield self._held
         yield torch.cat(self._returned).numpy() if self._returned else None
+        if score and _is_close(self._score_of(iter([])), score):
+            return  # A test of no items has the same score, so the module remembers the earlier ones.
         yield self._from_parts(score, cuts=True)
         # Cutting a batch changes the score where its items are each other's rivals.
         yield self._from_parts(score, cuts=False)
@@ -141,20 +161,20 @@ class ItemScores(Callback):
         return self._score_of(self._pieces(cuts=False))
 
     def _from_parts(self, score: float, cuts: bool) -> np.ndarray | None:
-        blocks = [(self._score_of(iter([piece])), batch_size_of(piece[0])) for piece in self._pieces(cuts)]
-        logging = [(mean, size) for mean, size in blocks if not math.isnan(mean)]
-        items = _from_blocks(logging, score)
-        if items is not None or not _is_close(self._score_of(self._pieces(cuts)), score):
-            return items
+        blocks = [(self._score_of(iter([each])), batch_size_of(each[0]), each[1:]) for each in self._pieces(cuts)]
+        table = pd.DataFrame(blocks, columns=["score", "size", "batch"]).dropna()
+        if _were_not_cut(table):
+            return None
+        scores, weights = table["score"].to_numpy(float), (table["size"] / table["size"].mean()).to_numpy(float)
+        if _have_the_mean(weights * scores, score):
+            return np.asarray(score + (scores - score) * weights)
+        if not _is_close(self._score_of(self._pieces(cuts)), score):
+            return None
 
         def score_of(is_kept: np.ndarray) -> float:
             return self._score_of(piece for piece, kept in zip(self._pieces(cuts), is_kept, strict=False) if kept)
 
-        items = _from_halves(score_of, len(blocks), _HALVES_OF_A_TEST, score)
-        # If state leaked from one pass to the next, the same piece would now score otherwise.
-        again = self._score_of(iter([next(self._pieces(cuts))]))
-        self.score_again()  # Whatever the hooks write is then about the whole test set.
-        return items if np.isclose(again, blocks[0][0], rtol=1e-4, equal_nan=True) else None
+        return _from_halves(score_of, len(blocks), _HALVES_OF_A_TEST, score)
 
     def _pieces(self, cuts: bool) -> Iterator[tuple[Any, int, int]]:
         """The arguments of `test_step`. The loaders are read anew, since the test set may not fit in memory."""
@@ -184,12 +204,13 @@ class ItemScores(Callback):
         logged: list[tuple[Any, int]] = []
         size = 1
 
-        def log(name: str, value: Any, *_: Any, batch_size: int | None = None, **__: Any) -> None:
-            logged.extend([(value, batch_size or size)] if name == f"test/{self.name}" else [])
+        def log(name: str, value: Any, *_: Any, batch_size: int | None = None, **options: Any) -> None:
+            if name == f"test/{self.name}":
+                logged.append((value, 0 if options.get("reduce_fx") in ("sum", torch.sum) else batch_size or size))
 
         vars(module).update({name: copy.copy(value) for name, value in self._attributes.items()}, log=log)
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
                 for metric in (part for part in module.modules() if isinstance(part, Metric)):
                     metric.reset()
                 module.on_test_epoch_start()
@@ -198,9 +219,7 @@ class ItemScores(Callback):
                     self._trainer.strategy.test_step(*piece[:arguments])
                 if not logged:
                     module.on_test_epoch_end()
-                if isinstance(logged[-1][0], Metric):
-                    return float(logged[-1][0].compute())
-                return sum(float(value) * weight for value, weight in logged) / sum(weight for _, weight in logged)
+                return _reduced(logged)
         except Exception:
             return math.nan
         finally:

@@ -23,7 +23,6 @@ from .training import assemble_run, on_its_own
 from .tune import trial_run
 
 _SMALL_TEST_SET = 1000
-_SEEDS_WITHOUT_FOLDS = [0, 1, 2]
 _NEED_AN_EPSILON = ("softness", "annealing", "AnnealEpsilon", "CalibrateEpsilon")
 
 
@@ -32,10 +31,12 @@ class Preparer:
 
     Args:
         identify: Gives a text that is equal for equal settings.
+        seeds: How many a method gets if the study names none, and there are no folds.
     """
 
-    def __init__(self, identify: Callable[[Any], str]) -> None:
+    def __init__(self, identify: Callable[[Any], str], seeds: int) -> None:
         self.identify = identify
+        self.seeds = list(range(seeds))
         self._surveys: dict[str, Survey] = {}
         self._headlines: dict[str, str] = {}
 
@@ -77,7 +78,7 @@ class Preparer:
 
     def _completed(self, cell: Cell, has_folds: bool) -> Cell:
         # Each fold gets a seed of its own, so that the scatter between folds holds that between seeds.
-        seeds = cell.seeds or ([cell.run.fold] if has_folds else _SEEDS_WITHOUT_FOLDS)
+        seeds = cell.seeds or ([cell.run.fold] if has_folds else self.seeds)
         run = self.fitted(cell.run.with_seed(seeds[0]), corners(cell.search))
         return dataclasses.replace(cell, run=run, seeds=seeds)
 
@@ -100,10 +101,12 @@ class Preparer:
 
     def _meet(self, dataset: str, parts: Parts) -> None:
         model, data, _ = parts
-        if dataset not in self._headlines and isinstance(data, TaskData) and isinstance(model, Task):
-            print_guesses(data)
+        if dataset in self._headlines or not isinstance(data, TaskData):
+            return
+        print_guesses(data)
+        if isinstance(model, Task):
             model.adopt(data.splits.schema)  # Some settings can be judged only with the data at hand.
-            self._headlines[dataset] = model.headline
+        self._headlines[dataset] = getattr(model, "headline", "")
 
 
 def _at_first_corner(cell: Cell) -> Run:

@@ -15,6 +15,7 @@ from ..core.settings.objects import as_spec, is_spec
 from ..core.settings.storing import describe, is_plain_data
 from ..core.task import Task
 from .subject import parameters_of
+from .summary import is_passed_over
 from .tables import Final
 
 
@@ -44,6 +45,9 @@ def recommend(summary: pd.DataFrame, finals: Sequence[Final]) -> Recommendation:
         reason = "It is the cheapest method that was not shown to be worse" + (
             " and never failed." if others["failed"].any() else "."
         )
+    passed_over = summary.loc[is_passed_over(summary) & summary["p_value"].notna(), "method"].unique()
+    if len(passed_over):
+        reason += f" Undecided, but too far behind to recommend: {', '.join(passed_over)}."
     if len(doubts):
         reason += f" Its {rows['metric'].iloc[0]} may be up to {doubts['behind_high'].max():.2g} behind the best."
     own = [each for each in finals if each.run.method == method and each.outcome["status"] == "ok"]

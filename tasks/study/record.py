@@ -13,6 +13,8 @@ from ..core.migrations import FORMAT, upgraded_study
 Record = dict[str, Any]
 """The metric's `range`, the study's `margin`, a row of `results` for each final run, and the kept `models`."""
 
+_EMPTY: Record = {"range": None, "margin": None, "results": [], "models": []}
+
 
 class Items:
     """Each run's test set and items, by data set, method, fold and seed. They travel in a table's `attrs`."""
@@ -27,15 +29,19 @@ class Items:
         return self  # pandas copies `attrs` in every operation.
 
 
+class _NoRecord(FileNotFoundError):
+    """A folder has no record, or a damaged one."""
+
+
 def read_record(folder: Path) -> Record:
     path = folder / "study.json"
     if not path.is_file():
-        raise FileNotFoundError(f"{folder} is not a study's folder")
+        raise _NoRecord(f"{folder} is not a study's folder")
     try:
-        content = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise OSError(f"{path} is damaged. Run the study again, which takes up its finished runs.") from error
-    return upgraded_study(content, folder)
+        record = upgraded_study(json.loads(path.read_bytes()), folder)
+        return {key: record[key] for key in _EMPTY}
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise _NoRecord(f"{path} is damaged. Run the study again, which takes up its finished runs.") from error
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -46,9 +52,9 @@ def opened(folder: Path) -> Record:
     """The folder's record. A new folder, or one whose record is damaged, gets an empty one."""
     try:
         return read_record(folder)
-    except OSError:
-        write_record(folder, record := {"range": None, "margin": None, "results": list[Any](), "models": list[Any]()})
-        return record
+    except _NoRecord:
+        write_record(folder, _EMPTY)
+        return _EMPTY
 
 
 def results_of(record: Record) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from .record import Items, read_record, results_of
 from .statistics import Estimate, Scored, Scores, is_worse
 
 _MARGIN_OF_A_RANGE, _MARGIN_OF_A_SCORE = 0.01, 0.02
+_FAR_BEHIND = 10  # Margins.
 
 
 def summarise(results: str | Path | pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
@@ -100,11 +101,15 @@ def _rows(
         }
 
 
+def is_passed_over(summary: pd.DataFrame) -> pd.Series:
+    """The undecided methods that could not be tested, or whose runs only scatter too much to show how bad they are."""
+    is_far_behind = (summary["behind_best"] > _FAR_BEHIND * summary["margin"]) & (summary["margin"] > 0)
+    return (summary["verdict"] == "undecided") & (summary["p_value"].isna() | is_far_behind)
+
+
 def _recommended(summary: pd.DataFrame) -> str | None:
-    """The cheapest of the methods that pass on the most data sets. One that could not be tested passes only if best."""
-    passes = (summary["verdict"] == "best") | (
-        summary["verdict"].isin(["equal", "undecided"]) & summary["p_value"].notna()
-    )
+    """The cheapest of the methods that pass on the most data sets."""
+    passes = summary["verdict"].isin(["best", "equal", "undecided"]) & ~is_passed_over(summary)
     methods = summary.assign(passes=passes).groupby("method").agg({"passes": "sum", "seconds": "mean"})
     methods = methods[methods["passes"] > 0].sort_values(["passes", "seconds"], ascending=[False, True])
     return methods.index[0] if len(methods) else None

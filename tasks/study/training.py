@@ -122,7 +122,7 @@ def _train_and_score(job: Job) -> Outcome:
     if isinstance(model, Task) and isinstance(data, TaskData):
         if not len(data.splits.validation[0]) and (run.split == "val" or run.select == "best"):
             raise ValueError("Tuning and `select: best` need validation rows; raise data.validation")
-        evaluation.exact = None
+        evaluation.measures_gap = False  # A task evaluates on exact answers by itself.
         seed_everything(run.seed, verbose=False)
         model.adopt(data.splits.schema)
     network = model.network if isinstance(model, Task) else _WithoutSolvers(model)

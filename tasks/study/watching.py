@@ -115,11 +115,15 @@ class Evaluation(Callback):
 
     Args:
         items: Another of the trainer's callbacks.
-        exact: False leaves the solvers as they are. None does too, for a task, which evaluates exactly by itself.
+        exact: False leaves the solvers as they are.
+
+    Attributes:
+        measures_gap: Whether the test is repeated with the solvers the other way.
     """
 
-    def __init__(self, items: ItemScores, exact: bool | None) -> None:
+    def __init__(self, items: ItemScores, exact: bool) -> None:
         self.items, self.exact = items, exact
+        self.measures_gap = True
         self.findings: Outcome = {}
         self._mode = contextlib.ExitStack()
 
@@ -141,6 +145,6 @@ class Evaluation(Callback):
         items = self.items.measure(score) if math.isfinite(score) else []
         self.findings = {"items": [float(f"{item:.9g}") for item in items], "test_set": self.items.test_set}
         self._mode.close()
-        if self.exact is not None:
+        if self.measures_gap:
             with contextlib.nullcontext() if self.exact else exact_answers():
                 self.findings["soft_score" if self.exact else "exact_score"] = self.items.score_again()

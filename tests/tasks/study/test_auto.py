@@ -31,7 +31,7 @@ def test_a_model_its_data_and_a_metric_are_a_whole_study(notebook, solvers, exec
     printed = capsys.readouterr().out
     assert "The model solves Argmax" in printed
     assert "Leaving out SoftSort: its step takes 10 times" in printed
-    assert "The study has 24 runs, and takes about 9 seconds" in printed  # Each has 20 steps, and then its evaluation.
+    assert "The study has 32 runs, and takes about 12 seconds" in printed  # Each has 20 steps, and then its evaluation.
     assert {
         method: set(json.loads(tuned)) for method, tuned in zip(results["method"], results["tuned"], strict=True)
     } == {

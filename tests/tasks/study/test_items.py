@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning
 import numpy as np
@@ -90,6 +91,19 @@ class ItemsAreRivals(Base):
         self.log("test/score", batch[0].max())
 
 
+class LogsATotal(Base):
+    def test_step(self, batch):
+        self.log("test/score", batch[0].sum(), reduce_fx="sum")
+
+
+class HasBatchObjects(Base):
+    def test_dataloader(self):
+        return DataLoader([(torch.zeros(20), SimpleNamespace(chances=part)) for part in CHANCES.split(20)], None)
+
+    def test_step(self, batch):
+        self.log("test/score", batch[1].chances.max())
+
+
 class HasTwoLoaders(Base):
     def test_dataloader(self):
         return [DataLoader(torch.zeros(7), 4), self.loader]
@@ -122,7 +136,12 @@ def test_a_mean_is_taken_block_by_block(model, batch_size):
 
 
 @pytest.mark.parametrize(
-    ("model", "statistic"), [(NeverResetsItsMetric, roc_auc_score), (KeepsAList, lambda _, chances: np.median(chances))]
+    ("model", "statistic"),
+    [
+        (NeverResetsItsMetric, roc_auc_score),
+        (LogsATotal, lambda _, chances: chances.sum()),
+        (KeepsAList, lambda _, chances: np.median(chances)),
+    ],
 )
 def test_a_score_that_is_no_mean_has_the_bootstraps_error(model, statistic):
     draws = np.random.default_rng(0).integers(120, size=(100, 120))
@@ -130,8 +149,9 @@ def test_a_score_that_is_no_mean_has_the_bootstraps_error(model, statistic):
     assert 2 / 3 < stats.sem(items_of(model)) / expected < 3 / 2
 
 
-def test_batches_stay_whole_where_their_items_are_rivals():
-    assert items_of(ItemsAreRivals, batch_size=20).tolist() == pytest.approx(CHANCES.view(6, 20).amax(1).tolist())
+@pytest.mark.parametrize("model", [ItemsAreRivals, HasBatchObjects])
+def test_batches_that_cannot_be_cut_stay_whole(model):
+    assert items_of(model, batch_size=20).tolist() == pytest.approx(CHANCES.view(6, 20).amax(1).tolist())
 
 
 @pytest.mark.parametrize(

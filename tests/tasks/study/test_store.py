@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
-from diffopt.tasks.study import compare
+from diffopt.tasks.study import compare, summarise
 from diffopt.tasks.study.fingerprints import Fingerprint
+from PIL import Image
 from torch.utils.data import DataLoader
 
 
@@ -58,6 +59,30 @@ def test_an_incomplete_run_file_costs_one_run(damage, small, executed):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"metrics": {}}) if damage == "no metrics" else damage)
     assert compare(small | {"seeds": 1}, "out")["score"].equals(scores)
     assert len(executed) == 3
+
+
+def test_images_that_are_too_many_to_hold_are_watched_too(executed, monkeypatch):
+    monkeypatch.setattr("diffopt.tasks.core.batches._MOST_BYTES_HELD", 0)
+    for number in range(20):
+        Path(f"pictures/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), number).save(f"pictures/{number % 2}/{number}.png")
+    study = {"task": "knn-digits", "methods": {"only": {"trainer.max_steps": 1}}, "seeds": 1, "folds": None}
+    for shade, count in ((99, 1), (99, 1), (200, 2)):
+        Image.new("L", (8, 8), shade).save("pictures/0/0.png")
+        assert compare(study, "out", data="pictures")["error"].item() == ""
+        assert len(executed) == count
+
+
+def test_a_damaged_record_is_named_and_a_rerun_mends_it(small, executed):
+    compare(small | {"seeds": 1}, "out")
+    summary = summarise("out")
+    for damage in ('{"format": 2, "res', '{"format": 2}', "[]"):
+        Path("out/study.json").write_text(damage)
+        with pytest.raises(OSError, match="is damaged"):
+            summarise("out")
+    compare(small | {"seeds": 1}, "out")
+    pd.testing.assert_frame_equal(summarise("out"), summary)
+    assert len(executed) == 2
 
 
 MODULE = """

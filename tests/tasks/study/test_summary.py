@@ -138,6 +138,13 @@ def test_the_cheapest_method_that_is_not_worse_is_recommended():
     assert summary["recommended"].tolist() == [False, True, False]
 
 
+def test_a_cheap_method_is_not_recommended_for_being_erratic():
+    chances = np.random.default_rng(0).random(200)
+    items = {"trained": [chances < 0.9] * 2, "untrained": [chances < 0.1, chances < 0.8]}
+    summary = summarise(table_of(items, seconds={"trained": 9}))
+    assert summary[["verdict", "recommended"]].to_numpy().tolist() == [["best", True], ["undecided", False]]
+
+
 def test_a_headline_needs_friedmans_test():
     def summary_of(table):
         return summarise(
