@@ -1,19 +1,16 @@
 """Where the k largest scores of each row are, best first, with ties going to the lower index."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .boundary import copy_bounded, kth_and_next
 from .runtime import Array, Kernel, is_exporting, jit, jit_inner, over_rows, unsigned
-from .runtime.vector_math import smaller
 
 # Up to this length, inserting into a sorted list beats sorting or partitioning the row.
-_LONGEST_SHORTLIST = 48
+LONGEST_SHORTLIST = 48
 _BLOCK = 32
 
 
@@ -30,14 +27,6 @@ def top_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> Tensor:
 def count_real(scores: Tensor) -> Tensor:
     """(rows,): how many scores are not `-inf`."""
     return (_torch_count if is_exporting() else _COUNT)(scores)[0]
-
-
-def landmarks(scores: Tensor, mask: Tensor, places: Tensor) -> Sequence[Tensor]:
-    """The indices of the finite scores in (rows, m) descending places, counted from 0, without sorting whole rows.
-
-    Also, for each row, the distance from the first of those scores to the nearest that differs, or else 1.
-    """
-    return _LANDMARKS(scores, mask, places)
 
 
 def stable_argsort(keys: Tensor, descending: bool = False) -> Tensor:
@@ -72,7 +61,7 @@ def _reaching(scores: Tensor, bar: Tensor, k: Tensor | int) -> Tensor:
 
 
 def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:
-    if not 0 < k <= _LONGEST_SHORTLIST:
+    if not 0 < k <= LONGEST_SHORTLIST:
         return _torch_largest(scores, k)
     (indices,) = _allocate(scores, k)
     over_rows(_fill_rows, len(scores), scores.shape[1] / 2 + 50 * k, scores, indices)
@@ -82,11 +71,11 @@ def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:
 @jit
 def _fill_rows(first: int, stop: int, scores: Array, indices: Array) -> None:
     for row in range(first, stop):
-        _fill_shortlist(scores[row], indices[row])
+        fill_shortlist(scores[row], indices[row])
 
 
 @jit_inner
-def _fill_shortlist(scores: Array, shortlist: Array) -> None:
+def fill_shortlist(scores: Array, shortlist: Array) -> None:
     """Write the indices of the `len(shortlist)` largest scores."""
     length = len(shortlist)
     for i in range(length):
@@ -179,51 +168,6 @@ def _count_rows(first: int, stop: int, scores: Array, counts: Array) -> None:
         counts[row] = count
 
 
-def _allocate_landmarks(scores: Tensor, mask: Tensor, places: Tensor) -> list[Tensor]:
-    return [places.new_empty(places.shape), scores.new_empty(scores.shape[0])]
-
-
-def _torch_landmarks(scores: Tensor, mask: Tensor, places: Tensor) -> list[Tensor]:
-    most = int(places.max()) + 1 if len(places) else 1  # One read spares a sort of whole rows.
-    indices = scores.masked_fill(~mask, -math.inf).topk(most).indices.gather(1, places)
-    distances = (scores - scores.gather(1, indices[:, :1])).abs()
-    return [indices, distances.masked_fill(~mask | (distances == 0), math.inf).amin(1).nan_to_num(posinf=1)]
-
-
-def _numba_landmarks(scores: Tensor, mask: Tensor, places: Tensor) -> list[Tensor]:
-    results = _allocate_landmarks(scores, mask, places)
-    over_rows(_landmark_rows, len(scores), 500 + 8 * scores.shape[1], scores, mask, places, *results)
-    return results
-
-
-@jit
-def _landmark_rows(
-    first: int, stop: int, scores: Array, mask: Array, places: Array, indices: Array, nearest: Array
-) -> None:
-    own, far = np.empty_like(scores[0]), scores.dtype.type(math.inf)
-    shortlist = np.empty(_LONGEST_SHORTLIST, np.int64)
-    for row in range(first, stop):
-        count, most = copy_bounded(scores[row], mask[row], own), 0
-        for place in places[row]:
-            most = max(most, place + 1)
-        if most <= _LONGEST_SHORTLIST:
-            _fill_shortlist(own, shortlist[:most])
-        for column, place in enumerate(places[row]):
-            if most <= _LONGEST_SHORTLIST:
-                indices[row, column] = shortlist[place]
-                continue
-            last_in, first_out = kth_and_next(own, min(place + 1, count - 1))
-            value, index = last_in if place + 1 < count else first_out, 0
-            for i in range(len(own)):
-                index = max(index, i if own[i] == value else 0)
-            indices[row, column] = index
-        anchor, least = own[indices[row, 0]], far
-        for i in range(len(own)):
-            least = smaller(least, abs(own[i] - anchor) if own[i] != anchor else far)
-        nearest[row] = least if least < far else 1
-
-
-_LANDMARKS = Kernel("landmarks", allocate=_allocate_landmarks, portable=_torch_landmarks, cpu=_numba_landmarks)
 _COUNT = Kernel("count_real", allocate=_allocate_counts, portable=_torch_count, cpu=_numba_count)
 _MASK = Kernel("top_mask", allocate=_allocate_mask, portable=_torch_mask, cpu=_numba_mask)
 _LARGEST = Kernel("largest", allocate=_allocate, portable=_torch_largest, cpu=_numba_largest)

@@ -80,7 +80,7 @@ def _slope(epsilon: Tensor | float, like: Tensor) -> Tensor | float:
     return (2 / epsilon[:, None]).to(like.dtype) if isinstance(epsilon, Tensor) else 2 / epsilon
 
 
-def _numba_solve(
+def numba_solve(
     scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor | float, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
     # NumPy makes small arrays several times faster than torch does.
@@ -198,7 +198,7 @@ def _torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float)
     return [_slope(epsilon, weights) * spread * torch.where(weights != 0, upstream - mean, 0)]
 
 
-def _numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) -> list[Tensor]:
+def numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) -> list[Tensor]:
     given, (rows, n) = weights.contiguous().numpy(), weights.shape
     gradient = np.empty_like(given)
     over_rows(_pull_back_rows, rows, 2 * n, given, upstream, _by_row(epsilon, rows, np.float64), gradient)
@@ -224,14 +224,14 @@ _SOLVE = Kernel(
     "soft_topk",
     allocate=_allocate,
     portable=_torch_solve,
-    cpu=_numba_solve,
+    cpu=numba_solve,
     triton="diffopt.kernels.triton.soft_topk:solve",
 )
 _PULL_BACK = Kernel(
     "soft_topk_backward",
     allocate=lambda weights, *_: [weights.new_empty(weights.shape)],
     portable=_torch_pull_back,
-    cpu=_numba_pull_back,
+    cpu=numba_pull_back,
     triton="diffopt.kernels.triton.soft_topk:pull_back",
 )
 

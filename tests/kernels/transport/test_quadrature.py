@@ -52,8 +52,8 @@ def test_it_equals_the_full_solve(monkeypatch, backend, problem, epsilon, is_wei
 
 
 def test_the_robust_squashs_values_lie_in_the_full_solves_places():
-    scores = awkward_scores(600)[[0, 1, 3]]
-    found, expected = (EntropicOT()(Sort(), each).double() for each in (scores, scores.double()))
+    scores = awkward_scores(600)[[0, 1, 3]].double()
+    found, expected = (EntropicOT(tolerance=tolerance)(Sort(), scores) for tolerance in (2e-6, 1e-11))
     assert_close(places_among(found, scores), places_among(expected, scores), rtol=0, atol=1e-5 * 600)
 
 
