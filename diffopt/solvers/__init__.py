@@ -14,6 +14,7 @@ from .iterated_softmax import IteratedSoftmax
 from .lap_sum import LapSum
 from .local_gaps import LocalGaps
 from .neural_sort import NeuralSort
+from .noisy import Noisy
 from .perturbed import Perturbed
 from .projection import Projection
 from .records import Conjugate, Solution, Traits
@@ -39,6 +40,7 @@ __all__ = [
     "LapSum",
     "LocalGaps",
     "NeuralSort",
+    "Noisy",
     "Perturbed",
     "Projection",
     "SigmoidThreshold",

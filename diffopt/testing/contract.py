@@ -104,7 +104,9 @@ def check_solver(
                 error, where = _failure(check, trial), f"{type(case.problem).__name__}, {check.__name__}"
                 if isinstance(error, NotApplicable):
                     continue
-                if error is None and not expected and case.example is None:
+                # A sampled gradient's bias can be too small for any number of draws that a check can afford.
+                is_proof = trial.traits.deterministic or check is not derivatives.true_gradient
+                if error is None and not expected and case.example is None and is_proof:
                     breaches.append((f"{where}: declared False in `traits`, but it holds", None))
                 elif error is not None and (expected or not isinstance(error, AssertionError | ConvergenceWarning)):
                     breaches.append((f"{where}: {type(error).__name__}: {error}", error))

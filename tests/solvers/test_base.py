@@ -9,7 +9,7 @@ from diffopt.problems.layout import absent_value
 from diffopt.solvers import SoftTopK, StraightThrough
 from diffopt.testing.cases import all_cases
 
-ALL_SOLVERS = [kind() for kind in solvers.built_in_solvers() if kind is not solvers.StraightThrough]
+ALL_SOLVERS = [kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper)]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

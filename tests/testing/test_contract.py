@@ -26,6 +26,7 @@ SOLVERS = [
     solvers.LapSum(),
     solvers.LocalGaps(),
     solvers.NeuralSort(),
+    solvers.Noisy(solvers.SoftTopK(0.5)),
     solvers.Projection(),
     solvers.SigmoidThreshold(),
     solvers.SoftSort(),
@@ -132,6 +133,21 @@ def test_torch_twins(solver, problems):
 @pytest.mark.compiles
 def test_inductor(solver, problem):
     under_compile(Trial(solver, Case.around(*problem.example()), "inductor"))
+
+
+@pytest.mark.parametrize(
+    ("solver", "problem"),
+    [
+        (solvers.Noisy(solvers.Hard()), TopK),
+        (solvers.Noisy(solvers.StraightThrough(solvers.SoftTopK()), noise="normal"), TopK),
+        (solvers.Noisy(solvers.LocalGaps(), 0.5), Sort),
+        (solvers.Noisy(solvers.Gibbs(), 0.5), GraphPath),
+        (solvers.Noisy(solvers.SoftTopK()).eval(), TopK),
+    ],
+)
+@pytest.mark.slow
+def test_noise_around_other_solvers(solver, problem):
+    check_solver(solver, [problem], compile_backend=None)
 
 
 def test_every_exported_solver_is_checked():

@@ -13,7 +13,7 @@ SMOOTH = [
     for solver in [
         kind(0.5)
         for kind in solvers.built_in_solvers()
-        if kind not in (solvers.Hard, solvers.Identity, solvers.StraightThrough)
+        if kind not in (solvers.Hard, solvers.Identity, solvers.Noisy, solvers.StraightThrough)
     ]
     for case in all_cases()
     if solver.supports(case.problem)
