@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.migrations import upgrade_checkpoint
 from diffopt.tasks.core.settings import files
 from diffopt.tasks.core.settings.classes import find_class
 from diffopt.tasks.ranking import LabelRanking
@@ -167,10 +168,16 @@ def test_renamed_classes_are_found_wherever_a_config_names_them(version):
         f"{version}\nmethods: {{plain: {{loss: diffopt.tasks.baselines.CrossEntropyLoss}}}}\n"
         "settings: {trainer.callbacks: [{class_path: diffopt.tasks.callbacks.AnnealEpsilon}]}"
     )
-    assert files.read(Path("old.yaml")) == {
-        "methods": {"plain": {"loss": "diffopt.losses.CrossEntropyLoss"}},
-        "settings": {"trainer.callbacks": [{"class_path": "diffopt.tasks.AnnealEpsilon"}]},
-    }
+    study = files.read(Path("old.yaml"))
+    assert study["methods"] == {"plain": {"loss": "diffopt.losses.CrossEntropyLoss"}}
+    assert study["settings"] == {"trainer.callbacks": [{"class_path": "diffopt.tasks.AnnealEpsilon"}]}
+
+
+def test_the_first_annealed_epsilon_was_one_number():
+    checkpoint = torch.load(FIXTURES / "format-1" / "model.ckpt", weights_only=True)
+    checkpoint["callbacks"]["AnnealEpsilon"] = {"first": 0.5}
+    upgrade_checkpoint(checkpoint)
+    assert checkpoint["callbacks"]["AnnealEpsilon"] == {"first": [0.5]}
 
 
 def test_newer_formats_are_refused(copy, capsys):

@@ -11,6 +11,7 @@ from diffopt.tasks.parsing import TreeData
 from diffopt.tasks.readers import read_sentences
 
 SMALL = ["--model.width=16", "--trainer.max_epochs=12", "--data.batch_size=16", "--model.optimizer.lr=0.03"]
+SMALL += ["--trainer.check_val_every_n_epoch=12", "--trainer.enable_model_summary=false"]
 OWN_NETWORK = """
 import torch
 

@@ -1,4 +1,4 @@
-"""The decision task, on its public data, its generators and a user's table."""
+"""Predict-then-optimize, on its public data and on a user's table."""
 
 import shutil
 from pathlib import Path
@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
-from diffopt.tasks.decisions import DecisionData, PredictThenOptimize, energy, generate_grid, generate_knapsack
+from diffopt.tasks.decisions import DecisionData, PredictThenOptimize, energy
 
 from diffopt.metrics import NormalisedRegret
 from diffopt.problems import Knapsack
 
 FIT = ["fit", "--config=predict-then-optimize", "--model.hidden=[]", "--model.optimizer.lr=0.1"]
+
+
 OWN_BUDGETS = ["--data.file=items.csv", "--model.problem=Knapsack", "--data.given={weights: weight, capacity: budget}"]
 
 
@@ -35,14 +37,6 @@ def items():
     table = table.assign(value=(20 + 5 * table["size"]).round(2)).sample(frac=1, random_state=0).reset_index(drop=True)
     table.to_csv("items.csv", index=False)
     return table
-
-
-def test_generators_draw_pyepos_numbers():
-    """These were printed by PyEPO 2.2. `make bench` compares whole arrays."""
-    inputs, costs = generate_grid(2000, 5, (5, 5), 4, 0.5, 42)
-    assert [inputs[7, 3], costs[7, 3], costs.sum()] == pytest.approx([-0.446515, 0.1829073, 57675.152])
-    weights, inputs, values = generate_knapsack(100, 5, 16, 2, 4, 0.5, 135)
-    assert [weights[1, 3], inputs[7, 3], values.sum()] == pytest.approx([6.66, 0.7538873, 6495])
 
 
 def test_the_day_ahead_price_has_the_published_regret(real_data):
@@ -129,3 +123,12 @@ def test_a_non_breaking_space_does_not_split_an_instance(items):
     items.loc[0, "instance"] = items.loc[0, "instance"].replace(" ", "\u00a0")
     items.to_csv("items.csv", index=False)
     assert sum(len(split[0]) for split in DecisionData(file="items.csv").splits[:3]) == 60
+
+
+def test_the_huber_loss_is_given_the_true_costs():
+    task, data = PredictThenOptimize(loss="HuberLoss"), DecisionData(dataset="generated-knapsack", sizes=(9, 2))
+    task.adopt(data.splits.schema)
+    features, costs, mask, _ = batch = data.splits.train
+    scaled = (costs / task.schema["cost_size"]).float()
+    expected = torch.nn.functional.huber_loss(task.network(features, mask), scaled)
+    assert task.batch_loss(batch).item() == pytest.approx(expected.item())

@@ -10,15 +10,20 @@ from pathlib import Path
 
 import pytest
 import torch
+from diffopt.tasks import Task
 from diffopt.tasks.beam_search.network import EncoderDecoder
 from diffopt.tasks.cli import main
 from diffopt.tasks.core.assembly import assemble
 from diffopt.tasks.core.settings import files as config
 from diffopt.tasks.core.settings import layers
+from diffopt.tasks.ranking import LabelRanking, LabelRankingData
 from diffopt.tasks.shortest_path import generate_maps
 from diffopt.tasks.study import compare
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning import Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from PIL import Image
+
+from diffopt.solvers import Projection
 
 DIGITS = {"data.dataset": "digits", "data.batch_size": 256}
 TASKS = {
@@ -184,6 +189,38 @@ def test_two_processes_report_what_one_would():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def test_callbacks_see_the_loss_without_a_logger():
+    stop = EarlyStopping("train/loss", stopping_threshold=1e9, check_on_train_epoch_end=True)
+    trainer = Trainer(max_epochs=5, callbacks=[stop], logger=False, enable_progress_bar=False)
+    trainer.fit(LabelRanking(Projection()), LabelRankingData())
+    assert trainer.current_epoch == 1
+
+
+def test_a_built_task_takes_a_plain_loader():
+    task, data = LabelRanking(Projection()), LabelRankingData()
+    task.adopt(data.splits.schema)
+    scores = [
+        Trainer(logger=False, enable_progress_bar=False).test(task, **source, verbose=False)
+        for source in ({"dataloaders": data.test_dataloader()}, {"datamodule": data})
+    ]
+    assert scores[0] == scores[1]
+
+
+def test_a_frozen_network_is_named_as_the_cause():
+    task = LabelRanking(Projection(), network=torch.nn.Linear(16, 8).requires_grad_(False))
+    with pytest.raises(ValueError, match="nothing to train"):
+        Trainer(max_steps=1, logger=False, enable_progress_bar=False).fit(task, LabelRankingData())
+
+
+def test_a_task_without_its_methods_cannot_be_built():
+    class Half(Task):
+        def build_network(self, schema):
+            return torch.nn.Identity()
+
+    with pytest.raises(TypeError, match="batch_loss, evaluate, make_metrics"):
+        Half(None, "SquaredLoss", {})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Diagnostics, annealing, calibration and the probe."""
+"""Diagnostics, annealing, calibration and the loss's scale."""
 
 from pathlib import Path
 
@@ -6,16 +6,15 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks import AnnealEpsilon, CalibrateEpsilon, Optimizer, SolverDiagnostics, VanishedGradientWarning
-from diffopt.tasks.cli import main
 from diffopt.tasks.ranking import LabelRanking, LabelRankingData
-from diffopt.tasks.study import compare, probe
+from diffopt.tasks.study import compare
 from lightning import Trainer
-from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import MixedPrecision
+from task_commands import fit
 
 from diffopt import ConvergenceWarning
-from diffopt.problems import Oracle
-from diffopt.solvers import EntropicOT, Hard, Perturbed, Projection
+from diffopt.solvers import Blackbox, EntropicOT, Hard, Perturbed, Projection
 
 
 def train(solver, *callbacks, steps=10, lr=0.05):
@@ -37,23 +36,6 @@ def test_diagnostics_reach_the_logger_and_change_nothing():
     torch.testing.assert_close(task.state_dict(), unwatched.state_dict(), atol=0, rtol=0, equal_nan=True)
 
 
-def test_callbacks_see_the_loss_without_a_logger():
-    stop = EarlyStopping("train/loss", stopping_threshold=1e9, check_on_train_epoch_end=True)
-    trainer = Trainer(max_epochs=5, callbacks=[stop], logger=False, enable_progress_bar=False)
-    trainer.fit(LabelRanking(Projection()), LabelRankingData())
-    assert trainer.current_epoch == 1
-
-
-def test_a_built_task_takes_a_plain_loader():
-    task, data = LabelRanking(Projection()), LabelRankingData()
-    task.adopt(data.splits.schema)
-    scores = [
-        Trainer(logger=False, enable_progress_bar=False).test(task, **source, verbose=False)
-        for source in ({"dataloaders": data.test_dataloader()}, {"datamodule": data})
-    ]
-    assert scores[0] == scores[1]
-
-
 def test_unconverged_rows_are_counted():
     with pytest.warns(ConvergenceWarning):
         assert train(EntropicOT(1e-3, algorithm="sinkhorn", max_iterations=2))[1]["solver/unconverged"].min() > 0.9
@@ -73,8 +55,18 @@ def test_annealing_is_geometric_and_reaches_the_checkpoint():
     assert LabelRanking.load_from_checkpoint(next(Path().rglob("*.ckpt"))).solver.epsilon == pytest.approx(1e-4)
 
 
+def test_annealing_as_a_setting_starts_from_the_calibrated_epsilon():
+    fit(
+        "--config=label-ranking", "--softness=0.5", "--annealing=0.01", "--trainer={max_steps: 3, log_every_n_steps: 1}"
+    )
+    _, middle, last = pd.read_csv("lightning_logs/version_0/metrics.csv")["solver/epsilon"].dropna()
+    assert last == pytest.approx(middle / 10)
+    assert middle != pytest.approx(0.1)
+
+
 def test_one_softness_gives_different_solvers_one_distance():
-    tasks, logs = zip(*(train(s, CalibrateEpsilon(0.5), lr=0) for s in (EntropicOT(), Projection())), strict=True)
+    solvers = EntropicOT(squash="logistic"), Projection()
+    tasks, logs = zip(*(train(s, CalibrateEpsilon(0.5), lr=0) for s in solvers), strict=True)
     assert tasks[0].solver.epsilon != pytest.approx(tasks[1].solver.epsilon, rel=0.3)
     assert logs[0]["solver/distance"].mean() == pytest.approx(logs[1]["solver/distance"].mean(), rel=0.05)
 
@@ -94,18 +86,24 @@ def test_a_study_searches_softness_and_logs():
     assert "solver/distance" in next(Path("logs").rglob("metrics.csv")).read_text()
 
 
-def test_probing_a_users_problem():
-    table = probe(Oracle(lambda scores: scores > 0), epsilons=[0.5], scores=torch.tensor([[0.2, -1, 0.3]]))
-    assert set(table["solver"]) == {"Blackbox", "Hard", "IMLE", "Identity", "Perturbed", "SparseMAP"}
-    assert table.query("solver == 'SparseMAP'")["bias"].item() == 0
+def test_blackbox_gets_one_gradient_however_the_trainer_scales_the_loss():
+    def first_gradient(**options):
+        task, seen = LabelRanking(Blackbox(100.0), "SquaredLoss"), []
+        torch.manual_seed(0)
+        task.adopt((data := LabelRankingData()).splits.schema)
+        task.network.register_full_backward_pre_hook(lambda module, gradients: seen.append(gradients[0].float()))
+        Trainer(
+            max_epochs=1,
+            limit_train_batches=4,
+            limit_val_batches=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            **options,
+        ).fit(task, data)
+        return seen[0] / seen[0].norm()
 
-
-@pytest.mark.slow
-def test_probe():
-    assert main(["probe", "topk", "--out", "out"]) == 0
-    table = pd.read_csv("out/probe.csv")
-    assert Path("out/probe.png").stat().st_size > 10_000
-    assert table.query("solver == 'Hard'")[["error", "zero_gradients"]].to_numpy().tolist() == [[0, 1]]
-    assert table.query("solver == 'SoftTopK' and steps.isna()")["error"].is_monotonic_increasing
-    assert table.query("solver == 'Perturbed' and epsilon == 1")["variance"].is_monotonic_decreasing
-    assert table.query("solver == 'EntropicOT' and epsilon == 0.01 and steps == 10")["unconverged"].item() > 0
+    scaled = MixedPrecision("bf16-mixed", "cpu")
+    scaled.scaler = torch.amp.GradScaler("cpu")
+    torch.testing.assert_close(first_gradient(accumulate_grad_batches=4), first_gradient())
+    torch.testing.assert_close(first_gradient(plugins=scaled), first_gradient(precision="bf16-mixed"))

@@ -1,0 +1,27 @@
+"""Learning the costs of terrain."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from diffopt.tasks.shortest_path import MapData, ShortestPath
+from diffopt.tasks.study import compare
+from task_commands import computed
+
+
+@pytest.mark.slow
+def test_paths_are_learned_and_pictured():
+    settings = {"data.sizes": [600, 20, 100], "data.batch_size": 10, "trainer.max_epochs": 2}
+    methods = {"fy": {}, "none": {"solver": None, "loss": "BinaryCrossEntropyLoss", "target": "cells"}}
+    learned, baseline = compare({"task": "shortest-path", "settings": settings, "methods": methods, "seeds": 1}, "out")[
+        "score"
+    ]
+    assert learned > 0.7 > 2 * baseline
+    assert Path("out/report.html").read_text().count('alt="What') == 2
+
+
+def test_with_four_neighbours_the_true_costs_are_a_perfect_prediction():
+    task = ShortestPath(None, "PerceptronLoss", neighbors=4)
+    task.network, (_, paths, costs) = torch.nn.Identity(), MapData(sizes=(20, 2, 2), side=6).splits.train
+    assert task.batch_loss((costs, paths, costs)) < 1e-4
+    assert computed(task.make_metrics(), *task.evaluate((costs, paths, costs)))["identical"] == 1

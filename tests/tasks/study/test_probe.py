@@ -1,0 +1,28 @@
+"""Comparing solvers on one problem, without training."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from diffopt.tasks.cli import main
+from diffopt.tasks.study import probe
+
+from diffopt.problems import Oracle
+
+
+def test_probing_a_users_problem():
+    table = probe(Oracle(lambda scores: scores > 0), epsilons=[0.5], scores=torch.tensor([[0.2, -1, 0.3]]))
+    assert set(table["solver"]) == {"Blackbox", "Hard", "IMLE", "Identity", "Perturbed", "SparseMAP"}
+    assert table.query("solver == 'SparseMAP'")["bias"].item() == 0
+
+
+@pytest.mark.slow
+def test_probe():
+    assert main(["probe", "topk", "--out", "out"]) == 0
+    table = pd.read_csv("out/probe.csv")
+    assert Path("out/probe.png").stat().st_size > 10_000
+    assert table.query("solver == 'Hard'")[["error", "zero_gradients"]].to_numpy().tolist() == [[0, 1]]
+    assert table.query("solver == 'SoftTopK' and steps.isna()")["error"].is_monotonic_increasing
+    assert table.query("solver == 'Perturbed' and epsilon == 1")["variance"].is_monotonic_decreasing
+    assert table.query("solver == 'EntropicOT' and epsilon == 0.01 and steps == 10")["unconverged"].item() > 0
