@@ -22,7 +22,7 @@ from .batches import Batch, Batches, TrainingBatches, loaded, take
 from .files import digests
 from .scaling import scaling
 from .settings.storing import RemembersArguments
-from .splitting import Rows, StoredSplit, Ties, checksums_of_rows, linked, repeat_by_chance
+from .splitting import Rows, StoredSplit, Ties, checksums_of, checksums_of_rows, linked, repeat_by_chance
 
 Schema = dict[str, Any]
 Role = Literal["val", "test"]
@@ -85,6 +85,8 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         LightningDataModule.__init__(self)
         whole_number("batch_size", self.batch_size, 1)
         real_number("validation", self.validation, 0, 0.9)
+        if (self.val_file or self.test_file) and not self.origin:
+            raise ValueError("data.val_file and data.test_file need a data.file to train on")
         if whole_number("fold", self.fold, 0) >= whole_number("folds", self.folds, 2):
             raise ValueError(f"fold must be from 0 to {self.folds - 1} with folds={self.folds}; got {self.fold}")
         self.stored_schema: Schema | None = None  # A trained model's, which the data must then follow.
@@ -196,7 +198,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         tensors = columns.encode(table, encoding, self.origin, warn=bool(self.scores_whole_file)), targets
         if self.file is not None:
             rows = self.without_seen(rows, columns.row_keys(table, encoding, *tensors))
-        train, validation, test = (take(tensors, each) for each in rows)
+        train, validation, test = (tuple(tensor.index_select(0, each) for tensor in tensors) for each in rows)
         return Splits(train, validation, test, {"columns": encoding, **scaling(train[0])})
 
     def keep_copies_together(self, keys: np.ndarray, by_chance: bool) -> None:
@@ -295,10 +297,6 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         if "splits" in vars(self) and not (is_same and self.splits.schema == schema):
             del self.splits
         self.stored_schema, self.stored_split, self.scores_whole_file = schema, split, role
-
-
-def checksums_of(contents: Iterable[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.int64)
 
 
 def print_guesses(data: object) -> None:

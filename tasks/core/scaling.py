@@ -8,19 +8,19 @@ from torch import Tensor
 
 from .batches import loaded
 
-_ENTRIES_AT_ONCE, _ENTRIES_SAMPLED = 2**22, 2**24
+_ENTRIES_AT_ONCE, _ENTRIES_IN_A_PART, _ENTRIES_SAMPLED = 2**22, 2**17, 2**24
 
 
 def scaling(features: Tensor, dims: int | tuple[int, ...] = 0) -> dict[str, Any]:
     """The mean and deviation of training features, for a schema. They are found in float64, a part at a time."""
-    parts = features.split(max(1, _ENTRIES_AT_ONCE // max(1, math.prod(features.shape[1:]))))
-    if len(parts) == 1:
+    if features.numel() <= _ENTRIES_AT_ONCE:
         deviation, mean = torch.std_mean(features.double(), dims, correction=0)
     else:
-        moments = torch.stack([torch.stack(torch.var_mean(part.double(), dims, correction=0)) for part in parts], -1)
-        shares = torch.tensor([len(part) for part in parts]).double() / len(features)
-        mean = moments[1] @ shares
-        deviation = ((moments[0] + (moments[1] - mean[..., None]).square()) @ shares).sqrt()
+        parts = features.split(max(1, _ENTRIES_IN_A_PART // features[0].numel()))
+        totals = torch.stack([part.double().sum(dims, keepdim=True) for part in parts]).sum(0)
+        count = features.numel() / totals.numel()
+        squares = torch.stack([(part - totals / count).square_().sum(dims) for part in parts]).sum(0)
+        mean, deviation = totals.view_as(squares) / count, (squares / count).sqrt()
     return {"mean": mean.tolist(), "deviation": torch.where(deviation > 1e-9 * mean.abs(), deviation, 1).tolist()}
 
 

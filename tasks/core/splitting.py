@@ -1,5 +1,6 @@
 """Cutting examples into parts, so that the test shares nothing with training that a new example would not."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 from scipy.sparse import coo_array, csgraph
 from torch import Tensor
 
+_SAMPLED_ROWS = 50_000
 Rows = tuple[Tensor, Tensor, Tensor]
 """Training, validation and test rows."""
 
@@ -78,6 +80,10 @@ def linked(groups: Tensor | None, examples: np.ndarray, values: np.ndarray) -> T
     return torch.from_numpy(csgraph.connected_components(edges, directed=False)[1][own]).long()
 
 
+def checksums_of(contents: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.int64)
+
+
 def checksums_of_rows(columns: Iterable[pd.Series]) -> np.ndarray:
     """An int64 for each row. They are quick to find, and serve to compare the rows of one table only."""
     keys: Any = 0
@@ -100,6 +106,7 @@ def repeat_by_chance(keys: np.ndarray, features: Sequence[pd.Series] = (), targe
     # The chance that two rows drawn column by column are equal. Copies must not raise it, so they count once.
     firsts, chance = np.empty(len(repeats), int), 1.0
     firsts[codes] = np.arange(count)
+    firsts = np.random.default_rng(0).permutation(firsts)[:_SAMPLED_ROWS]
     for column in features:
         if (chance := chance * _chance_of_equal(column.iloc[firsts])) * count < 0.05:
             return False

@@ -60,6 +60,7 @@ class TableData(TaskData):
 
     def table_options(self, verbatim: Sequence[str] = ()) -> dict[str, Any]:
         """For `read_table`."""
+        named = verbatim, self.ignore, self.carry, self.group, self.time
         return {
             "header": self.header,
             "encoding": self.encoding,
@@ -67,11 +68,7 @@ class TableData(TaskData):
             "decimal": self.decimal,
             "sheet": self.sheet,
             "expected": [each["name"] for each in (self.stored_schema or {}).get("columns", ())],
-            "verbatim": [
-                name
-                for each in (verbatim, self.ignore, self.carry, self.group, self.time)
-                for name in possible_names(each)
-            ],
+            "verbatim": [name for each in named if each != "auto" for name in possible_names(each)],
         }
 
     def read_table(self, path: str | Path, verbatim: Sequence[str] = ()) -> pd.DataFrame:
@@ -91,11 +88,8 @@ class TableData(TaskData):
     ) -> str:
         """By default it is the last column that is not left out, `taken` for another role, or a model's feature."""
         features = [find_column(table, each["name"]) for each in (self.stored_schema or {}).get("columns", ())]
-        others = [
-            name
-            for name in table
-            if name not in (*taken, *features, *self._named(table, self.ignore, self.carry, self.group))
-        ]
+        unused = {*taken, *features, *self._named(table, self.ignore, self.carry, self.group)}
+        others = [name for name in table if name not in unused]
         if not (found := self.column_for(table, given, stored) or (others and others[-1])):
             raise ValueError(f"{self.origin} has no column left for the target")
         return str(found)

@@ -16,8 +16,9 @@ from torch import Tensor
 from diffopt.arguments import one_of, real_number, whole_number
 
 from ..core.batches import Batch, take
-from ..core.data import Schema, Splits, checksums_of
+from ..core.data import Schema, Splits
 from ..core.scaling import scaling
+from ..core.splitting import checksums_of
 from ..core.table_data import TableData
 from ..readers.columns import encode
 from ..readers.names import column_named

@@ -15,10 +15,10 @@ from torch.nn.utils.rnn import pad_sequence
 from diffopt.arguments import one_of
 
 from ..core.batches import Batch, held_or_lazy, take
-from ..core.data import Schema, Splits, checksums_of
+from ..core.data import Schema, Splits
 from ..core.scaling import scaling
 from ..core.sources import Source, fetch
-from ..core.splitting import Rows
+from ..core.splitting import Rows, checksums_of
 from ..core.table_data import TableData
 from ..readers.columns import encode
 from ..readers.numerals import are_blank

@@ -96,7 +96,7 @@ def encode(table: pd.DataFrame, encoding: Encoding, origin: object, warn: bool =
         column = table[column_named(table, each["name"], origin)]
         if "categories" not in each:
             values = numbers(column, origin, form=each.get("form", "plain")).values
-            features[:, first] = np.nan_to_num(values, nan=each["fill"]) - each.get("offset", 0)
+            features[:, first] = np.where(np.isnan(values), each["fill"], values) - each.get("offset", 0)
             continue
         codes, names = pd.factorize(as_text(column))
         places = np.array(matching([str(name) for name in names], [str(name) for name in each["categories"]]), int)

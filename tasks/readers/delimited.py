@@ -37,6 +37,8 @@ class Delimited:
         notes: The guesses that were made.
         categories: If the format declares its columns, as ARFF does, the places of those that hold no numbers.
         labels: The labels that an XARFF file declares.
+        head: The first rows as text, without the empty ones.
+        widths: How many cells each of those has.
     """
 
     path: Path
@@ -49,16 +51,14 @@ class Delimited:
     def __post_init__(self) -> None:
         if self.separator == " ":
             self.content = re.sub(rb'(?m)("[^"\n]*")|^ +| +$|( ) +', rb"\1\2", self.content)
+        self._has_quotes = b'"' in self.content
         most = int(self._separators(_SAMPLED_LINES).max(initial=0)) + 2
         rows = self._parsed(1, most, nrows=_SAMPLED_LINES, dtype=TEXT)
         rows.index = self._first_lines(rows, 1)
-        self._widths = self._cell_counts(rows)
-        self.head = rows.iloc[:, : max(self._widths, default=0)].map(str.strip).astype(object)
+        self.widths = self._cell_counts(rows)
+        self._refuse_stray_quotes(rows[:1], self.widths.median())  # In a header, `body` would not see it.
+        self.head = rows.iloc[:, : max(self.widths, default=0)].map(str.strip).astype(object)
         self.head = self.head[(self.head != "").any(axis=1)]
-
-    def usual_width(self, lines: pd.Index) -> int:
-        """The commonest number of cells on these lines of the head."""
-        return int(self._widths[lines].mode().max())
 
     def body(self, first_line: int, width: int, numeric: Collection[int], mark: str | None) -> pd.DataFrame:
         """The rows from this line on, without the empty ones.
@@ -86,10 +86,9 @@ class Delimited:
         for place in texts:
             stripped[place] = rows[place].str.strip()
         is_blank = np.array([are_blank(column) for _, column in stripped.items()])
-        is_empty = np.asarray(is_blank.all(0))
-        if is_empty.any():  # A row of NA is blank too, once it is typed.
-            lines = self._lines(rows.index[-1] + 1)
-            is_empty[is_empty] = [not re.search(rb"[\w?-]", lines[line - 1]) for line in rows.index[is_empty]]
+        blank = rows.index[is_blank.all(0)]
+        lines = self._lines(max(blank, default=0))  # A row of NA is blank too once it is typed, but is a row.
+        is_empty = rows.index.isin([line for line in blank if not re.search(rb"[\w?-]", lines[line - 1])])
         # The parser fills a short row with empty cells, so only the text can tell that it is short.
         is_long = ~is_blank[width:].all(0)
         counts = self._cell_counts(rows[is_long | (is_blank[width - 1] & ~is_empty)])
@@ -100,7 +99,12 @@ class Delimited:
     def _parsed(self, first_line: int, width: int, **options: Any) -> pd.DataFrame:
         stream = io.BytesIO(self.content)
         stream.seek(sum(map(len, self._lines(first_line - 1))))
-        options |= {"sep": self.separator, "names": range(width), "index_col": False, "skipinitialspace": True}
+        options |= {
+            "sep": self.separator,
+            "names": range(width),
+            "index_col": False,
+            "skipinitialspace": self._has_quotes,
+        }
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):  # `body` sees to those.
                 return pd.read_csv(stream, header=None, skip_blank_lines=False, keep_default_na=False, **options)
@@ -123,7 +127,7 @@ class Delimited:
 
     def _inside_cells(self, rows: pd.DataFrame, sign: str) -> np.ndarray:
         """How often each row's quoted cells hold a line feed or a separator."""
-        texts = [column for _, column in rows.items() if column.dtype == TEXT] if b'"' in self.content else []
+        texts = [column for _, column in rows.items() if column.dtype == TEXT] if self._has_quotes else []
         counts = (column.str.count(re.escape(sign)).to_numpy(int) for column in texts)
         return sum(counts, np.zeros(len(rows), int))
 
@@ -137,7 +141,7 @@ class Delimited:
         counts = before[last_lines] - before[rows.index - 1] - self._inside_cells(rows, self.separator) + 1
         return pd.Series(counts, rows.index)
 
-    def _refuse_stray_quotes(self, rows: pd.DataFrame, width: int) -> None:
+    def _refuse_stray_quotes(self, rows: pd.DataFrame, width: float) -> None:
         """A stray quote makes one cell of the lines up to the next quote. They are known by being as wide as rows."""
         breaks = pd.Series(self._inside_cells(rows, "\n"), rows.index).loc[lambda each: each > 0]
         separators = self._separators(max(breaks.index + breaks, default=0))

@@ -42,11 +42,8 @@ def without_units(cells: pd.Series) -> pd.Series:
 
 def are_numerals(cells: pd.Series, with_units: bool = False) -> pd.Series:
     cells = cells.astype(TEXT)
-    return (
-        (without_units(cells) if with_units else _tidy(cells))
-        .str.fullmatch(f"(?:{_WITH_POINT}|{_WITH_COMMA})")
-        .astype(bool)
-    )
+    bare = without_units(cells) if with_units else _tidy(cells)
+    return bare.str.fullmatch(f"(?:{_WITH_POINT}|{_WITH_COMMA})").astype(bool)
 
 
 def proved_mark(cells: pd.Series) -> str | None:
@@ -64,10 +61,8 @@ def as_floats(cells: pd.Series, origin: object, mark: str | None, separator: str
     misfits = cells[~fits]
     for line, cell in misfits[are_numerals(misfits)].items():
         raise ValueError(f"{origin}, line {line}: {cell} has another decimal mark than {mark!r} (data.decimal)")
-    plain = tidy.where(fits, "nan").str.replace(rf"[^0-9eEna+\-{mark}]", "", regex=True)
-    return np.asarray(
-        plain.str.replace(",", ".", regex=False).astype("double[pyarrow]").to_numpy(float, na_value=np.nan)
-    )
+    plain = tidy.str.replace(rf"[^0-9eE+\-{mark}]", "", regex=True).str.replace(",", ".", regex=False)
+    return np.asarray(plain.where(fits).astype("double[pyarrow]").to_numpy(float, na_value=np.nan))
 
 
 def _likely_mark(cells: pd.Series, origin: object, separator: str | None) -> str:

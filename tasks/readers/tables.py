@@ -105,10 +105,8 @@ def _from_text(
         header, decimal = True, "."
     elif header is None:
         header = _is_header(head, expected, verbatim)
-        assumed.append(
-            ("line {} is the header" if header else "there is no header").format(head.index[0]) + " (data.header)"
-        )
-    width = np.flatnonzero(head.iloc[0] != "")[-1] + 1 if header else text.usual_width(head.index)
+        assumed.append(f"{f'line {head.index[0]} is the' if header else 'there is no'} header (data.header)")
+    width = np.flatnonzero(head.iloc[0] != "")[-1] + 1 if header else text.widths[head.index].mode().max()
     names = [unicodedata.normalize("NFC", name) for name in head.iloc[0, :width]] if header else []
     sample = head.iloc[int(header) :, :width]
     if sample.empty:
@@ -167,9 +165,8 @@ def _without_missing_marks(column: pd.Series) -> pd.Series:
     if not marked.any():
         return column
     values = column[~marked & column.ne("")].head(200)
-    return column.mask(
-        marked if 2 * are_numerals(values, with_units=True).sum() >= len(values) > 0 else column == "?", ""
-    )
+    holds_numbers = 2 * are_numerals(values, with_units=True).sum() >= len(values) > 0
+    return column.mask(marked if holds_numbers else column == "?", "")
 
 
 def _is_title(row: pd.Series, usual: int) -> bool:
@@ -180,9 +177,8 @@ def _is_title(row: pd.Series, usual: int) -> bool:
 
 def _is_header(sample: pd.DataFrame, expected: set[str], verbatim: set[str]) -> bool:
     first, rest = sample.iloc[0], sample.iloc[1:]
-    if set(map(key_of, first[~are_numerals(first)])) & (expected | verbatim) or set() < expected <= set(
-        map(key_of, first)
-    ):
+    keys = first.map(key_of)
+    if set(keys[~are_numerals(first)]) & (expected | verbatim) or (expected and expected <= set(keys)):
         return True
     # pandas numbers the columns of an array from 0, and gives its index no name.
     if list(first) == ["", *map(str, range(len(first) - 1))] and (rest[0] != "").all():

@@ -17,9 +17,11 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, unzipped if it is gzipped."""
-    with path.open("rb") as stream:
+    with path.open("rb", buffering=0) as stream:
+        is_gzipped = stream.read(2) == b"\x1f\x8b"
+        stream.seek(0)
         try:
-            yield gzip.open(stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream  # type: ignore[misc]  # noqa: SIM115
+            yield gzip.open(stream) if is_gzipped else stream  # type: ignore[misc]  # noqa: SIM115
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"{path} is a damaged gzip file: {error}") from error
 
@@ -44,7 +46,8 @@ def as_utf_8(path: Path, content: bytes, encoding: str | None, notes: list[str])
         encoding = encoding_of(path, content)
         notes += ["the text is in Windows-1252 (data.encoding)"] * (encoding == "windows-1252")
     try:
-        content = content.decode(encoding).removeprefix("\ufeff").encode()
+        if not (encoding == "ascii" and content.isascii()):  # That is UTF-8 already.
+            content = content.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(

@@ -115,7 +115,7 @@ def _local_dates(cells: pd.Series, origin: object, form: str) -> Numbers:
 
 def meaning_of(name: str) -> str:
     """Spellings of one category share this: 1, 1.0 and 01 do, True and TRUE, and any kinds of space."""
-    name = " ".join(unicodedata.normalize("NFC", name).split())
+    name = " ".join(unicodedata.normalize("NFKC", name).split())
     if name.lower() in ("true", "false"):
         return name.lower()
     try:

@@ -31,6 +31,11 @@ def test_a_broken_row_is_named_wherever_it_lies(before, rows, message, written):
         read_table(written("name,y\n" + "c,0.5\n" * before + rows + "d,7\n"))
 
 
+def test_a_stray_quote_in_the_header_swallows_no_rows(written):
+    with pytest.raises(ValueError, match="line 1: a quoted cell runs on for 7"):
+        read_table(written('"colour,size\n' + "red,big\n" * 6 + 'blue",small\n' + "red,big\n" * 9))
+
+
 def test_quoted_cells_stay_whole_and_later_lines_keep_their_numbers(written):
     table = read_table(written('x,note\n1,"two\nlines"\n\n2,"a, ""b"""\n3, "c, d"\n4,\nNA,\n'))
     assert table["note"].to_dict() == {2: "two\nlines", 5: 'a, "b"', 6: "c, d", 7: "", 8: ""}
