@@ -76,6 +76,11 @@ def paths_in(settings: Any) -> tuple[str, ...]:
     return tuple(text for text in texts_in(settings) if "." in text)
 
 
+def importable_texts(settings: Any) -> list[str]:
+    """While a stored file is being opened, the texts that could be a path, or YAML that holds one."""
+    return [] if trusted() is None else [text for text in texts_in(settings) if "." in text or ":" in text]
+
+
 def texts_in(settings: Any) -> Iterator[str]:
     if isinstance(settings, str):
         yield settings

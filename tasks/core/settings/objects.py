@@ -7,6 +7,7 @@ import reprlib
 import threading
 from collections import abc
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, Union, get_args, get_origin
 
@@ -20,7 +21,7 @@ from .classes import REQUIRED, Factory, Setting, find_class, names_a_class, sign
 
 Spec = dict[str, Any]
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
-_DATA = {*_WORDS, list, tuple, dict, abc.Sequence, abc.Mapping, Union, UnionType, Literal, ...}
+_DATA = {*_WORDS, Path, list, tuple, dict, set, abc.Sequence, abc.Mapping, abc.Iterable, Union, UnionType, Literal, ...}
 _PLUMBING = ("builtins", "collections", "typing", "pathlib", "datetime", "os")
 _PARSING = threading.Lock()  # Parsers are shared, and a study's threads build at the same time.
 
@@ -103,15 +104,14 @@ def converted(kind: Factory, given: Spec) -> Spec | None:
         elif not isinstance(value, (*_WORDS, list, tuple, dict, np.generic)):  # jsonargparse might copy or consume it.
             if all(map(_is_concrete, setting.types)) and not isinstance(value, tuple(setting.types)):
                 return None
-        elif not (parts <= {Any, object, *_DATA} and {Any, object} & parts):
+        elif parts - _DATA not in ({Any}, {object}):  # Data that may be anything is left as it is.
             values[key] = value.item() if isinstance(value, np.generic) else value
-            for text in trust.texts_in(value) if trust.trusted() is not None and parts - _DATA else ():
-                if "." in text or ":" in text:  # jsonargparse would import a path, also from within YAML text.
-                    find_class(text)
+            for path in trust.importable_texts(value) if parts - _DATA else ():  # jsonargparse would import these.
+                find_class(path)
     parser = _parser(tuple((key, settings[key].hint) for key in values))
     try:
         with _PARSING:
-            parsed = parser.instantiate(parser.parse_object(values))
+            parsed = parser.instantiate(parser.parse_object(values)) if values else {}
     except ArgumentError:
         return None
     nulls = [settings[key] for key in values if parsed[key] is None]
@@ -131,11 +131,8 @@ def _parser(hints: tuple[tuple[str, Any], ...]) -> ArgumentParser:
 
 
 def _is_concrete(kind: Any) -> bool:
-    return (
-        inspect.isclass(kind)
-        and kind.__module__ not in ("typing", "collections.abc")
-        and Protocol not in kind.__bases__
-    )
+    """Whether `isinstance` can tell what fits this annotation."""
+    return isinstance(kind, type) and kind.__module__ not in ("typing", abc.__name__) and Protocol not in kind.__bases__
 
 
 def _parts(hint: Any) -> set[Any]:

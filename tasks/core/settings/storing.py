@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, Self, cast
 
@@ -13,6 +14,8 @@ from diffopt.arguments import signature_of
 
 from .classes import REQUIRED, class_path, find_class, is_importable, signature
 from .objects import Spec, as_spec, is_spec
+
+_SCALARS = (bool, int, float, str, type(None))
 
 
 class NotPlainData(ValueError):
@@ -26,9 +29,8 @@ class RemembersArguments:
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         instance = super().__new__(cls)
-        vars(instance)["given_arguments"] = (
-            dict(zip(signature(cast(Any, cls)).settings, positional, strict=False)) | named
-        )
+        names = signature(cast(Any, cls)).settings
+        vars(instance)["given_arguments"] = dict(zip(names, positional, strict=False)) | named
         return instance
 
 
@@ -47,11 +49,9 @@ def stored_arguments(instance: Any, as_given: tuple[str, ...] = ()) -> tuple[dic
         if name not in as_given and hasattr(instance, name):
             candidates.insert(0, getattr(instance, name))
         for candidate in candidates:
-            try:
+            with suppress(NotPlainData):
                 stored[name] = as_plain_data(candidate)
-            except NotPlainData:
-                continue
-            break
+                break
         else:
             if given is None or name in given:
                 lost.append(name)
@@ -73,17 +73,13 @@ def _has_own_weights(instance: Any) -> bool:
 
 
 def is_plain_data(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(map(is_plain_data, value.values()))
-    return (
-        all(map(is_plain_data, value))
-        if type(value) in (list, tuple)
-        else type(value) in (bool, int, float, str, type(None))
-    )
+    if isinstance(value, dict) or type(value) in (list, tuple):
+        return all(map(is_plain_data, value.values() if isinstance(value, dict) else value))
+    return type(value) in _SCALARS
 
 
 def as_plain_data(value: Any) -> Any:
-    if value is None or type(value) in (bool, int, float, str):
+    if type(value) in _SCALARS:
         return value
     if isinstance(value, PurePath):
         return str(value)
@@ -111,15 +107,10 @@ def with_defaults(value: Any) -> Any:
     kind, arguments = find_class(spec["class_path"]), {}
     for name, setting in signature(kind).settings.items():
         if setting.default is not REQUIRED and name in signature_of(kind).parameters | spec["init_args"]:
-            try:
+            with suppress(NotPlainData):
                 arguments[name] = as_plain_data(setting.default)
-            except NotPlainData:
-                continue
     for name, given in spec["init_args"].items():
-        if name == "solver" and (is_spec(given) or isinstance(given, str)):
-            arguments[name] = with_defaults(given)
-        elif isinstance(given, dict) and not is_spec(given) and not is_spec(arguments.get(name)):
-            arguments[name] = (arguments.get(name) if isinstance(arguments.get(name), dict) else {}) | given  # type: ignore[operator]
-        else:
-            arguments[name] = given
+        are_mappings = all(isinstance(each, dict) and not is_spec(each) for each in (arguments.get(name), given))
+        is_solver = name == "solver" and (is_spec(given) or isinstance(given, str))
+        arguments[name] = with_defaults(given) if is_solver else arguments[name] | given if are_mappings else given
     return {"class_path": class_path(kind), "init_args": arguments}

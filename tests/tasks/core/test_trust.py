@@ -30,10 +30,11 @@ class Net(torch.nn.Linear):
 
 class Takes(torch.nn.Module):
     def __init__(
-        self, function: Callable = abs, parts: dict[str, torch.nn.Module] = None, notes: dict[str, Any] = None
+        self, function: Callable = abs, parts: dict[str, torch.nn.Module] = None, notes: dict[str, Any] = None,
+        files: list[Path] = (),
     ):
         super().__init__()
-        self.function, self.notes = function, notes
+        self.notes, self.files = notes, files
 
 class Marker:
     def __init__(self):
@@ -131,9 +132,10 @@ def test_being_imported_lets_only_a_class_of_the_expected_kind_be_called(ranker,
 
 def test_text_that_looks_like_a_path_needs_no_trust():
     __import__("outside")
+    arguments = {"notes": {"file": "os.makedirs"}, "files": ["rows.csv"]}
     with opening(()):
-        built = build({"class_path": "outside.Takes", "init_args": {"notes": {"file": "os.makedirs"}}})
-    assert built.notes == {"file": "os.makedirs"}
+        built = build({"class_path": "outside.Takes", "init_args": arguments})
+    assert (built.notes, built.files) == ({"file": "os.makedirs"}, [Path("rows.csv")])
 
 
 def test_trust_the_users_own_flags_or_an_earlier_import_open_it(capsys):
