@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..kernels.runtime import without_autocast
 from ..problems import SortedTopK
-from ..solvers.base import DifferentiableSolver, check_size
+from ..solvers.base import DifferentiableSolver, check_size, rescaled
 
 
 def logarithm_of_weights(
@@ -21,5 +21,5 @@ def logarithm_of_weights(
     check_size(solver, problem, rows.scores)
     relax = DifferentiableSolver.relax_in_logs if solver.is_exact else type(solver).relax_in_logs
     with without_autocast(scores):
-        logarithms = rows.poisoned(relax(solver, problem, rows.scores, rows.mask))
+        logarithms = rows.poisoned(relax(solver, problem, rescaled(solver, problem, rows.scores)[0], rows.mask))
     return rows.unflatten(logarithms.masked_fill(~rows.real_entries(logarithms), -math.inf).to(scores.dtype))

@@ -38,7 +38,7 @@ class _Line(NamedTuple):
 def soft_ranks(
     scores: Tensor, mask: Tensor, epsilon: Tensor, window: float = WINDOW, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """Epsilon multiplies the odds of every link, and `window` is the share of a row by which a rank may stray."""
+    """Each row's epsilon multiplies its links' odds. `window` is the share of a row by which a rank may stray."""
     arranged = _arranged(scores, mask, window)
     if dtype not in (None, scores.dtype):
         scores = bounded_gradient(scores.to(dtype), torch.finfo(scores.dtype).max / 4)
@@ -87,7 +87,7 @@ def _line(scores: Tensor, order: Tensor, count: Tensor, stretch: Tensor, epsilon
 
     left, right = share(before - low, here - low), share(high - here, high - before)
     links = torch.where(start >= 0, left, right) * torch.where(stop <= last, right, left)
-    links = epsilon * links / (epsilon * links + (1 - links))
+    links = epsilon[:, None] * links / (epsilon[:, None] * links + (1 - links))
     return _Line(here, here - before, links * ((places > 0) & (places <= last)))
 
 

@@ -22,9 +22,8 @@ _LEAST = np.finfo(np.float64).tiny * ROOM
 
 def run(loop: Callable[..., None], is_backward: bool, upstream: Tensor, scores: Tensor, *settings: Tensor) -> Tensor:
     """The loop's answer or, for a backward pass, the gradient of the scores."""
-    *by_row, epsilon = settings
     result = scores.new_empty(scores.shape)
-    over_rows(loop, len(scores), 12 * scores.shape[1], is_backward, upstream, scores, *by_row, float(epsilon), result)
+    over_rows(loop, len(scores), 12 * scores.shape[1], is_backward, upstream, scores, *settings, result)
     return result
 
 
@@ -110,7 +109,7 @@ def rank_rows(
     orders: Array,
     counts: Array,
     stretches: Array,
-    epsilon: float,
+    epsilons: Array,
     results: Array,
 ) -> None:
     work = np.empty((12, 2 * scores.shape[1] + 4))
@@ -124,7 +123,7 @@ def rank_rows(
         work[11],
     )
     for row in range(first, stop):
-        order, count, stretch = orders[row], counts[row], stretches[row]
+        order, count, stretch, epsilon = orders[row], counts[row], stretches[row], epsilons[row]
         _fill_links(scores[row], order, count, stretch, epsilon, work)
         for j in range(count):
             below[j] = above[j] = 1.0
@@ -155,7 +154,7 @@ def value_rows(
     orders: Array,
     counts: Array,
     stretches: Array,
-    epsilon: float,
+    epsilons: Array,
     results: Array,
 ) -> None:
     work = np.empty((18, 2 * scores.shape[1] + 4))
@@ -169,7 +168,7 @@ def value_rows(
         work[17],
     )
     for row in range(first, stop):
-        order, count, stretch = orders[row], counts[row], stretches[row]
+        order, count, stretch, epsilon = orders[row], counts[row], stretches[row], epsilons[row]
         _fill_links(scores[row], order, count, stretch, epsilon, work)
         before, here, reach = work[0][stretch - 1 :], work[0][stretch:], 1 - HELD_BACK / (stretch - 1)
         for j in range(count + 1):

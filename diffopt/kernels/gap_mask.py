@@ -109,7 +109,7 @@ def _definition(
     """Everything is halved first, so that no difference overflows."""
     upper, lower = (scores.gather(1, ends).to(widest(scores.device)) / 2).chunk(2, 1)
     lengths = torch.where(upper > lower, upper - lower, nearest[:, None] / 2).clamp(min=1 / _steepest(scores))
-    steepness = ((weights / lengths).sum(1, keepdim=True) / epsilon).clamp(max=2 * _steepest(scores))
+    steepness = ((weights / lengths).sum(1) / epsilon)[:, None].clamp(max=2 * _steepest(scores))
     anchor = upper.detach().amin(1, keepdim=True).to(scores.dtype)
     logits = ((scores / 2 - anchor) * steepness.to(scores.dtype)).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
     return soft_topk(logits, mask, k, 2.0, *_stopping(scores))[0]
@@ -118,7 +118,7 @@ def _definition(
 def _measured(scores: Tensor, epsilon: Tensor, *stretches: Tensor) -> tuple[Tensor, Array]:
     """Each row's epsilon for `soft_topk`, and how the logarithm of its steepness moves with each stretch's length."""
     epsilons, rates = np.empty(len(scores)), np.empty((len(scores), 3))
-    over_rows(_measure_rows, len(scores), 20, scores, *stretches, float(epsilon), _steepest(scores), epsilons, rates)
+    over_rows(_measure_rows, len(scores), 20, scores, *stretches, epsilon, _steepest(scores), epsilons, rates)
     return torch.from_numpy(epsilons), rates
 
 
@@ -130,13 +130,13 @@ def _measure_rows(
     ends: Array,
     weights: Array,
     nearest: Array,
-    epsilon: float,
+    softness: Array,
     steepest: float,
     epsilons: Array,
     rates: Array,
 ) -> None:
     for row in range(first, stop):
-        total = 0.0
+        total, epsilon = 0.0, softness[row]
         for stretch in range(3):
             given = np.float64(scores[row, ends[row, stretch]]) - scores[row, ends[row, 3 + stretch]]
             length = max(given if given > 0 else nearest[row], 2 / steepest)

@@ -11,6 +11,7 @@ from ..problems import Problem
 from ..problems.order import filled_places
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 Algorithm = Literal["newton", "sinkhorn"]
 
@@ -19,9 +20,9 @@ class TransportSolver(DifferentiableSolver):
     """A solver that iterates until a transport plan's marginals hold."""
 
     def __init__(
-        self, epsilon: float, algorithm: Algorithm, tolerance: float | None, max_iterations: int | None
+        self, epsilon: Epsilon, algorithm: Algorithm, tolerance: float | None, max_iterations: int | None
     ) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+        super().__init__(checked_epsilon(epsilon))
         self.algorithm = one_of("algorithm", algorithm, ("newton", "sinkhorn"))
         self.tolerance = None if tolerance is None else real_number("tolerance", tolerance, 1e-14)
         self.max_iterations = None if max_iterations is None else whole_number("max_iterations", max_iterations, 1)

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ..arguments import ArgumentTypeError, real_number, signature_of
+from ..arguments import ArgumentTypeError, signature_of
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
 from ..kernels.runtime.limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK
 from ..problems.base import check_answer_shape, signed
-from ..problems.rows import Rows, check_problem_type, inner_products
+from ..problems.rows import Rows, by_row, check_problem_type, inner_products
 from .records import CONVERGED, Conjugate, Solution, Traits
+from .tensor_epsilon import Epsilon, check_fits_the_batch, checked_epsilon, for_each_row, in_units
 
 STATE_FORMAT = 2
 LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
@@ -41,7 +42,8 @@ class DifferentiableSolver(nn.Module, ABC):
     precision, padding, NaN and `epsilon=0`, and warns about rows that did not converge.
 
     Args:
-        epsilon: Smoothing strength. Larger is softer, and 0 gives the exact answer. None if the method has none.
+        epsilon: Smoothing strength. Larger is softer, and 0 gives the exact answer. None if the method has none. A
+            smooth solver also takes a parameter or tensor, with one value or one for each row, and gives it a gradient.
 
     Example:
         >>> from diffopt.problems import Argmax
@@ -57,7 +59,9 @@ class DifferentiableSolver(nn.Module, ABC):
     problems: ClassVar[tuple[type[Problem], ...]] = ()
     """The problem types that the solver supports."""
 
-    def __init__(self, epsilon: float | None = None) -> None:
+    _has_tensor_epsilon = False
+
+    def __init__(self, epsilon: Epsilon | None = None) -> None:
         super().__init__()
         self._epsilon: float | None = None
         self._is_exact = False
@@ -66,17 +70,27 @@ class DifferentiableSolver(nn.Module, ABC):
             self.epsilon = epsilon
 
     @property
-    def epsilon(self) -> float:
-        """The smoothing strength. Assign to it to anneal; it is part of `state_dict`."""
+    def epsilon(self) -> Any:
+        """The smoothing strength. Assign to it to anneal. A number or a parameter is part of `state_dict`."""
         if self._epsilon is None:
             raise AttributeError("epsilon")
-        return self._epsilon
+        return self._tensor_epsilon if self._has_tensor_epsilon else self._epsilon
 
     @epsilon.setter
-    def epsilon(self, value: float) -> None:
-        self._epsilon = real_number("epsilon", value, 0)
+    def epsilon(self, value: Epsilon) -> None:
+        value = checked_epsilon(value)
+        if self._has_tensor_epsilon:
+            del self._tensor_epsilon
+        self._has_tensor_epsilon = isinstance(value, Tensor)
+        if isinstance(value, Tensor):
+            self._tensor_epsilon = value
+        self._epsilon = 1.0 if isinstance(value, Tensor) else value
         # Kept apart, so that a compiled graph depends on this flag and not on each value of epsilon.
         self._is_exact = self._epsilon == 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Torch would register a parameter under the property's own name."""
+        (object.__setattr__ if name == "epsilon" else nn.Module.__setattr__)(self, name, value)
 
     @property
     def is_exact(self) -> bool:
@@ -143,8 +157,10 @@ class DifferentiableSolver(nn.Module, ABC):
                 "Perturbed supports every problem."
             )
         traits, is_exact = self.traits(problem), self.is_exact
-        raw = allow_raw and traits.takes_raw_scores and not is_exact
+        raw = allow_raw and traits.takes_raw_scores and not (is_exact or self._has_tensor_epsilon)
         rows = Rows(problem, scores, mask, allow_infinite=is_exact, raw=raw, needs_float64=traits.needs_float64)
+        if (epsilon := tensor_epsilon_of(self)) is not None:
+            check_fits_the_batch(epsilon, rows.batch_shape, traits, type(self).__name__)
         if rows.scores.dtype == torch.float64 and not (is_exact or raw):
             rows.scores = rows.scores.clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
         for hook in list(self._input_hooks.values()):  # A hook may remove itself.
@@ -154,6 +170,13 @@ class DifferentiableSolver(nn.Module, ABC):
     def solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         """Solve clean rows at any epsilon, within the size limit. A solver that wraps another calls this on it."""
         check_size(self, problem, scores)
+        scores, units = rescaled(self, problem, scores)
+        solution = self._solve_rescaled(problem, scores, mask)
+        if units is None or not problem.answers_are_scores:
+            return solution
+        return solution._replace(value=solution.value * by_row(units, solution.value))
+
+    def _solve_rescaled(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         with without_autocast(scores):
             if self.is_exact:
                 # The empty sum ties the answer to the graph, so that its gradient is zero rather than missing.
@@ -166,7 +189,7 @@ class DifferentiableSolver(nn.Module, ABC):
 
     def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
         """The logarithm of the answer to clean rows. Override it to keep weights below 1e-30, for the beam."""
-        return self.solve_rows(problem, scores, mask).value.clamp(min=1e-30).log()
+        return self._solve_rescaled(problem, scores, mask).value.clamp(min=1e-30).log()
 
     def regulariser(self, problem: Any, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor | None:
         """(rows,): R(answer), for a solver whose value maximises `<scores, y> - R(y)`. None if R is not known."""
@@ -177,7 +200,7 @@ class DifferentiableSolver(nn.Module, ABC):
 
         By default it follows from `regulariser`. A solver that writes this alone has R = 0 on exact answers.
         """
-        answer = self.solve_rows(problem, scores, mask).value
+        answer = self._solve_rescaled(problem, scores, mask).value
         check_answer_shape(problem, answer.shape[1:], scores.shape[1:])
         value = signed(problem, inner_products(scores, answer))
         if not self.is_exact:
@@ -204,23 +227,26 @@ class DifferentiableSolver(nn.Module, ABC):
 
     def epsilon_tensor(self, shape: tuple[int, ...] = (), device: torch.device | str = "cpu") -> Tensor:
         """Epsilon in the form that kernels take, since a number would be baked into a compiled graph."""
+        if self._epsilon is None:
+            raise AttributeError("epsilon")
         dtype = widest(torch.device(device))
         if torch.compiler.is_compiling():
-            return torch.ones(shape, dtype=dtype, device=device) * self.epsilon
-        return torch.full(shape, self.epsilon, dtype=dtype, device=device)
+            return torch.ones(shape, dtype=dtype, device=device) * self._epsilon
+        return torch.full(shape, self._epsilon, dtype=dtype, device=device)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no input hooks: they watch this solver, and need not be copyable."""
         return super().__getstate__() | {"_input_hooks": OrderedDict()}  # type: ignore[no-any-return,no-untyped-call]
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([STATE_FORMAT, math.nan if self._epsilon is None else self._epsilon], dtype=torch.float64)
+        epsilon = math.nan if self._epsilon is None or self._has_tensor_epsilon else self._epsilon
+        return torch.tensor([STATE_FORMAT, epsilon], dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
         version, epsilon, *_ = state.tolist()
         if version > STATE_FORMAT:
             raise ValueError(f"This solver was saved in format {version:.0f} by a newer diffopt; upgrade to load it")
-        if self._epsilon is not None and not math.isnan(epsilon):
+        if self._epsilon is not None and not (self._has_tensor_epsilon or math.isnan(epsilon)):
             self.epsilon = epsilon
 
     def extra_repr(self) -> str:
@@ -232,6 +258,28 @@ def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> Differ
     if not isinstance(solver, DifferentiableSolver):
         raise ArgumentTypeError(f"{name} must be a DifferentiableSolver, such as Perturbed(0.1); got {solver!r}")
     return solver
+
+
+def tensor_epsilon_of(solver: DifferentiableSolver) -> Tensor | None:
+    """None if its epsilon is a number, or counts for nothing since its answers are exact."""
+    epsilon = getattr(solver, "epsilon", None)
+    return epsilon if isinstance(epsilon, Tensor) and not solver.is_exact else None
+
+
+def rescaled(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Clean rows as `relax`, `relax_in_logs` and `conjugate` take them, and each row's unit if they were rescaled."""
+    epsilon = tensor_epsilon_of(solver)
+    if epsilon is None or (traits := solver.traits(problem)).tensor_epsilon == "own":
+        return scores, None
+    return in_units(epsilon, scores, traits)
+
+
+def row_epsilons(solver: DifferentiableSolver, scores: Tensor) -> Tensor:
+    """(rows,), in the device's widest precision, for a solver whose `tensor_epsilon` is "own"."""
+    epsilon = tensor_epsilon_of(solver)
+    if epsilon is None:
+        return solver.epsilon_tensor(scores.shape[:1], scores.device)
+    return for_each_row(epsilon, scores).to(widest(scores.device))
 
 
 def check_size(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -> None:

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import ArgumentTypeError, real_number
+from ..arguments import ArgumentTypeError
 from ..kernels.runtime import without_autocast
 from ..problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, LinearProblem, Problem, TopK
 from ..problems.base import signed
 from ..problems.rows import Rows, row_sums
-from .base import DifferentiableSolver, check_size
+from .base import DifferentiableSolver, check_size, rescaled
 from .records import Conjugate, Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class Gibbs(DifferentiableSolver):
@@ -31,14 +32,14 @@ class Gibbs(DifferentiableSolver):
 
     problems = (Argmax, TopK, Chain, Alignment, DependencyTree, GraphPath)
 
-    def __init__(self, epsilon: float = 1.0) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def supports(self, problem: Problem) -> bool:
         return isinstance(problem, LinearProblem) and problem.has_marginals
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(needs_float64=True)
+        return Traits(needs_float64=True, tensor_epsilon="divides")
 
     def clean_rows(
         self, problem: Problem, scores: Tensor, mask: Tensor | None = None, allow_raw: bool = False
@@ -64,14 +65,14 @@ class Gibbs(DifferentiableSolver):
         """
         rows: Rows[Any] = self.clean_rows(problem, scores, mask)
         check_size(self, rows.problem, rows.scores)
+        given, units = rescaled(self, rows.problem, rows.scores)
         with without_autocast(scores):
             if self.is_exact:
-                best = rows.problem.exact(rows.scores, rows.mask)
-                values = row_sums(torch.where(best != 0, rows.scores, 0) * best)
+                best = rows.problem.exact(given, rows.mask)
+                values = row_sums(torch.where(best != 0, given, 0) * best)
             else:
-                values = self._marginals(rows.problem, rows.scores, rows.mask)[1] * (
-                    problem.sign * self.epsilon_tensor()
-                )
+                unit = self.epsilon_tensor() if units is None else units
+                values = self._marginals(rows.problem, given, rows.mask)[1] * (problem.sign * unit)
         return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))
 
     def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:

@@ -19,6 +19,7 @@ from ._places import columns_of, read_answer
 from ._transport import TransportSolver
 from .base import warn_if_unconverged
 from .records import Conjugate, Solution, Traits
+from .tensor_epsilon import Epsilon
 
 
 class GumbelSinkhorn(TransportSolver):
@@ -49,7 +50,7 @@ class GumbelSinkhorn(TransportSolver):
 
     def __init__(
         self,
-        epsilon: float = 1.0,
+        epsilon: Epsilon = 1.0,
         noise: float = 0.0,
         samples: int = 1,
         *,
@@ -64,7 +65,8 @@ class GumbelSinkhorn(TransportSolver):
         quiet = self.noise == 0
         # Under noise, sorted values need not ascend.
         feasible = quiet or not problem.answers_are_scores
-        return super().traits(problem)._replace(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
+        traits = super().traits(problem)._replace(deterministic=quiet, tends_to_exact=quiet, feasible=feasible)
+        return traits._replace(tensor_epsilon="divides") if quiet else traits
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return scores.shape[0] * max(scores.shape[1:]) ** 2 * (self.samples if self.noise > 0 else 1)

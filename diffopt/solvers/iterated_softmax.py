@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from ..arguments import real_number
 from ..kernels.runtime import bounded_gradient
 from ..problems import Argmax, Problem, SortedTopK, TopK
 from ._places import place_weight_entries, top_mask
-from .base import DifferentiableSolver
+from .base import DifferentiableSolver, row_epsilons
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 _LOWEST_LOGIT = -1e30
 _LARGEST_GRADIENT = 1e18
@@ -32,11 +32,11 @@ class IteratedSoftmax(DifferentiableSolver):
 
     problems = (Argmax, TopK, SortedTopK)
 
-    def __init__(self, epsilon: float = 0.5) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 0.5) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=isinstance(problem, Argmax))
+        return Traits(feasible=isinstance(problem, Argmax), tensor_epsilon="own")
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)
@@ -49,7 +49,7 @@ class IteratedSoftmax(DifferentiableSolver):
         )
 
     def relax_in_logs(self, problem: SortedTopK, scores: Tensor, mask: Tensor) -> Tensor:
-        epsilon, places = self.epsilon_tensor(), [scores[:, :, None][:, :, :0]]
+        epsilon, places = row_epsilons(self, scores)[:, None].to(scores.dtype), [scores[:, :, None][:, :, :0]]
         logits = (scores - scores.detach().masked_fill(~mask, -torch.inf).amax(1, keepdim=True)) / epsilon
         for _ in range(problem.k):
             logits = bounded_gradient(logits, _LARGEST_GRADIENT).clamp(min=_LOWEST_LOGIT / 2)

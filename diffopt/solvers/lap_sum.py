@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..arguments import real_number
 from ..kernels import laplace_levels as compiled
 from ..kernels.decayed_sums import decayed_sums
 from ..kernels.runtime import Fused
@@ -16,6 +15,7 @@ from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class LapSum(DifferentiableSolver):
@@ -38,11 +38,13 @@ class LapSum(DifferentiableSolver):
 
     problems = (Argmax, TopK, Ranks, Sort, Quantiles)
 
-    def __init__(self, epsilon: float = 0.1) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 0.1) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=not problem.answers_are_scores, needs_float64=not self.is_exact)
+        return Traits(
+            feasible=not problem.answers_are_scores, needs_float64=not self.is_exact, tensor_epsilon="divides"
+        )
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(device=scores.device)

@@ -7,8 +7,9 @@ from ..kernels.gap_links import WINDOW, soft_permutation, soft_ranks, soft_sorte
 from ..kernels.gap_mask import soft_mask
 from ..problems import Argmax, Permutation, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
-from .base import DifferentiableSolver
+from .base import DifferentiableSolver, row_epsilons
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class LocalGaps(DifferentiableSolver):
@@ -30,18 +31,18 @@ class LocalGaps(DifferentiableSolver):
 
     problems = (Argmax, TopK, Ranks, Sort, Permutation, Quantiles)
 
-    def __init__(self, epsilon: float = 1.0, window: float = WINDOW) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0, window: float = WINDOW) -> None:
+        super().__init__(checked_epsilon(epsilon))
         self.window = real_number("window", window, 0, 0.5)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(scale_free=True)
+        return Traits(scale_free=True, tensor_epsilon="own")
 
     def bytes_per_entry(self, problem: Problem) -> float:
         return 160
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
-        epsilon = self.epsilon_tensor(device=scores.device)
+        epsilon = row_epsilons(self, scores)
         if isinstance(problem, TopK):
             return Solution(soft_mask(scores, mask, problem.row_k(mask), epsilon))
         if isinstance(problem, Ranks | Permutation):

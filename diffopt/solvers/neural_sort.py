@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ..problems.order import filled_places
 from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class NeuralSort(DifferentiableSolver):
@@ -33,11 +33,15 @@ class NeuralSort(DifferentiableSolver):
 
     problems = ORDER_PROBLEMS
 
-    def __init__(self, epsilon: float = 1.0) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles), needs_float64=not self.is_exact)
+        return Traits(
+            feasible=isinstance(problem, Argmax | Sort | Quantiles),
+            needs_float64=not self.is_exact,
+            tensor_epsilon="divides",
+        )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)

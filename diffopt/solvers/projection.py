@@ -5,13 +5,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..arguments import one_of, real_number
+from ..arguments import one_of
 from ..kernels.isotonic import project
 from ..problems import Argmax, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import filled_places, interpolate
 from ..problems.rows import row_sums
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class Projection(DifferentiableSolver):
@@ -35,12 +36,13 @@ class Projection(DifferentiableSolver):
 
     problems = (Argmax, TopK, Ranks, Sort, Quantiles)
 
-    def __init__(self, epsilon: float = 1.0, regularization: Literal["l2", "kl"] = "l2") -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0, regularization: Literal["l2", "kl"] = "l2") -> None:
+        super().__init__(checked_epsilon(epsilon))
         self.regularization = one_of("regularization", regularization, ("l2", "kl"))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(needs_float64=not self.is_exact)
+        role: Literal["multiplies", "divides"] = "multiplies" if problem.answers_are_scores else "divides"
+        return Traits(needs_float64=not self.is_exact, tensor_epsilon=role)
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"

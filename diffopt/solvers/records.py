@@ -1,6 +1,6 @@
 """What a solver reports: of one solve, and of its method."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,6 +56,8 @@ class Traits(NamedTuple):
         scale_free: The solver measures each row against itself, so its epsilon has no unit.
         needs_float64: `relax` computes in float64, so it gets CPU tensors in place of those of a device without.
         takes_raw_scores: `relax` itself keeps the contract on padding, infinities and NaN, so a call need not clean.
+        tensor_epsilon: How a tensor epsilon is served, unless it is refused. If epsilon only "divides" or "multiplies"
+            the scores, the base class rescales them, and `epsilon_tensor` gives 1. With "own", `relax` reads `epsilon`.
         remedy: What a `ConvergenceWarning` advises.
     """
 
@@ -67,4 +69,5 @@ class Traits(NamedTuple):
     scale_free: bool = False
     needs_float64: bool = False
     takes_raw_scores: bool = False
+    tensor_epsilon: Literal["divides", "multiplies", "own"] | None = None
     remedy: str = "Raise max_iterations, or raise epsilon."

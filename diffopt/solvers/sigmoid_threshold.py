@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ..arguments import real_number
 from ..problems import Argmax, Problem, TopK
 from ..problems.selection import best_first
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class SigmoidThreshold(DifferentiableSolver):
@@ -23,11 +23,11 @@ class SigmoidThreshold(DifferentiableSolver):
 
     problems = (Argmax, TopK)
 
-    def __init__(self, epsilon: float = 0.1) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 0.1) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=False)
+        return Traits(feasible=False, tensor_epsilon="divides")
 
     def relax(self, problem: TopK, scores: Tensor, mask: Tensor) -> Solution:
         k, length = problem.row_k(mask)[:, None], min(problem.most_k(mask) + 1, scores.shape[1])

@@ -4,11 +4,11 @@ import math
 
 from torch import Tensor
 
-from ..arguments import real_number
 from ..problems import ORDER_PROBLEMS, Argmax, Problem, Quantiles, Sort
 from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class SoftSort(DifferentiableSolver):
@@ -31,11 +31,11 @@ class SoftSort(DifferentiableSolver):
 
     problems = ORDER_PROBLEMS
 
-    def __init__(self, epsilon: float = 1.0) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0) -> None:
+        super().__init__(checked_epsilon(epsilon))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles))
+        return Traits(feasible=isinstance(problem, Argmax | Sort | Quantiles), tensor_epsilon="divides")
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         return place_weight_entries(problem, scores)

@@ -17,6 +17,7 @@ from ..problems.rows import row_sums
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
 from .base import warn_if_unconverged
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon
 
 _WORTH_PRUNING = 512
 
@@ -48,7 +49,7 @@ class SoftTopK(TransportSolver):
 
     def __init__(
         self,
-        epsilon: float = 0.1,
+        epsilon: Epsilon = 0.1,
         *,
         normalize: bool = False,
         algorithm: Algorithm = "newton",
@@ -59,10 +60,13 @@ class SoftTopK(TransportSolver):
         self.normalize = boolean("normalize", normalize)
 
     def traits(self, problem: Problem) -> Traits:
-        if self.algorithm != "newton" or self.normalize or isinstance(problem, SortedTopK):
-            return super().traits(problem)._replace(true_gradient=not self.normalize)
+        if self.normalize:
+            return super().traits(problem)._replace(true_gradient=False)
+        if self.algorithm != "newton" or isinstance(problem, SortedTopK):
+            return super().traits(problem)._replace(tensor_epsilon="divides")
         # A subclass with its own `relax`, or a problem with its own checks, expects clean rows.
-        return Traits(takes_raw_scores=type(self).relax is SoftTopK.relax and type(problem) in (TopK, Argmax))
+        is_plain = type(self).relax is SoftTopK.relax and type(problem) in (TopK, Argmax)
+        return Traits(takes_raw_scores=is_plain, tensor_epsilon="divides")
 
     def bytes_per_entry(self, problem: Problem) -> float:
         return 8  # For the answer. The rest depends on how many scores contend, and is checked once that is known.
@@ -77,7 +81,7 @@ class SoftTopK(TransportSolver):
         if self.normalize or torch.compiler.is_compiling():  # Numbers would be baked into a graph.
             settings: tuple[Any, Any] = problem.row_k(mask), self._row_epsilon(scores, mask, 1)
         else:
-            settings = problem.k, self.epsilon
+            settings = problem.k, self._epsilon
         return Solution(*soft_topk(scores, mask, *settings, *self._stopping(scores)))
 
     def regulariser(self, problem: TopK, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..arguments import one_of, real_number
+from ..arguments import one_of
 from ..problems import ORDER_PROBLEMS, Problem, Ranks, Sort
 from ..problems.order import places_of
 from ._places import place_weight_entries, read_answer
 from .base import DifferentiableSolver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon
 
 
 class SortingNetwork(DifferentiableSolver):
@@ -38,16 +39,16 @@ class SortingNetwork(DifferentiableSolver):
 
     def __init__(
         self,
-        epsilon: float = 0.1,
+        epsilon: Epsilon = 0.1,
         network: Literal["odd-even", "bitonic"] = "odd-even",
         sigmoid: Literal["cauchy", "logistic"] = "cauchy",
     ) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+        super().__init__(checked_epsilon(epsilon))
         self.network = one_of("network", network, ("odd-even", "bitonic"))
         self.sigmoid = one_of("sigmoid", sigmoid, ("cauchy", "logistic"))
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(shares_ties=False, feasible=not problem.answers_are_scores)
+        return Traits(shares_ties=False, feasible=not problem.answers_are_scores, tensor_epsilon="divides")
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         n = scores.shape[1]

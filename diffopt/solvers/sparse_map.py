@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import real_number, whole_number
+from ..arguments import whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
 from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
@@ -17,6 +17,7 @@ from ..problems.rows import by_row, row_sums
 from .base import DifferentiableSolver
 from .projection import project_on_answers
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon, checked_epsilon, ignores_scale
 
 _TOLERANCE = 1e-9
 
@@ -44,12 +45,16 @@ class SparseMAP(DifferentiableSolver):
 
     problems = (LinearProblem,)
 
-    def __init__(self, epsilon: float = 1.0, *, max_iterations: int = 1000) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+    def __init__(self, epsilon: Epsilon = 1.0, *, max_iterations: int = 1000) -> None:
+        super().__init__(checked_epsilon(epsilon))
         self.max_iterations = whole_number("max_iterations", max_iterations, 1)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(needs_float64=isinstance(problem, Ranks | TopK), remedy="Raise max_iterations, or lower epsilon.")
+        return Traits(
+            needs_float64=isinstance(problem, Ranks | TopK),
+            tensor_epsilon="divides" if ignores_scale(problem) else None,
+            remedy="Raise max_iterations, or lower epsilon.",
+        )
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)

@@ -1,11 +1,14 @@
 """The base of solvers that are built around another."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ..kernels.runtime import without_autocast
 from ..problems import Problem
 from .base import DifferentiableSolver, checked_solver
 from .records import Solution, Traits
+from .tensor_epsilon import Epsilon
 
 
 class Wrapper(DifferentiableSolver):
@@ -27,11 +30,11 @@ class Wrapper(DifferentiableSolver):
         return self.inner.problems
 
     @property
-    def epsilon(self) -> float:
+    def epsilon(self) -> Any:
         return self.inner.epsilon
 
     @epsilon.setter
-    def epsilon(self, value: float) -> None:
+    def epsilon(self, value: Epsilon) -> None:
         self.inner.epsilon = value
 
     @property
@@ -46,12 +49,16 @@ class Wrapper(DifferentiableSolver):
         return self.inner.supports(problem)
 
     def traits(self, problem: Problem) -> Traits:
-        return self.inner.traits(problem)._replace(takes_raw_scores=False)
+        inner = self.inner.traits(problem)
+        return inner._replace(takes_raw_scores=False, tensor_epsilon=None if inner.tensor_epsilon is None else "own")
 
     def answer_mask(self, problem: Problem, mask: Tensor) -> Tensor:
         return self.inner.answer_mask(problem, mask)
 
     def solve_rows(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
+        return self._solve_rescaled(problem, scores, mask)
+
+    def _solve_rescaled(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self.is_exact:
             return self.inner.solve_rows(problem, scores, mask)
         with without_autocast(scores):

@@ -19,7 +19,7 @@ class Fused:
         definition: Maps the arguments to one tensor, in operations that autograd can follow.
         forward: Computes the same from CPU tensors.
         backward: Maps (upstream gradient, result, *arguments) to the gradients of the leading `inputs` arguments.
-        inputs: How many arguments get a gradient.
+        inputs: How many arguments get a gradient from `backward`. If a later one needs one, the definition serves.
     """
 
     def __init__(
@@ -34,7 +34,8 @@ class Fused:
         self.rule = GradientRule(name, lambda *arguments: (forward(*arguments),), self._pull_back)
 
     def __call__(self, *arguments: Any) -> Tensor:
-        if is_readable(*arguments) and uses_numba(arguments[0]):
+        others_need_gradients = any(getattr(each, "requires_grad", False) for each in arguments[self.inputs :])
+        if is_readable(*arguments) and uses_numba(arguments[0]) and not others_need_gradients:
             return self.rule(*arguments)[0]
         return self.definition(*arguments)
 

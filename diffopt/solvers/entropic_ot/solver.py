@@ -14,8 +14,9 @@ from ...kernels.transport import Grid, Line
 from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
 from ...problems.order import ascending_order, interpolate, places_of
 from .._transport import Algorithm, TransportSolver
-from ..base import LINEAR_MEMORY
+from ..base import LINEAR_MEMORY, row_epsilons
 from ..records import Solution, Traits
+from ..tensor_epsilon import Epsilon
 from . import operators
 from .operators import Items, Plan
 from .squash import squashed
@@ -75,7 +76,7 @@ class EntropicOT(TransportSolver):
 
     def __init__(
         self,
-        epsilon: float = 0.01,
+        epsilon: Epsilon = 0.01,
         *,
         squash: Squash | None = None,
         power: float = 2.0,
@@ -105,6 +106,7 @@ class EntropicOT(TransportSolver):
             feasible=standard or problem.answers_are_scores,
             tends_to_exact=traits.tends_to_exact and standard and self.power > 1,
             scale_free=self.squash != "none",
+            tensor_epsilon="own" if self.power == 2 else None,
         )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
@@ -199,12 +201,17 @@ class EntropicOT(TransportSolver):
                 mask.sum(1, keepdim=True), points.new_tensor([self.target_weights or (1.0,) * self.targets])
             )
 
+        epsilons = row_epsilons(self, points)
+        if epsilons.requires_grad:
+            # At squared cost the plan sees only points / epsilon, so the points can carry epsilon's gradient.
+            points, epsilons = points * (epsilons.detach() / epsilons)[:, None], epsilons.detach()
+
         def move(targets: Tensor, demands: Tensor) -> Plan:
             def for_each_set(tensor: Tensor) -> Tensor:
                 sets = demands.shape[0] // max(tensor.shape[0], 1)
                 return tensor if sets == 1 else tensor.repeat_interleave(sets, 0)
 
-            epsilon = self.epsilon_tensor(demands.shape[:1], demands.device)
+            epsilon = for_each_set(epsilons)
             line = Line(for_each_set(points), for_each_set(masses), targets, demands, epsilon, self.power)
             return solve(line, for_each_set(offsets), for_each_set(origin))
 

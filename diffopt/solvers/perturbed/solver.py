@@ -4,13 +4,14 @@ from typing import Literal
 
 from torch import Tensor
 
-from ...arguments import one_of, real_number, whole_number
+from ...arguments import one_of, whole_number
 from ...kernels.noise import draw_seeds
 from ...kernels.runtime import widest
 from ...problems import Argmax, LinearProblem, Problem, Ranks
 from ...problems.rows import row_sums
 from ..base import DifferentiableSolver
 from ..records import Conjugate, Solution, Traits
+from ..tensor_epsilon import Epsilon, checked_epsilon, ignores_scale
 from . import closed_forms
 from .estimators import sample_mean, sampled_conjugate
 from .sampling import Sampler
@@ -44,19 +45,23 @@ class Perturbed(DifferentiableSolver):
 
     def __init__(
         self,
-        epsilon: float = 1.0,
+        epsilon: Epsilon = 1.0,
         samples: int = 100,
         noise: Literal["normal", "gumbel", "multiplicative"] = "normal",
         estimator: Literal["auto", "plain"] = "auto",
     ) -> None:
-        super().__init__(real_number("epsilon", epsilon, 0))
+        super().__init__(checked_epsilon(epsilon))
         self.samples = whole_number("samples", samples, 1)
         self.noise = one_of("noise", noise, ("normal", "gumbel", "multiplicative"))
         self.estimator = one_of("estimator", estimator, ("auto", "plain"))
 
     def traits(self, problem: Problem) -> Traits:
         # Noise can push sorted values outside the range of the scores.
-        return Traits(deterministic=self._has_closed_form(problem, 1), feasible=not problem.answers_are_scores)
+        return Traits(
+            deterministic=self._has_closed_form(problem, 1),
+            feasible=not problem.answers_are_scores,
+            tensor_epsilon="divides" if self.noise != "multiplicative" and ignores_scale(problem) else None,
+        )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         is_pairwise = isinstance(problem, Ranks) and self._has_closed_form(problem, scores.shape[1])
