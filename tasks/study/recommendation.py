@@ -49,7 +49,7 @@ def recommend(summary: pd.DataFrame, finals: Sequence[Final]) -> Recommendation:
     if len(passed_over):
         reason += f" Undecided, but too far behind to recommend: {', '.join(passed_over)}."
     if len(doubts):
-        reason += f" Its {rows['metric'].iloc[0]} may be up to {doubts['behind_high'].max():.2g} behind the best."
+        reason += f" Its score may be up to {doubts['behind_high'].max():.2g} behind the best."
     own = [each for each in finals if each.run.method == method and each.outcome["status"] == "ok"]
     own = [each for each in own if each.run.dataset == own[0].run.dataset]
     return Recommendation(

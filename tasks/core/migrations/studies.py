@@ -111,12 +111,13 @@ class EarlierRuns:
 
 
 def _is_scored_as_before(config: Record) -> bool:
-    """These tasks' metrics, paths of four neighbours, and the steps of solvers under a scaled loss were corrected."""
+    """These tasks' metrics have changed, as have paths of four neighbours, the robust squash and scaled losses."""
     model, trainer = config["model"], config.get("trainer") or {}
     return (
         isinstance(model, dict)
-        and not any(task in model["class_path"] for task in ("learning_to_rank", "parsing", "beam_search"))
+        and not any(task in model["class_path"] for task in ("learning_to_rank", "parsing", "tagging", "beam_search"))
         and model.get("init_args", {}).get("neighbors") != 4
+        and "robust" not in json.dumps(model)
         and not trainer.keys() & {"precision", "accumulate_grad_batches"}
     )
 
