@@ -21,6 +21,7 @@ methods:
   EntropicOT:
     solver: EntropicOT
     solver.epsilon: 0.1
+    solver.squash: logistic
     search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
   Perturbed: {solver: Perturbed, solver.epsilon: 10.0, solver.samples: 16}
   Projection: {solver: Projection, solver.epsilon: 40.0}
