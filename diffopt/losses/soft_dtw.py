@@ -1,10 +1,13 @@
 """Soft dynamic time warping between series."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from ..arguments import boolean
-from ..kernels.runtime import guard, without_autocast
+from ..kernels.distances import squared_distances
+from ..kernels.runtime import guard
 from ..problems import Alignment
 from ..problems.rows import check_input
 from ..solvers import Gibbs
@@ -67,15 +70,9 @@ class SoftDTWLoss(Loss):
         return self._reduced(losses, counted)
 
     def _warp(self, x: Tensor, y: Tensor, masks: tuple[Tensor, Tensor] | None) -> Tensor:
-        # Measured from a point of the series, the squares below keep their digits at any offset.
-        origin = x.detach().sum(-2, keepdim=True) / (
-            x.shape[-2] if masks is None else masks[0].sum(-1)[..., None, None].clamp(min=1)
-        )
-        x, y = x - origin, y - origin
-        x_squares, y_squares = x.square().sum(-1, keepdim=True), y.square().sum(-1, keepdim=True)
-        with without_autocast(x):
-            left = torch.cat([-2 * x, x_squares, torch.ones_like(x_squares)], -1)
-            costs = left @ torch.cat([y, torch.ones_like(y_squares), y_squares], -1).mT
+        rows = math.prod(x.shape[:-2])
+        (costs,) = squared_distances(x.reshape(rows, *x.shape[-2:]), y.reshape(rows, *y.shape[-2:]))
+        costs = costs.reshape(*x.shape[:-1], y.shape[-2])
         return self.solver.log_partition(self.problem, costs, masks and masks[0][..., None] & masks[1][..., None, :])
 
 

@@ -7,6 +7,7 @@ import torch
 from references import warpings
 from torch.testing import assert_close
 
+import diffopt
 from diffopt import losses
 
 
@@ -31,6 +32,21 @@ def test_soft_dtw_of_padded_series():
         )
     with pytest.raises(ValueError, match="has a gap"):
         losses.SoftDTWLoss()(y, y, torch.tensor([True, False, True, True]))
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_a_long_ramp_keeps_its_digits(backend):
+    ramp = torch.linspace(0, 3e4, 50).round()[:, None].requires_grad_()
+    with diffopt.backend(backend):
+        loss = losses.SoftDTWLoss()(ramp, ramp.detach() + 0.25)
+        assert loss == 50 * 0.25**2
+        assert (torch.autograd.grad(loss, ramp)[0] == -0.5).all()
+
+
+def test_both_series_have_two_derivatives():
+    series = [torch.randn(2, steps, 2, dtype=torch.float64, requires_grad=True) for steps in (3, 2)]
+    assert torch.autograd.gradcheck(losses.SoftDTWLoss(), series)
+    assert torch.autograd.gradgradcheck(losses.SoftDTWLoss(), series, fast_mode=True)
 
 
 @pytest.mark.parametrize(
