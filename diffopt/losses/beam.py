@@ -11,7 +11,7 @@ from torch import Tensor
 from ..arguments import ArgumentTypeError
 from ..beam import beam_search
 from ..beam.steps import Search, StepModel
-from ..solvers import DifferentiableSolver, Hard
+from ..solvers import DifferentiableSolver, Hard, SoftTopK
 from ..solvers.base import checked_solver
 from .base import Loss, Reduction
 
@@ -31,6 +31,7 @@ class BeamLoss(Loss, ABC):
     """
 
     target_kinds = ("tokens",)
+    _default_solver: Callable[[], DifferentiableSolver] = Hard
 
     def __init__(self, solver: DifferentiableSolver | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -50,7 +51,7 @@ class BeamLoss(Loss, ABC):
         if mask.shape != target.shape or (mask[:, 1:] & ~mask[:, :-1]).any():
             raise ValueError("mask must have the target's shape, with each row's real tokens first")
         defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": mask.sum(1) if end is None else None}
-        settings = Search(solver=self.solver or Hard(), **defaults | search)
+        settings = Search(solver=self.solver or self._default_solver(), **defaults | search)
         losses = self.input_losses(model, state, target.masked_fill(~mask, settings.padding), mask, settings)
         return self._reduced(torch.where(mask[:, 0], losses, 0), mask[:, 0])
 
@@ -63,11 +64,13 @@ class BeamWeightLoss(BeamLoss):
     """Minus the log-weight of each target token along the best final beam, times the solver's epsilon.
 
     The sum runs to the longer of the target and that beam. It asks for the target's token even after the beam has left
-    the target, and through the hard beam it has no gradient.
+    the target. A hard beam's weights have no gradient, so the solver is by default `SoftTopK()`.
 
     Reference:
         Xie et al. 2020, Differentiable top-k with optimal transport.
     """
+
+    _default_solver = SoftTopK
 
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:
         beams = beam_search(model, state, target=target, **vars(search))
@@ -75,7 +78,7 @@ class BeamWeightLoss(BeamLoss):
         log_weights = beams.target_log_weights[:, 0]
         longer = torch.maximum(mask.sum(1), beams.lengths[:, 0])[:, None]
         counted = (torch.arange(log_weights.shape[1], device=mask.device) < longer) & (log_weights != -math.inf)
-        scale: float = getattr(self.solver, "epsilon", 1.0)
+        scale: float = getattr(search.solver, "epsilon", 1.0)
         return -scale * log_weights.masked_fill(~counted, 0).sum(1)
 
 

@@ -4,12 +4,26 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..arguments import one_of, whole_number
 from ..problems import Ranks, SortedTopK, TopK
 from ..problems.rows import Rows
 from ..solvers import DifferentiableSolver
 from .base import MetricLoss, Reduction, as_relevance
+
+_ROUNDING = 1e-6
+
+
+def _within_the_places(credit: Tensor, worths: Tensor) -> Tensor:
+    """Scale each row down until no j items have more credit than the j best places are worth.
+
+    Some solvers give an item more than a whole place, or fill more places than there are. A model would learn to use
+    that, and score above the best order.
+    """
+    limits = pad(worths, (0, credit.shape[1] - len(worths))).cumsum(0)
+    excess = (credit.sort(descending=True).values.cumsum(1) / limits).amax(1, keepdim=True)
+    return credit / torch.where(excess > 1 + _ROUNDING, excess, 1)
 
 
 class _HitsLoss(MetricLoss):
@@ -23,6 +37,8 @@ class _HitsLoss(MetricLoss):
         relevant = as_relevance(target, rows) > 0
         problem = TopK(min(self.k, target.shape[1]))
         chosen = self.shared_by_ties(self.soft_answer(problem, rows.scores, rows), problem, rows)
+        if not self.solver.traits(problem).feasible:
+            chosen = _within_the_places(chosen, chosen.new_ones(min(self.k, target.shape[1])))
         return (chosen * relevant).sum(1), relevant.sum(1)
 
 
@@ -67,8 +83,8 @@ class NDCGLoss(MetricLoss):
     """1 - NDCG at k.
 
     A solver that supports `SortedTopK` spreads each item over the places. One that gives only `Ranks` has the
-    discount taken at the soft rank, fading out between the ranks k and k + 1. `NeuralSort`, `SoftSort` and
-    `IteratedSoftmax` can give one item more than one whole place, so with them the loss can fall below 0.
+    discount taken at the soft rank, fading out between the ranks k and k + 1. Where either gives the items more
+    credit than any order would, the row's credit is scaled down, so the loss is never negative.
 
     Args:
         solver: One that supports `SortedTopK` or `Ranks`.
@@ -119,7 +135,9 @@ class NDCGLoss(MetricLoss):
             credit = (self.soft_answer(problem, rows.scores, rows) * discounts).sum(2)
         else:
             ranks = self.soft_answer(problem, -rows.scores, rows).clamp(min=1)
-            credit = (k + 1 - ranks).clamp(0, 1) * self._discounts(ranks)
+            credit = (k + 1 - ranks).clamp(0, 1) * self._discounts(ranks) * rows.mask
+        if isinstance(problem, Ranks) or not self.solver.traits(problem).feasible:
+            credit = _within_the_places(credit, discounts)
         ideal = (gains.topk(k).values * discounts).sum(1)
         ndcg = (gains * self.shared_by_ties(credit, problem, rows)).sum(1) / torch.where(ideal > 0, ideal, 1)
         return 1 - ndcg.masked_fill(ideal == 0, self.no_relevant == "one")

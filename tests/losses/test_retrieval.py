@@ -6,6 +6,7 @@ from references import exact
 from sklearn import metrics
 from torch.testing import assert_close
 
+import diffopt
 from diffopt import losses, solvers
 
 
@@ -36,3 +37,26 @@ def test_the_conventions_of_ndcg():
     first = losses.NDCGLoss(solvers.Hard())(scores[0], relevance[0])
     for convention, expected in (("zero", (first + 1) / 2), ("one", first / 2), ("skip", first)):
         assert_close(losses.NDCGLoss(solvers.Hard(), no_relevant=convention)(scores, relevance), expected)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        losses.NDCGLoss(solvers.IteratedSoftmax()),
+        losses.NDCGLoss(solvers.NeuralSort(), 3),
+        losses.NDCGLoss(solvers.Projection(), 3),
+        losses.RecallLoss(solvers.IteratedSoftmax(), 3),
+        losses.PrecisionLoss(solvers.SigmoidThreshold(), 3),
+    ],
+    ids=repr,
+)
+def test_training_finds_the_best_order_and_nothing_better(loss):
+    relevance = torch.tensor([[0, 3, 0, 0, 0, 0], [1, 1, 0, 1, 1, 1], [0, 1, 3, 0, 2, 0]])
+    scores = (0.1 * torch.randn(3, 6)).requires_grad_()
+    exact, optimizer, loss.reduction = diffopt.exact(loss), torch.optim.Adam([scores], 0.3), "none"
+    for _ in range(30):
+        optimizer.zero_grad()
+        (values := loss(scores, relevance)).sum().backward()
+        optimizer.step()
+        assert (values >= -1e-5).all()
+    assert exact(scores, relevance).item() == pytest.approx(exact(relevance.float(), relevance).item(), abs=0.01)
