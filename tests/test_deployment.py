@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import diffopt
 from diffopt import solvers
-from diffopt.problems import ORDER_PROBLEMS, Ranks, TopK
+from diffopt.problems import ORDER_PROBLEMS, Ranks, TopK, built_in_problems
 from diffopt.testing.cases import all_cases
 
 PROBLEMS = [case.problem for case in all_cases() if isinstance(case.problem, ORDER_PROBLEMS)]
@@ -100,6 +100,37 @@ def test_an_exact_copy_compiles():
     scores = torch.randn(4, 6)
     compiled = torch.compile(diffopt.exact(nn.Sequential(Ranker())), fullgraph=True, backend="eager")
     assert_close(compiled(scores), Ranks().solve(scores))
+
+
+class Solving(nn.Module):
+    def __init__(self, problem):
+        super().__init__()
+        self.problem, self.solver = problem, solvers.Perturbed()
+
+    def forward(self, scores, **data):
+        return self.solver(self.problem.given(**data) if data else self.problem, scores)
+
+
+@pytest.mark.matrix
+@pytest.mark.compiles
+@pytest.mark.parametrize("kind", [kind for kind in built_in_problems() if kind not in ORDER_PROBLEMS])
+def test_every_structure_exports_with_any_batch(kind):
+    problem, example = kind.example(4)
+    few, many = (example + torch.rand(batch, *example.shape) for batch in (3, 7))
+    model = diffopt.exact(Solving(problem))
+    program = torch.export.export(model, (few,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert_close(program.module()(many), problem.solve(many))
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_an_exported_program_refuses_a_k_out_of_range():
+    scores = torch.randn(2, 4)
+    program = torch.export.export(diffopt.exact(Solving(TopK(1))), (scores,), {"k": torch.tensor([1, 2])}).module()
+    assert program(scores, k=torch.tensor([0, 4])).sum(1).tolist() == [0, 4]
+    for k in (-1, 5):
+        with pytest.raises(RuntimeError, match="out of range; use k from 0"):
+            program(scores, k=torch.tensor([1, k]))
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .dispatch import Kernel
-from .torch_internals import is_readable
+from .torch_internals import assert_in_graph, is_exporting, is_readable
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -37,7 +37,12 @@ def guard(carrier: Tensor, ok: Tensor, kind: str, message: str, batch_shape: Seq
     if is_readable(ok):
         _report(ok, kind, message, batch_shape)
         return carrier
-    (zeros,) = _REPORT(ok, kind, message, tuple(batch_shape))
+    if kind == "error" and is_exporting():
+        assert_in_graph(ok.all(), message.replace("{instance}", "some instance"))
+        # ONNX drops assertions, but refuses an index that is out of range.
+        zeros = carrier.new_zeros(1).index_select(0, (~ok).any().long()[None])
+    else:
+        (zeros,) = _REPORT(ok, kind, message, tuple(batch_shape) if kind == "error" else ())
     return carrier + zeros.sum().to(carrier.dtype)
 
 

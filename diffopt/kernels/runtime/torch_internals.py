@@ -51,6 +51,9 @@ _is_any_autocast_enabled = _private("torch._C:_is_any_autocast_enabled", lambda:
 is_batched_by_autograd = _private("torch._C:_functorch.is_legacy_batchedtensor", lambda tensor: True)
 """Whether `autograd.grad(is_grads_batched=True)` has wrapped this tensor."""
 
+assert_in_graph = _private("torch:_assert_async", lambda holds, message: None)
+"""Make a recorded graph raise with this message, unless a flag holds."""
+
 map_leaves = _private("torch.utils._pytree:tree_map", _map_builtin_containers)
 """Apply a function to every leaf of nested tuples, lists, dicts and any container that is registered with torch."""
 

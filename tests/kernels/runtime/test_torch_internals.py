@@ -21,7 +21,7 @@ def test_answers_are_the_same_if_torch_drops_its_private_names():
         pkgutil.resolve_name = lambda name: getattr(torch, "gone")
         import diffopt
         from diffopt.kernels.runtime import torch_internals
-        assert len(torch_internals.MISSING) == 7
+        assert len(torch_internals.MISSING) == 8
         scores = torch.load("scores.pt")
         value = diffopt.topk_mask(scores, 2) + diffopt.rank(scores, solver=diffopt.solvers.Projection())
         nest = torch_internals.map_leaves(abs, {"a": [-1, (-2,)]})
