@@ -1,92 +1,259 @@
-"""Linear and mixed-integer programs on HiGHS. Each thread borrows a model that is kept between calls."""
+"""Linear and mixed-integer programs on HiGHS. Each thread borrows a model that is kept between calls.
+
+HiGHS works to tolerances, so we give it scaled numbers, check each answer, and search on where one fails the check.
+"""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .runtime import Array, Kernel, over_rows, target_of
+from .flags import two_flags
+from .linear_models import Instance, Program, broken_row, mark_fitting, scaled
+from .runtime import Array, Kernel, jit, over_rows, target_of
 
-_LARGEST_COST = 1e15  # In units of a row's median. HiGHS reads far larger ones as infinite.
+_LARGEST_COST = 1024.0  # As HiGHS sees it. Its tolerances then tell costs apart down to 1e-12 of the largest.
+_SMALL_COST = 1e-6  # A share of the largest, below which costs get a solve of their own.
+_SLACK = 1e-7
+_OPTIMAL = 7  # The code of HiGHS's status, whose name is slow to look up.
+_MOST_BRANCHES = 1000
 _NANOSECONDS_PER_SOLVE = 200_000
 _OPTIONS = {
     "output_flag": False,
     "threads": 1,
+    "small_matrix_value": 1e-12,
     "mip_rel_gap": 0.0,
     "mip_abs_gap": 1e-9,
     "mip_feasibility_tolerance": 1e-9,
+    "primal_feasibility_tolerance": 1e-8,
     "dual_feasibility_tolerance": 1e-10,
     "mip_heuristic_run_feasibility_jump": False,  # It takes milliseconds, however small the program is.
 }
-_FAILURES = {
-    "kInfeasible": "is infeasible: no point meets its constraints and bounds, with masked variables at 0",
-    "kUnbounded": "is unbounded for these costs. A solver's noise can turn any cost, so bound every variable",
-    "kTimeLimit": "timed out. Raise time_limit",
-}
+_INFEASIBLE = "is infeasible: no point meets its constraints and bounds, with masked variables at 0"
+_UNBOUNDED = "is unbounded for these costs. A solver's noise can turn any cost, so bound every variable"
+_TIMED_OUT = "timed out. Raise time_limit"
+_INACCURATE = "has numbers that lie too far apart to be solved accurately. Tighten its largest entries and bounds"
 
 
-class Program:
-    """What all instances share: where the matrix has entries, by rows, and their values unless each has its own."""
-
-    def __init__(
-        self, shape: tuple[int, int], starts: Array, columns: Array, entries: Array | None, seconds: float
-    ) -> None:
-        self.shape, self.entries, self.seconds = shape, entries, seconds
-        self.starts, self.columns = starts.astype(np.int32), columns.astype(np.int32)
-        self.idle_models: list[_Model] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.shape, self.starts, self.columns, self.entries, self.seconds)
+class _UnsolvedError(Exception):
+    """Its message completes a sentence about the instance."""
 
 
 class _Model:
-    """One HiGHS object. It is told only what differs from the instance before."""
+    """One HiGHS object. It is told only what differs from the solve before."""
 
     def __init__(self, program: Program) -> None:
-        import highspy
-
-        self.program, self.highs = program, highspy.Highs()
-        for name, value in _OPTIONS.items():
-            self.highs.setOptionValue(name, value)
+        self.program, self.highs, self.owns_threads = program, _new_highs(), True
         self.variables = np.arange(program.shape[1], dtype=np.int32)
-        self.structure, self.bounds = (b"", b"", b"", b""), (b"", b"")
+        self.last: Instance | None = None
+        self.given: list[bytes] = []
+        self.structure: list[bytes] = []
+        self.bounds: tuple[Array, Array] | None = None
 
-    def hold(self, entries: Array | None, low: Array, high: Array, lower: Array, upper: Array, integral: Array) -> None:
-        program, (m, n) = self.program, self.program.shape
-        structure = (b"" if entries is None else entries.tobytes(), integral.tobytes(), low.tobytes(), high.tobytes())
-        if structure[:2] != self.structure[:2]:
-            values, kinds = program.entries if entries is None else entries, integral.astype(np.int32)
-            by_rows, minimise, matrix = 2, 1, (program.starts[:-1], program.columns, values)
-            self.highs.passModel(
-                n, m, len(program.columns), by_rows, minimise, 0.0, np.zeros(n), lower, upper, low, high, *matrix, kinds
-            )
-            # On a linear program, presolving costs more than the few simplex steps that it saves.
-            self.highs.setOptionValue("presolve", "choose" if integral.any() else "off")
-        else:
-            if structure != self.structure:
-                self.highs.changeRowsBounds(m, np.arange(m, dtype=np.int32), low, high)
-            if self.bounds != (lower.tobytes(), upper.tobytes()):
-                self.highs.changeColsBounds(n, self.variables, lower, upper)
-        self.structure, self.bounds = structure, (lower.tobytes(), upper.tobytes())
+    def solve(self, costs: Array, instance: Instance, rounding: float) -> Array | None:
+        """The best point, or None if the instance is infeasible."""
+        self.deadline = time.monotonic() + self.program.seconds
+        self._hold(instance, rounding)
+        point, is_whole = self._minimise(costs), instance.integral
+        if point is None or not self.is_mixed or is_whole.all():
+            return point
+        if self._broken_row(instance, point, _SLACK / 100) < 0:
+            return point
+        # The room for rounding is for the whole variables to fit. The others give it back if they can.
+        lower, upper = np.where(is_whole, point, instance.lower), np.where(is_whole, point, instance.upper)
+        self._hold(instance._replace(lower=lower, upper=upper, integral=np.zeros_like(is_whole)), rounding)
+        return point if (inside := self._minimise(costs)) is None else inside
 
-    def minimise(self, costs: Array) -> str:
-        """Returns the name of HiGHS's status."""
+    def _hold(self, instance: Instance, rounding: float) -> None:
+        if instance is self.last:
+            return
+        self.last, given = instance, [each.tobytes() for each in instance]
+        if given == self.given:
+            return
+        self.given, self.is_mixed = given, bool(instance.integral.any())
+        self.instance, self.units = scaled(self.program, instance, rounding)
+        entries, low, high, lower, upper, integral = self.instance
+        lows, highs = np.concatenate([low, lower]), np.concatenate([high, upper])
+        self.is_empty = ((lows > highs) | (lows == math.inf) | (highs == -math.inf)).any()
+        if (structure := [each.tobytes() for each in (entries, low, high, integral)]) != self.structure:
+            self.structure, self.bounds = structure, None
+
+    def _minimise(self, costs: Array) -> Array | None:
+        """Costs that are too small to count beside the largest are then settled in turn."""
+        lower, upper, best = self.instance.lower, self.instance.upper, None
+        tier = np.empty(len(lower))
+        while not self.is_empty:
+            has_more = _scale_costs(costs, self.units, lower, upper, tier)
+            if (point := self._checked_optimum(tier, lower, upper)) is not None:
+                best = point * self.units
+            if point is None or not has_more:
+                break
+            is_large = np.abs(tier) >= _SMALL_COST * _LARGEST_COST
+            lower, upper = np.where(is_large, point, lower), np.where(is_large, point, upper)
+        return best
+
+    def _checked_optimum(self, costs: Array, lower: Array, upper: Array) -> Array | None:
+        """A whole variable that HiGHS leaves at 1e-9 can open a constraint with an entry of 1e9, so we branch on it."""
+        best, branches = None, [(lower, upper)]
+        for _ in range(_MOST_BRANCHES):
+            if not branches:
+                return best
+            lower, upper = branches.pop()
+            found = self._run(costs, lower, upper)
+            if found is None or (best is not None and costs @ found >= costs @ best):
+                continue
+            _round(found, lower, upper, self.instance.integral, point := np.empty(len(found)))
+            if (row := self._broken_row(self.instance, point, _SLACK)) < 0:
+                best = point
+            else:
+                branches += self._branches(row, np.abs(found - point), point, lower, upper)
+        raise _UnsolvedError(_INACCURATE)
+
+    def _broken_row(self, instance: Instance, point: Array, slack: float) -> int:
+        return broken_row(
+            self.program.starts, self.program.columns, *instance[:3], instance.integral, point, slack, 0.0
+        )
+
+    def _branches(
+        self, row: int, errors: Array, point: Array, lower: Array, upper: Array
+    ) -> Iterator[tuple[Array, Array]]:
+        """The bounds that put the whole variable which is most to blame for a row below, above and at its value."""
+        places = slice(*self.program.starts[row : row + 2])
+        columns, sizes = self.program.columns[places], np.abs(self.instance.entries[places])
+        is_free, is_whole = (lower < upper)[columns] & (sizes > 0), self.instance.integral[columns]
+        if not (is_free & is_whole).any():
+            if is_free.any():
+                raise _UnsolvedError(_INACCURATE)
+            return
+        column = columns[np.lexsort((sizes, sizes * errors[columns], is_free & is_whole))[-1]]
+        value, is_chosen = point[column], self.variables == column
+        for least, most in ((lower[column], value - 1), (value + 1, upper[column]), (value, value)):
+            if least <= most:
+                yield np.where(is_chosen, least, lower), np.where(is_chosen, most, upper)
+
+    def _run(self, costs: Array, lower: Array, upper: Array) -> Array | None:
+        """HiGHS's own optimum, or None if it finds no feasible point."""
+        if self.deadline < math.inf:  # A used object's clock runs on for linear programs, but not for mixed ones.
+            self.highs, self.bounds = _new_highs(), None
+            _expect(self.highs.setOptionValue("time_limit", max(self.deadline - time.monotonic(), 0.0)))
         highs = self.highs
-        highs.changeColsCost(len(costs), self.variables, costs)
+        self._load(lower, upper)
+        _expect(highs.changeColsCost(len(costs), self.variables, costs))
         # From the last answer's basis, which of several optima is found would depend on the order of the rows.
-        highs.clearSolver()
-        if self.program.seconds < math.inf:
-            highs.setOptionValue("time_limit", highs.getRunTime() + self.program.seconds)
-        if highs.run().name == "kError":  # The user's own HiGHS has fixed this thread's number of workers.
+        _expect(highs.clearSolver())
+        if int(highs.run()) < 0:  # The user's own HiGHS may have fixed this thread's number of workers.
             highs.setOptionValue("threads", 0)
-            highs.run()
-        status = str(highs.getModelStatus().name)
-        if status == "kUnboundedOrInfeasible" and costs.any():
-            return "kUnbounded" if self.minimise(0 * costs) == "kOptimal" else "kInfeasible"
-        return status
+            self.owns_threads &= int(highs.run()) < 0
+            highs.setOptionValue("threads", 1)
+        if int(highs.getModelStatus()) == _OPTIMAL:
+            return np.fromiter(highs.getSolution().col_value, np.float64, len(costs))
+        status = highs.getModelStatus().name
+        is_unclear = status == "kUnboundedOrInfeasible"
+        if status == "kInfeasible" or (is_unclear and (not costs.any() or self._run(0 * costs, lower, upper) is None)):
+            return None
+        causes = {"kUnbounded": _UNBOUNDED, "kUnboundedOrInfeasible": _UNBOUNDED, "kTimeLimit": _TIMED_OUT}
+        raise _UnsolvedError(causes.get(status, f"{_INACCURATE} (HiGHS says {status[1:]})"))
+
+    def _load(self, lower: Array, upper: Array) -> None:
+        program, (m, n), (entries, low, high, _, _, integral) = self.program, self.program.shape, self.instance
+        held, self.bounds = self.bounds, None
+        if held is None:
+            by_rows, minimise = 2, 1
+            matrix = (program.starts[:-1], program.columns, entries, integral.astype(np.int32))
+            limits = (lower, upper, low, high)
+            _expect(self.highs.passModel(n, m, len(entries), by_rows, minimise, 0.0, np.zeros(n), *limits, *matrix))
+            # On a linear program, presolving costs more than the few simplex steps that it saves.
+            _expect(self.highs.setOptionValue("presolve", "choose" if self.is_mixed else "off"))
+        elif held[0] is not lower or held[1] is not upper:
+            _expect(self.highs.changeColsBounds(n, self.variables, lower, upper))
+        self.bounds = lower, upper
+
+    def release_threads(self) -> None:
+        """A run fixes this thread's number of workers for all HiGHS objects, the user's too, until it is reset."""
+        if self.owns_threads:
+            self.highs.resetGlobalScheduler(True)
+        self.owns_threads = True
+
+
+def _new_highs() -> Any:
+    import highspy
+
+    highs = highspy.Highs()
+    for name, value in _OPTIONS.items():
+        _expect(highs.setOptionValue(name, value))
+    return highs
+
+
+def _expect(status: Any) -> None:
+    if int(status) < 0:
+        raise _UnsolvedError(f"{_INACCURATE} (HiGHS refused them)")
+
+
+@jit
+def _scale_costs(costs: Array, units: Array, lower: Array, upper: Array, tier: Array) -> bool:
+    """Write the free variables' costs in HiGHS's units. Returns whether some of them are small, but not 0."""
+    tier[:], largest, has_small = 0, 0.0, False
+    for i in range(len(costs)):
+        tier[i] = min(max(np.float64(costs[i]), -1e250), 1e250) * units[i] if lower[i] < upper[i] else 0.0
+        largest = max(largest, abs(tier[i]))
+    for i in range(len(costs)):
+        if tier[i] != 0:
+            tier[i] = tier[i] / largest * _LARGEST_COST
+            has_small |= abs(tier[i]) < _SMALL_COST * _LARGEST_COST
+    return has_small
+
+
+@jit
+def _round(values: Array, lower: Array, upper: Array, integral: Array, point: Array) -> None:
+    for i in range(len(values)):
+        # Adding 0 turns -0 into 0.
+        point[i] = min(max(np.rint(values[i]) if integral[i] else values[i], lower[i]), upper[i]) + 0.0
+
+
+def _stacked(program: Program, mask: Tensor, entries: Tensor | None, *limits: Tensor) -> tuple[Instance, float]:
+    """The rows' numbers, with masked variables at 0, and the relative rounding of the constraints' data."""
+    low, high, lower, upper, integral = (np.array(each.numpy(force=True), np.float64, order="C") for each in limits)
+    for bound in (lower, upper):
+        bound[:, : mask.shape[1]][~mask.numpy()] = 0
+    values = np.asarray(program.entries)[None] if entries is None else entries.double().contiguous().numpy()
+    rounding = max(program.rounding, *(torch.finfo(each.dtype).eps for each in limits[:2]))
+    return Instance(values, low, high, lower, upper, integral != 0), rounding
+
+
+def _each(stacked: Instance) -> list[Instance]:
+    """Each row's instance. If all are alike it is one object, which a model knows at a glance."""
+    rows = len(stacked.low)
+    if rows and all((each == each[0]).all() for each in stacked):
+        return [Instance(*(each[0] for each in stacked))] * rows
+    return [Instance(*(each[row % len(each)] for each in stacked)) for row in range(rows)]
+
+
+def _minima(program: Program, costs: Array, instances: list[Instance], rounding: float) -> list[Array | str]:
+    """Each instance's best point, or why it has none. After any fault but infeasibility, later ones are not solved."""
+    results: list[Array | str] = [""] * len(instances)
+
+    def solve(first: int, stop: int) -> None:
+        try:
+            model = program.idle_models.pop()
+        except IndexError:
+            model = _Model(program)
+        try:
+            for row in range(first, stop):
+                results[row] = (
+                    _INFEASIBLE if (point := model.solve(costs[row], instances[row], rounding)) is None else point
+                )
+        except _UnsolvedError as error:
+            results[row] = str(error)
+        finally:
+            model.release_threads()
+        program.idle_models.append(model)
+
+    over_rows(solve, len(instances), _NANOSECONDS_PER_SOLVE)
+    return results
 
 
 def _allocate(costs: Tensor, mask: Tensor, key: str, *_: Any) -> list[Tensor]:
@@ -94,56 +261,49 @@ def _allocate(costs: Tensor, mask: Tensor, key: str, *_: Any) -> list[Tensor]:
 
 
 def _solve(
-    costs: Tensor,
-    mask: Tensor,
-    key: str,
-    batch_shape: Sequence[int],
-    numbers: Tensor,
-    entries: Tensor | None,
-    *limits: Tensor,
+    costs: Tensor, mask: Tensor, key: str, inner_shape: Sequence[int], numbers: Tensor, *data: Any
 ) -> list[Tensor]:
     program: Program = target_of(key)
-    (answers,), unpriced = _allocate(costs, mask, key), (0, program.shape[1] - costs.shape[1])
-    # HiGHS's tolerances are absolute, so each row is measured in its typical cost.
-    costs = costs.double().masked_fill(~mask, 0).nan_to_num()
-    typical = costs.abs().masked_fill(costs == 0, math.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
-    costs = torch.nn.functional.pad((costs / typical).clamp(-_LARGEST_COST, _LARGEST_COST), unpriced)
-    is_closed = torch.nn.functional.pad(~mask, unpriced)
-    low, high, lower, upper, integral = (each.double() for each in limits)
-    given = low, high, lower.masked_fill(is_closed, 0), upper.masked_fill(is_closed, 0), integral != 0
-    faults: dict[int, str] = {}
-    own_entries = None if entries is None else entries.double()
-    over_rows(_solve_rows, len(costs), _NANOSECONDS_PER_SOLVE, program, faults, costs, answers, own_entries, *given)
+    (answers,), (stacked, rounding) = _allocate(costs, mask, key), _stacked(program, mask, *data)
+    results = _minima(program, costs.contiguous().numpy(force=True), _each(stacked), rounding)
+    faults = {row: result for row, result in enumerate(results) if isinstance(result, str)}
+    if not faults:
+        answers.numpy()[:] = points = np.array(results).reshape(answers.shape)
+        cause = f"has an answer that {answers.dtype} would round. Give the costs in float64"
+        faults = dict.fromkeys(((answers.numpy() != points) & stacked.integral).any(1).nonzero()[0], cause)
     if faults:
-        index = tuple(map(int, np.unravel_index(int(numbers[min(faults)]), batch_shape or (1,))))
-        cause = _FAILURES.get(faults[min(faults)], f"was not solved: HiGHS says {faults[min(faults)][1:]}")
-        raise ValueError(f"LinearProgram: instance {index[0] if len(index) == 1 else index} {cause}.")
+        first, rest = divmod(int(numbers[min(faults)]), math.prod(inner_shape))
+        index = (first, *map(int, np.unravel_index(rest, inner_shape))) if inner_shape else first
+        raise ValueError(f"LinearProgram: instance {index} {faults[min(faults)]}.")
     return [answers]
 
 
-def _solve_rows(
-    first: int,
-    stop: int,
-    program: Program,
-    faults: dict[int, str],
-    costs: Array,
-    answers: Array,
-    entries: Array | None,
-    *limits: Array,
-) -> None:
-    try:
-        model = program.idle_models.pop()
-    except IndexError:
-        model = _Model(program)
-    for row in range(first, stop):
-        model.hold(None if entries is None else entries[row], *(each[row] for each in limits))
-        if (status := model.minimise(costs[row])) != "kOptimal":
-            faults[row] = status
-            return
-        values = np.array(model.highs.getSolution().col_value)
-        answers[row] = np.where(limits[-1][row], values.round(), values) + 0.0  # Adding 0 turns -0 into 0.
-    program.idle_models.append(model)
+def _check(answers: Tensor, mask: Tensor, key: str, slack: float, mixtures: bool, *data: Any) -> list[Tensor]:
+    program: Program = target_of(key)
+    (stacked, rounding), points = _stacked(program, mask, *data), np.array(answers.numpy(), np.float64, order="C")
+    (rows, n), room = points.shape, slack * np.abs(points)
+    is_allowed = (stacked.lower[:, :n] <= points + room) & (points - room <= stacked.upper[:, :n])
+    if not mixtures:
+        is_allowed &= (points == points.round()) | ~stacked.integral[:, :n]
+    fits = np.empty(rows, bool)
+    if n == program.shape[1]:
+        mark_fitting(program.starts, program.columns, *stacked[:3], stacked.integral, points, slack, rounding, fits)
+    else:  # Only a solve can tell whether the other variables can be set to fit.
+        held = [_held_near(*each, slack / 100) for each in zip(_each(stacked), points, strict=True)]
+        fits[:] = [result is not _INFEASIBLE for result in _minima(program, 0 * points, held, rounding)]
+    return [torch.from_numpy(is_allowed.all(1)), torch.from_numpy(fits)]
 
 
-# (costs, mask, key, batch shape, instance numbers, entries, low, high, lower, upper, integral) -> (variables,)
+def _held_near(instance: Instance, point: Array, slack: float) -> Instance:
+    """The instance with its first variables at these values. For a mixture, no variable need be whole."""
+    n, is_exact = len(point), instance.integral[: len(point)] & (point == point.round())
+    room = np.where(is_exact, 0, slack * np.abs(point))
+    lower, upper = np.r_[point - room, instance.lower[n:]], np.r_[point + room, instance.upper[n:]]
+    integral = instance.integral & (is_exact == instance.integral[:n]).all()
+    return instance._replace(lower=lower, upper=upper, integral=integral)
+
+
+# (costs, mask, key, the batch shape after its first size, instance numbers, entries, *limits) -> (variables,)
 minimisers = Kernel("highs", allocate=_allocate, cpu=_solve)
+# (answers, mask, key, slack, mixtures, entries, *limits) -> (whether each meets its bounds, and the constraints)
+check_program = Kernel("check_program", allocate=two_flags, cpu=_check)

@@ -29,13 +29,29 @@ def per_instance(name: str, values: Tensor, batch_shape: Sequence[int], own_dims
     return values.expand((*batch_shape, *own)).reshape(math.prod(batch_shape), *own)
 
 
+def refuse_gradient(name: str, values: Any) -> None:
+    if isinstance(values, Tensor) and values.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, but solvers give one only to the scores or costs. If it is not meant to be "
+            f"learned, pass it with .detach()."
+        )
+
+
 def as_numbers(name: str, values: Any) -> Tensor:
     """A problem's constants as a floating-point tensor, with all the digits that they were given in."""
+    refuse_gradient(name, values)
     try:
         tensor = values.detach() if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"{name} must be a number or an array of numbers, got {values!r}") from error
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.to(widest(tensor.device))
+
+
+def dtype_for_counts(scores: Tensor, most: float) -> torch.dtype:
+    """Half precision holds whole numbers only up to 256 or 2,048, so answers that may be larger get float32."""
+    if scores.dtype in (torch.float32, torch.float64) or most <= 2 / torch.finfo(scores.dtype).eps:
+        return scores.dtype
+    return torch.float32
 
 
 class Layout:
@@ -75,7 +91,7 @@ class Layout:
         return replaced(self, **changes) if changes else self
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        """Hand back a user's rows, or raise if their values have no answer."""
+        """Hand back a user's rows, or raise if their values have no answer. Here a row's mask may be all False."""
         return scores
 
     def answer_mask(self, mask: Tensor) -> Tensor:

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from ..arguments import one_of, real_number
-from ..kernels.highs import Program, minimisers
+from ..kernels.highs import check_program, minimisers
+from ..kernels.linear_models import Program
 from ..kernels.runtime import Handle, guard
 from .base import LinearProblem, Problem, example_input
-from .layout import INSTANCE_NUMBERS, as_numbers, replaced
-from .rows import Rows
+from .layout import INSTANCE_NUMBERS, as_numbers, dtype_for_counts, replaced
+from .rows import Rows, is_known_to_be_full
 
 _LIMITS = ("low", "high", "lower", "upper", "integral")
+_SLACK = 1e-4  # For an answer that a user gives, which may have been rounded.
 
 
 class LinearProgram(LinearProblem):
@@ -25,6 +27,9 @@ class LinearProgram(LinearProblem):
     or `upper` and keeps HiGHS's model. If the matrix has more than n columns, the further variables cost nothing and
     are no part of the answer; `variables` returns them too. A masked variable is held at 0. An instance that is
     infeasible, unbounded or out of time raises an error that names it.
+
+    Costs, constraints and variables may have any units. Each answer is checked against the constraints, which whole
+    variables may pass by the rounding of their data, so that 0.1 and 0.6 fit into 0.7.
 
     Args:
         matrix: (..., constraints, variables): an array, a dense or sparse tensor, a SciPy sparse matrix, or a list with
@@ -63,11 +68,11 @@ class LinearProgram(LinearProblem):
             raise ValueError(
                 f"bounds must be a pair (lower, upper), each a number or one for each variable; got {bounds!r}"
             )
-        self.shape, starts, columns, entries = _by_rows(matrix)
+        self.shape, starts, columns, entries, rounding = _by_rows(matrix)
         self.entries = entries if entries.ndim > 1 else None
         seconds = math.inf if time_limit is None else real_number("time_limit", time_limit, 0)
         self._program = Handle(
-            Program(self.shape, starts, columns, None if entries.ndim > 1 else entries.numpy(), seconds)
+            Program(self.shape, starts, columns, None if entries.ndim > 1 else entries.numpy(), seconds, rounding)
         )
         self.program_key = self._program.key
         self.low, self.high, self.lower, self.upper, self.integral = map(
@@ -107,12 +112,25 @@ class LinearProgram(LinearProblem):
         return replaced(bound, instance_numbers=numbers, batch_shape=batch_shape)
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
-        has_nan = torch.cat([getattr(self, name).isnan() for name in _LIMITS], 1).any(1)
+        has_nan = torch.cat([getattr(self, name) for name in _LIMITS], 1).amax(1).isnan()
         message = "LinearProgram: a limit of {instance} is NaN. For no limit, give infinity."
-        return guard(scores, ~has_nan, "error", message, batch_shape)
+        scores = guard(scores, ~has_nan, "error", message, batch_shape)
+        if is_known_to_be_full(mask) or scores.shape[1] < self.shape[1]:
+            return scores
+        has_answer = mask.any(1) | ((self.low <= 0) & (self.high >= 0)).all(1)
+        message = "LinearProgram: {instance} is infeasible, as all its variables are forbidden."
+        return guard(scores, has_answer, "error", message, batch_shape)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return _all_variables(self, scores, mask)[:, : scores.shape[1]]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        data = [getattr(self, name) for name in ("entries", *_LIMITS)]
+        is_allowed, fits = check_program(answers, mask, self.program_key, _SLACK, mixtures, *data)
+        return {"each variable must take a value that is allowed": is_allowed, "it must meet the constraints": fits}
+
+    def answer_dtype(self, scores: Tensor) -> torch.dtype:
+        return dtype_for_counts(scores, math.inf)
 
     def variables(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """As `solve`, but with the variables that have no cost too."""
@@ -125,23 +143,25 @@ class LinearProgram(LinearProblem):
 
 def _all_variables(problem: LinearProgram, scores: Tensor, mask: Tensor) -> Tensor:
     bound = problem.bind(scores, mask) if problem.instance_numbers is None else problem
-    given = [getattr(bound, name) for name in ("program_key", "batch_shape", INSTANCE_NUMBERS, "entries", *_LIMITS)]
-    return minimisers(-problem.sign * scores.detach(), mask, *given)[0]
+    given = [getattr(bound, name) for name in (INSTANCE_NUMBERS, "entries", *_LIMITS)]
+    return minimisers(-problem.sign * scores.detach(), mask, bound.program_key, bound.batch_shape[1:], *given)[0]
 
 
 def _as_sparse(matrix: Any) -> Tensor:
     if hasattr(matrix, "tocoo"):
         listed = matrix.tocoo()
         places = torch.tensor(np.stack([listed.row, listed.col]))
-        return torch.sparse_coo_tensor(places, listed.data, listed.shape, check_invariants=True).double()
+        return torch.sparse_coo_tensor(places, listed.data, listed.shape, check_invariants=True)
     if isinstance(matrix, list | tuple) and any(hasattr(each, "tocoo") or isinstance(each, Tensor) for each in matrix):
         return torch.stack([_as_sparse(each) for each in matrix])
     sparse: Tensor = as_numbers("matrix", matrix).cpu().to_sparse_coo()
-    return sparse.double()
+    return sparse
 
 
-def _by_rows(matrix: Any) -> tuple[tuple[int, int], Any, Any, Tensor]:
-    """The shape, and in compressed rows the places that any instance uses. Then each instance's entries there."""
+def _by_rows(matrix: Any) -> tuple[tuple[int, int], Any, Any, Tensor, float]:
+    """The shape, and in compressed rows the places that any instance uses. Then each instance's entries there, and
+    their relative rounding.
+    """
     sparse = _as_sparse(matrix).coalesce()
     if sparse.ndim < 2 or not sparse.values().isfinite().all():
         raise ValueError(
@@ -150,5 +170,6 @@ def _by_rows(matrix: Any) -> tuple[tuple[int, int], Any, Any, Tensor]:
     (*batch_shape, m, n), (*instances, rows, columns) = sparse.shape, sparse.indices()
     used, places = (rows * n + columns).unique(return_inverse=True)
     entries = torch.zeros(*batch_shape, len(used), dtype=torch.float64)
-    entries[(*instances, places)] = sparse.values()
-    return (m, n), np.searchsorted((used // n).numpy(), np.arange(m + 1)), (used % n).numpy(), entries
+    entries[(*instances, places)] = sparse.values().double()
+    rounding = torch.finfo(sparse.dtype).eps if sparse.is_floating_point() else 0.0
+    return (m, n), np.searchsorted((used // n).numpy(), np.arange(m + 1)), (used % n).numpy(), entries, rounding

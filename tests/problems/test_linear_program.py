@@ -1,14 +1,17 @@
 import copy
+import itertools
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import highspy
+import numpy as np
 import pytest
 import torch
 from scipy import optimize, sparse
 
 from diffopt import losses, solvers
-from diffopt.problems import Knapsack, LinearProgram
+from diffopt.problems import Knapsack, LinearProgram, TopK
 from diffopt.testing import check_problem
 
 
@@ -68,6 +71,116 @@ def test_a_program_equals_the_knapsack_at_any_scale(scale):
     program = LinearProgram(weights[None], high=20, integral=True, sense="max")
     assert torch.equal(program.solve(values, mask), Knapsack(weights, 20).solve(values, mask))
     assert torch.equal(program.given(high=9).solve(values), Knapsack(weights, 9).solve(values))
+
+
+def enumerated(matrix, low, high, costs, amounts):
+    """The least cost of three variables in {0, 1, 2} and one in [0, `amounts`], or infinity. The data is whole."""
+    best = math.inf
+    for whole in itertools.product(range(3), repeat=3):
+        least, most, used = 0.0, amounts, matrix[:, :3] @ whole
+        for entry, below, above in zip(matrix[:, 3], low - used, high - used, strict=True):
+            ends = sorted((below / entry, above / entry)) if entry else (0, math.inf if below <= 0 <= above else -1)
+            least, most = max(least, ends[0]), min(most, ends[1])
+        if least <= most:
+            best = min(best, *(costs @ (*whole, end) for end in (least, most)))
+    return best
+
+
+def check_against_enumeration(seed):
+    """Each constraint, each cost and the continuous variable have a unit of their own, from 1e-15 to 1e15."""
+    random = np.random.default_rng(seed)
+    matrix, high = random.integers(-4, 7, (3, 4)).astype(float), random.integers(-1, 12, 3).astype(float)
+    low, amounts = np.where(random.random(3) < 0.4, high - random.integers(0, 6, 3), -math.inf), 3.0 * (seed % 3 > 0)
+    costs = random.normal(size=4) * 10 ** random.uniform(-15, 15, 4 if seed % 2 else 1)
+    rows, units = 10 ** random.uniform(-15, 15, 3), np.array([1, 1, 1, 10 ** random.uniform(-15, 15)])
+    limits = {"bounds": (0, np.array([2, 2, 2, amounts]) * units), "integral": [True] * 3 + [False]}
+    program = LinearProgram(matrix * rows[:, None] / units, low * rows, high * rows, **limits)
+    best = enumerated(matrix, low, high, costs, amounts)
+    if best == math.inf:
+        with pytest.raises(ValueError, match="infeasible"):
+            program.solve(torch.tensor(costs / units))
+        return
+    answer = program.solve(torch.tensor(costs / units)).numpy() / units
+    assert ((low - 1e-7 <= matrix @ answer) & (matrix @ answer <= high + 1e-7)).all()
+    assert abs(costs @ answer - best) <= 1e-8 * (np.abs(costs) @ answer)
+
+
+def test_a_program_equals_enumeration_over_thirty_orders_of_magnitude():
+    for seed in range(150):
+        check_against_enumeration(seed)
+
+
+@pytest.mark.parametrize("integral", [False, True])
+def test_small_costs_count_beside_large_ones(integral):
+    one = LinearProgram([[1] * 7], 1, 1, integral=integral)
+    assert one.solve(torch.tensor([0.25, 0.2, 0.3, 1e9, 1e9, 1e9, 1e9])).argmax() == 1
+    shares = (15 * torch.randn(10, 8, dtype=torch.float64)).softmax(1)
+    for sense, sign in (("min", -1), ("max", 1)):
+        three = LinearProgram([[1] * 8], 3, 3, integral=integral, sense=sense)
+        assert torch.equal(three.solve(shares), TopK(3).solve(sign * shares))
+
+
+@pytest.mark.parametrize("big", [1e6, 1e9, 1e12, 1e15, 1e18])
+@pytest.mark.parametrize("most", [math.inf, 1e9])
+def test_no_flow_passes_a_closed_site(big, most):
+    matrix, bounds = [[1, 0, -big, 0], [0, 1, 0, -big], [1, 1, 0, 0]], (0, [most, most, 1, 1])
+    sites = LinearProgram(matrix, [-math.inf] * 2 + [1], [0, 0, 1], bounds=bounds, integral=[False, False, True, True])
+    assert sites.solve(torch.tensor([[1.0, 2, 9, 5], [1, 2, 5, 9]])).tolist() == [[0, 1, 0, 1], [1, 0, 1, 0]]
+
+
+def test_rounding_neither_breaks_a_fit_nor_stretches_whole_entries():
+    def best(entries, high, dtype):
+        program = LinearProgram(torch.tensor([entries], dtype=dtype), high=high, integral=True, sense="max")
+        return program.solve(torch.tensor([4.0, 2, 1])).tolist()
+
+    assert best([0.1, 0.6, 0.9], 0.7, torch.float32) == best([0.1, 0.6, 0.9], 0.7, torch.float64) == [1, 1, 0]
+    assert best([2**24, 1, 1], 2**24, torch.float32) == best([1e12, 1, 1], 1e12, torch.float64) == [1, 0, 0]
+
+
+def test_an_answer_is_never_rounded():
+    def most(high, dtype):
+        return (
+            LinearProgram([[1]], high=high, bounds=(0, None), integral=True).solve(-torch.ones(1, dtype=dtype)).item()
+        )
+
+    assert (most(259, torch.bfloat16), most(2**24 + 1, torch.float64)) == (259, 2**24 + 1)
+    with pytest.raises(ValueError, match="would round"):
+        most(2**24 + 1, torch.float32)
+
+
+def test_limits_that_highs_refuses_do_not_leave_the_last_ones_in_force():
+    program, costs = LinearProgram([[1, 1]], low=1), torch.tensor([1.0, 2])
+    for wrong in ({"low": math.inf}, {"high": -math.inf}, {"lower": math.inf}, {"lower": 2}):
+        assert program.solve(costs).tolist() == [1, 0]
+        with pytest.raises(ValueError, match="infeasible"):
+            program.given(**wrong).solve(costs)
+
+
+def test_the_time_limit_does_not_grow(monkeypatch):
+    limits, run = [], highspy.Highs.run
+
+    def watched(highs):
+        limits.append(highs.getOptions().time_limit)
+        return run(highs)
+
+    monkeypatch.setattr(highspy.Highs, "run", watched)
+    LinearProgram([[2, 3, 4]], high=5, integral=True, time_limit=9).solve(-torch.rand(5, 3))
+    assert 0 < min(limits) <= max(limits) <= 9
+
+
+def test_the_users_own_highs_works_before_and_after_ours():
+    def theirs():
+        highs = highspy.Highs()
+        highs.setOptionValue("output_flag", False)
+        highs.setOptionValue("threads", 2)
+        highs.addVariable(0, 1, 1)
+        return highs.run().name
+
+    def ours():
+        return LinearProgram([[1, 1]], low=1).solve(torch.tensor([1.0, 2])).tolist()
+
+    with ThreadPoolExecutor(1) as pool:  # HiGHS keeps its workers for each thread, so this one starts afresh.
+        assert [pool.submit(call).result() for call in (ours, theirs) * 2] == [[1, 0], "kOk"] * 2
 
 
 def test_variables_without_a_cost():
