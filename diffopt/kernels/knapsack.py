@@ -11,21 +11,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .flags import two_flags
 from .runtime import Array, Kernel, jit, jit_inner, over_rows
 from .sorting import INDEX_BITS, sorted_keys
 
 _MOST_STATES = 2**22
 _LARGEST_VALUE = 1e150
 _ROUNDING = 1e-14
+_SMALL_VALUE = 1e-7
 
 
 def _allocate(values: Tensor, *_: Tensor) -> list[Tensor]:
     return [values.new_empty(values.shape)]
 
 
+def _slack(weights: Tensor, capacity: Tensor) -> float:
+    """Weights such as 0.1 and 0.2 are meant to fit into 0.3, whatever their rounding."""
+    return max(torch.finfo(weights.dtype).eps, torch.finfo(capacity.dtype).eps, _ROUNDING)
+
+
 def _pack(values: Tensor, mask: Tensor, weights: Tensor, capacity: Tensor) -> list[Tensor]:
-    # Weights such as 0.1 and 0.2 are meant to fit into 0.3, whatever their rounding.
-    slack = max(torch.finfo(weights.dtype).eps, torch.finfo(capacity.dtype).eps, _ROUNDING)
+    slack = _slack(weights, capacity)
     (chosen,), (rows, n) = _allocate(values), values.shape
     over_rows(_sort_and_pack, rows, 60 * n, slack, values, mask, weights.double(), capacity.double(), chosen)
     return [chosen]
@@ -34,7 +40,7 @@ def _pack(values: Tensor, mask: Tensor, weights: Tensor, capacity: Tensor) -> li
 def _sort_and_pack(first: int, stop: int, slack: float, *arrays: Array) -> None:
     values, mask, weights, capacities, chosen = (array[first:stop] for array in arrays)
     with np.errstate(all="ignore"):
-        rough_order = sorted_keys((-values / weights).astype(np.float32), mask)
+        rough_order = sorted_keys(np.divide(-values, weights, dtype=np.float32), mask)
     if not _pack_rows(rough_order, values, mask, weights, capacities, slack, chosen):
         raise ValueError(
             f"A knapsack needs more than {_MOST_STATES:,} states, as happens when values are nearly proportional to "
@@ -52,34 +58,57 @@ def _pack_rows(
     # A state is its weight, its value and its last toggle. A toggle is an item's place and the toggle before.
     states, toggles = np.empty((2, 64, 3)), np.empty((256, 2), np.int64)
     for row in range(len(values)):
-        is_whole, count = True, 0
-        for i in range(n):
-            is_whole &= weights[row, i] == np.floor(weights[row, i])
-        room = np.floor(capacities[row]) if is_whole else capacities[row] * (1 + slack)
-        for key in rough_order[row]:
-            item = key & INDEX_BITS
-            value, weight = min(np.float64(values[row, item]), _LARGEST_VALUE), weights[row, item]
-            is_wanted = mask[row, item] and value > 0 and weight <= room
-            chosen[row, item] = is_wanted and weight == 0
-            if is_wanted and weight > 0:
-                place, rate = count, value / weight
-                while place > 0 and rates[place - 1] < rate:  # The rough order is that of float32.
-                    items[place], rates[place] = items[place - 1], rates[place - 1]
-                    worth[place], load[place], place = worth[place - 1], load[place - 1], place - 1
-                items[place], worth[place], load[place], rates[place], count = item, value, weight, rate, count + 1
-        rates[count] = 0
-        while True:
-            packed, toggle = _search(worth[:count], load, rates, room, states, toggles)
-            if packed >= 0:
-                break
-            if states.shape[1] >= _MOST_STATES:
-                return False
-            states, toggles = np.empty((2, 4 * states.shape[1], 3)), np.empty((4 * len(toggles), 2), np.int64)
-        for place in range(packed):
-            chosen[row, items[place]] = 1
-        while toggle >= 0:
-            chosen[row, items[toggles[toggle, 0]]], toggle = toggles[toggle, 0] >= packed, toggles[toggle, 1]
+        room, ceiling = _room(weights[row], capacities[row], slack), math.inf
+        chosen[row] = 0
+        # Values that vanish in the rounding of the largest are packed in a round of their own, into what is left.
+        while ceiling > 0:
+            count, largest, smallest = 0, 0.0, math.inf
+            for key in rough_order[row]:
+                item = key & INDEX_BITS
+                given, weight = np.float64(values[row, item]), weights[row, item]
+                value = min(given if given < math.inf else _above_the_rest(values[row], mask[row]), _LARGEST_VALUE)
+                if not (mask[row, item] and 0 < value < ceiling):
+                    continue
+                chosen[row, item] = weight == 0
+                if 0 < weight <= room:
+                    place, rate, largest, smallest = count, value / weight, max(largest, value), min(smallest, value)
+                    while place > 0 and rates[place - 1] < rate:  # The rough order is that of float32.
+                        items[place], rates[place] = items[place - 1], rates[place - 1]
+                        worth[place], load[place], place = worth[place - 1], load[place - 1], place - 1
+                    items[place], worth[place], load[place], rates[place], count = item, value, weight, rate, count + 1
+            rates[count] = 0
+            while True:
+                packed, toggle = _search(worth[:count], load, rates, room, states, toggles)
+                if packed >= 0:
+                    break
+                if states.shape[1] >= _MOST_STATES:
+                    return False
+                states, toggles = np.empty((2, 4 * states.shape[1], 3)), np.empty((4 * len(toggles), 2), np.int64)
+            for place in range(packed):
+                chosen[row, items[place]] = 1
+            while toggle >= 0:
+                chosen[row, items[toggles[toggle, 0]]], toggle = toggles[toggle, 0] >= packed, toggles[toggle, 1]
+            ceiling = _SMALL_VALUE * largest if smallest < _SMALL_VALUE * largest else 0.0
+            for place in range(count if ceiling > 0 else 0):
+                room -= load[place] * chosen[row, items[place]] if worth[place] >= ceiling else 0.0
     return True
+
+
+@jit_inner
+def _above_the_rest(values: Array, mask: Array) -> float:
+    """What an infinite value counts as: more than all finite ones together."""
+    total = 1.0
+    for item in range(len(values)):
+        total += 2.0 * values[item] if mask[item] and 0 < values[item] < math.inf else 0.0
+    return total
+
+
+@jit_inner
+def _room(weights: Array, capacity: float, slack: float) -> float:
+    is_whole = True
+    for item in range(len(weights)):
+        is_whole &= weights[item] == np.floor(weights[item])
+    return np.floor(capacity) if is_whole else capacity * (1 + slack)
 
 
 @jit_inner
@@ -122,5 +151,40 @@ def _search(worth: Array, load: Array, rates: Array, room: float, states: Array,
     return packed, best_toggle
 
 
+def _check(answers: Tensor, weights: Tensor, capacity: Tensor, for_mixtures: float) -> list[Tensor]:
+    results, slack = two_flags(answers), _slack(weights, capacity)
+    over_rows(_check_rows, len(answers), answers.shape[1], answers, weights, capacity, slack, for_mixtures, *results)
+    return results
+
+
+@jit
+def _check_rows(
+    first: int,
+    stop: int,
+    answers: Array,
+    weights: Array,
+    capacities: Array,
+    slack: float,
+    for_mixtures: float,
+    are_shares: Array,
+    fit: Array,
+) -> None:
+    for row in range(first, stop):
+        room, total, allowed = _room(weights[row], np.float64(capacities[row]), slack), 0.0, 0.0
+        are_shares[row] = fit[row] = True
+        for item in range(answers.shape[1]):
+            share, weight = np.float64(answers[row, item]), weights[row, item]
+            if share != 0:
+                total, allowed = (
+                    total + share * weight,
+                    allowed + share * weight * (for_mixtures * (share != 1) + _ROUNDING),
+                )
+                are_shares[row] &= share == 1 or (for_mixtures > 0 and abs(share - 0.5) <= 0.5 + for_mixtures)
+                fit[row] &= weight <= room or share <= for_mixtures
+        fit[row] &= total <= room + allowed
+
+
+# (answers, weights, capacity, the slack for mixtures or 0) -> (whether each item has a share, whether they fit)
+check_packing = Kernel("check_knapsack", allocate=two_flags, cpu=_check)
 # (values, mask, weights, capacity) -> (chosen,)
 best_packing = Kernel("knapsack", allocate=_allocate, cpu=_pack)

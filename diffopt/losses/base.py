@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import ArgumentTypeError, one_of
-from ..kernels.runtime import guard, is_readable
+from ..kernels.runtime import guard, is_exporting, is_readable
 from ..problems import ORDER_PROBLEMS, LinearProblem, Permutation, Problem, Ranks
-from ..problems.rows import Rows, by_row, is_known_to_be_full, warn_of_a_column
+from ..problems.pool import without_pool
+from ..problems.rows import Rows, by_row, is_known_to_be_full
+from ..problems.targets import checked_answers
 from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
@@ -40,9 +42,21 @@ class Loss(nn.Module):
     target_kinds: tuple[TargetKind, ...] | None = None
     """What the target may be, so that a task can refuse a loss that would misread its own. None is anything."""
 
+    _compares_scores = True
+
     def __init__(self, reduction: Reduction = "mean") -> None:
         super().__init__()
         self.reduction = one_of("reduction", reduction, ("mean", "sum", "none"))
+
+    def refuse_a_column(self, rows: Rows[Any]) -> None:
+        """A network's (N, 1) output is N rows of one score, each of which has nothing to be compared with."""
+        is_alone = isinstance(rows.problem, ORDER_PROBLEMS) and rows.scores.shape[1] == 1
+        if is_alone and self._compares_scores and not is_exporting() and rows.scores.shape[0] > 1:
+            raise ValueError(
+                f"{type(self).__name__} works along the last dimension, but its input is shaped (N, 1), so each "
+                "score stands alone. To compare the N scores, give them the shape (N,), as by squeeze(-1). If the "
+                "rows really have one score, pad them to two."
+            )
 
     def reduce(self, losses: Tensor, rows: Rows[Any], counted: Tensor | None = None) -> Tensor:
         """From one loss for each clean row to the result. Rows that are not `counted` are as if fully masked."""
@@ -63,7 +77,7 @@ class StructuredLoss(Loss, ABC):
 
     def forward(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         rows = self.clean_rows(problem, scores, mask)
-        warn_of_single_scores(self, rows, mask)
+        self.refuse_a_column(rows)
         target = flat_target(rows, target)
         return self.reduce(self.row_losses(rows, without_nan(target, self.target_mask(rows), rows)), rows)
 
@@ -101,9 +115,9 @@ def without_nan(target: Tensor, real: Tensor, rows: Rows[Any]) -> Tensor:
     return target.masked_fill(by_row(broken, target), 0)
 
 
-def warn_of_single_scores(loss: Loss, rows: Rows[Any], mask: Tensor | None) -> None:
-    if isinstance(rows.problem, ORDER_PROBLEMS) and mask is None and getattr(loss, "solver", loss) is not None:
-        rows.scores = warn_of_a_column(type(loss).__name__, rows.scores)
+def as_answer(target: Tensor, rows: Rows[Any]) -> Tensor:
+    """The target with 0 for padding. It raises unless that is an answer to the problem, or a mixture of answers."""
+    return checked_answers(without_pool(rows.problem), target, rows.real(), rows)
 
 
 def as_relevance(target: Tensor, rows: Rows[Any]) -> Tensor:
@@ -141,7 +155,7 @@ class ListLoss(Loss, ABC):
                 f"{type(self).__name__} takes no problem: call it as loss(scores, target, mask=None)"
             )
         rows = Rows(Ranks(), scores, mask, needs_float64=self.target_dtype == torch.float64)
-        warn_of_single_scores(self, rows, mask)
+        self.refuse_a_column(rows)
         target = flat_target(rows, target, dtype=self.target_dtype)
         target = without_nan(target, Permutation().answer_mask(rows.real()) if target.ndim == 3 else rows.real(), rows)
         return self.reduce(self.row_losses(rows, target), rows, self.counted_rows(rows, target))

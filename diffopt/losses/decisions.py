@@ -1,5 +1,6 @@
 """Losses for predicted costs whose true values are known. They aim at a low regret."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -8,13 +9,15 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, boolean, one_of, real_number
+from ..kernels.runtime import is_readable
 from ..problems import LinearProblem, Problem
 from ..problems.base import check_answer_shape, optimum
 from ..problems.layout import absent_value
 from ..problems.pool import Pooled, without_pool
 from ..problems.rows import Rows, by_row, row_sums
+from ..problems.targets import checked_answers
 from ..solvers.base import DifferentiableSolver, checked_solver
-from .base import Reduction, StructuredLoss, flat_target, linear, masked_like, warn_of_single_scores, without_nan
+from .base import Reduction, StructuredLoss, flat_target, linear, masked_like, without_nan
 from .margins import best_value, lead_over
 
 
@@ -49,24 +52,25 @@ class DecisionLoss(StructuredLoss):
         if optima is None:
             return super().forward(problem, scores, target, mask)
         rows = self.clean_rows(problem, scores, mask)
-        warn_of_single_scores(self, rows, mask)
-        target = without_nan(flat_target(rows, target), rows.real(), rows)
+        self.refuse_a_column(rows)
+        decisions = self._decisions(rows, without_nan(flat_target(rows, target), rows.real(), rows))
         optima = without_nan(flat_target(rows, optima.detach(), "optima"), rows.real(), rows)
-        return self.reduce(
-            self.decision_losses(self._decisions(rows, target, masked_like(optima, rows.real(), "optima"))), rows
-        )
+        own = without_pool(decisions.problem)  # A pool may lend the optima as answers, so it takes no mixtures.
+        optima = checked_answers(own, optima, decisions.mask, rows, "optima", mixtures=own is decisions.problem)
+        return self.reduce(self.decision_losses(decisions._replace(known_optima=optima)), rows)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        return self.decision_losses(self._decisions(rows, target, None))
+        return self.decision_losses(self._decisions(rows, target))
 
-    def _decisions(self, rows: Rows[Any], target: Tensor, optima: Tensor | None) -> Decisions:
+    def _decisions(self, rows: Rows[Any], target: Tensor) -> Decisions:
         problem, truth = linear(rows.problem, self), masked_like(target.detach(), rows.real())
-        is_open = rows.mask & (
-            truth != absent_value(problem)
-        )  # A wall among the true costs closes that entry for both.
+        if truth.is_cpu and is_readable(truth) and math.isfinite(truth.sum()):
+            return Decisions(problem, rows.scores, problem.checked(truth, rows.mask, rows.batch_shape), rows.mask, None)
+        # A wall among the true costs closes that entry for both.
+        is_open = rows.mask & (truth != absent_value(problem))
+        truth = problem.checked(torch.where(is_open, truth, 0), is_open, rows.batch_shape)
         is_open = is_open | ~by_row(is_open.flatten(1).any(1), is_open)
-        truth = problem.checked(torch.where(truth != absent_value(problem), truth, 0), is_open, rows.batch_shape)
-        return Decisions(problem, rows.scores * is_open, truth, is_open, optima)
+        return Decisions(problem, rows.scores * is_open, truth, is_open, None)
 
     @abstractmethod
     def decision_losses(self, rows: Decisions) -> Tensor:

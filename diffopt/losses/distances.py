@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..problems import Problem, Ranks
-from ..problems.rows import Rows, row_sums
+from ..problems import Problem, Ranks, TopK
+from ..problems.rows import Rows, by_row, row_sums
+from ..problems.shares import are_whole
 from ..solvers.base import DifferentiableSolver, checked_solver
-from .base import Reduction, StructuredLoss, TargetKind, masked_like
+from .base import Reduction, StructuredLoss, TargetKind, as_answer, masked_like
 
 _ROUNDING = 1e-4
 
@@ -21,7 +22,7 @@ class _Distance(StructuredLoss):
         super().__init__(reduction)
         self.solver = None if solver is None else checked_solver(solver)
         if solver is None:
-            self.target_kinds = None
+            self.target_kinds, self._compares_scores = None, False
 
     def target_mask(self, rows: Rows[Any]) -> Tensor:
         return rows.real() if self.solver is None else self.solver.answer_mask(rows.problem, rows.real())
@@ -32,8 +33,22 @@ class _Distance(StructuredLoss):
         else:
             answer = self.solver(rows.problem, rows.scores, rows.given_mask())
             real = rows.real_entries(answer, self.solver.answer_mask).expand_as(answer)
-        target = masked_like(target, real)
+        target = masked_like(self._checked(target, rows), real)
         return row_sums(self.entry_losses(rows.problem, torch.where(real, answer, 0), target)[..., None])
+
+    def _checked(self, target: Tensor, rows: Rows[Any]) -> Tensor:
+        """A solver that does not tend to the exact answer, such as one with weights, has answers of its own."""
+        problem, real = rows.problem, rows.real()
+        if self.solver is None or not self.solver.traits(problem).tends_to_exact:
+            return target
+        if target.shape != problem.answer_mask(real).shape:
+            return target
+        if not isinstance(problem, TopK):
+            return as_answer(target, rows)
+        # An indicator of the wanted items may have any number of them.
+        is_indicator = by_row(are_whole(masked_like(target, real)), target)
+        stand_in = problem.exact(torch.zeros_like(target), rows.mask)
+        return torch.where(is_indicator, target, as_answer(torch.where(is_indicator, stand_in, target), rows))
 
     @abstractmethod
     def entry_losses(self, problem: Problem, answer: Tensor, target: Tensor) -> Tensor: ...

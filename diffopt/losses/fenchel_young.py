@@ -9,16 +9,15 @@ from torch import Tensor
 from ..kernels.runtime import GradientRule, guard, is_readable, without_autocast
 from ..problems import Problem
 from ..problems.base import signed
+from ..problems.pool import without_pool
 from ..problems.rows import Rows, by_row, inner_products, row_sums
 from ..solvers.base import DifferentiableSolver, check_size, checked_solver
 from ..solvers.records import Conjugate
-from .base import Reduction, StructuredLoss, linear, masked_like
+from .base import Reduction, StructuredLoss, as_answer, linear
 
 _ROUNDING = 1e-4
-_INFEASIBLE = (
-    "A target beats the solver's best answer, so it is not a feasible answer (ranks count from 1, and a top-k mask "
-    "sums to k) or the oracle is not exact. Its loss is reported as 0."
-)
+_BEATS_THE_BEST = "The target of {instance} beats the best answer, so it is no answer to the problem."
+_BEATS_THE_ORACLE = "A target beats the solver's answer, so it is infeasible or the oracle is not exact. Its loss is 0."
 
 
 class FenchelYoungLoss(StructuredLoss):
@@ -27,7 +26,7 @@ class FenchelYoungLoss(StructuredLoss):
     The value is the true one, and is never negative. For a solver that maximises `<x, y> - R(y)` it is
     `<x, y - target> - R(y) + R(target)`. For `Perturbed` it is the mean of `<x + noise, solve(x + noise) - target>`:
     unbiased when the target is an exact answer, and too high by a constant when it is a mixture of them.
-    The target gets no gradient.
+    The target gets no gradient, and one that is neither is refused.
 
     Args:
         solver: `Perturbed`, or a solver that defines `regulariser` or `conjugate`. `Hard` gives the perceptron loss.
@@ -55,7 +54,7 @@ class FenchelYoungLoss(StructuredLoss):
         return self.solver.clean_rows(problem, scores, mask)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
+        problem, target = linear(rows.problem, self), as_answer(target.detach(), rows)
         check_size(self.solver, problem, rows.scores)
         with without_autocast(rows.scores):
             best = Conjugate(*self.solver.conjugate(problem, rows.scores, rows.mask))
@@ -63,9 +62,18 @@ class FenchelYoungLoss(StructuredLoss):
         slope = best.gradient - signed(problem, target if best.mean_slope is None else target * best.mean_slope)
         slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
-            size = row_sums(rows.scores.detach().abs() * (target.abs() + slope.detach().abs()))
-            gap = guard(gap, ~(gap < -_ROUNDING * (size + 1)) | (size == 0) | ~rows.are_sound(), "warning", _INFEASIBLE)
+            gap = self._checked_gap(gap, rows, best, target.abs() + slope.detach().abs())
         return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
+
+    def _checked_gap(self, gap: Tensor, rows: Rows[Any], best: Conjugate, sizes: Tensor) -> Tensor:
+        """Of a problem that states no conditions, this is the only sign that a target is no answer."""
+        if type(without_pool(rows.problem)).conditions is not Problem.conditions:
+            return gap
+        size = row_sums(rows.scores.detach().abs() * sizes)
+        is_behind = rows.or_unsound(~(gap < -_ROUNDING * (size + 1)) | (size == 0))
+        if rows.problem.may_be_heuristic or not (self.solver.is_exact or best.mean_input is not None):
+            return guard(gap, is_behind, "warning", _BEATS_THE_ORACLE)
+        return guard(gap, is_behind, "error", _BEATS_THE_BEST, rows.batch_shape)
 
     def _objective(self, rows: Rows[Any], best: Conjugate, target: Tensor) -> Tensor:
         """The target's value under the objective whose maximum the solver found."""

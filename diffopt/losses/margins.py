@@ -8,7 +8,7 @@ from ..arguments import real_number
 from ..problems import LinearProblem
 from ..problems.base import optimum
 from ..problems.rows import Rows, row_sums
-from .base import Reduction, StructuredLoss, linear, masked_like
+from .base import Reduction, StructuredLoss, as_answer, linear
 
 
 def best_value(problem: LinearProblem, scores: Tensor, mask: Tensor, rival: Tensor | float = 0.0) -> Tensor:
@@ -53,7 +53,7 @@ class MaxMarginLoss(StructuredLoss):
         self.margin = real_number("margin", margin, 0)
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        problem, target = linear(rows.problem, self), masked_like(target.detach(), rows.real())
+        problem, target = linear(rows.problem, self), as_answer(target.detach(), rows)
         return lead_over(
             problem, rows.scores - problem.sign * self.margin * problem.margin_entries(target), target, rows.mask
         )

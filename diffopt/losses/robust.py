@@ -99,6 +99,7 @@ class HuberLoss(ListLoss):
     """
 
     target_kinds = ("values",)
+    _compares_scores = False
 
     def __init__(self, width: float = 1.0, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)

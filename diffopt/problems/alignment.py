@@ -5,12 +5,14 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..arguments import whole_number
 from ..kernels.alignment import alignment_marginals, cheapest_alignment
 from .base import Problem, example_input
 from .layout import per_instance, replaced
 from .paths import PathProblem, corner
+from .shares import SLACK
 
 
 class Alignment(PathProblem):
@@ -63,6 +65,17 @@ class Alignment(PathProblem):
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         return cheapest_alignment(costs, *self._open_cells_and_ends(costs, mask))
+
+    def _are_paths(self, answers: Tensor, mask: Tensor) -> Tensor:
+        """In a mixture, the ends have all the weight, and no other cell has more than its neighbours can pass on."""
+        is_open, ends = self._open_cells_and_ends(answers, mask)
+        padded = pad(answers, (1, 1, 1, 1))
+        before = padded[:, :-2, :-2] + padded[:, :-2, 1:-1] + padded[:, 1:-1, :-2]
+        after = padded[:, 2:, 2:] + padded[:, 2:, 1:-1] + padded[:, 1:-1, 2:]
+        before, after = before.flatten(1).scatter(1, ends[:, :1], 1.0), after.flatten(1).scatter(1, ends[:, 1:], 1.0)
+        is_passed_on = (answers.flatten(1) <= before.minimum(after) * is_open.flatten(1) + SLACK).all(1)
+        has_ends = answers.flatten(1).gather(1, ends).amin(1) >= 1 - SLACK
+        return super()._are_paths(answers, mask) & is_passed_on & has_ends
 
     @property
     def has_marginals(self) -> bool:

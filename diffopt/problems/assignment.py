@@ -5,6 +5,8 @@ from torch import Tensor
 
 from ..kernels.matching import best_matching
 from .base import LinearProblem, Problem, example_input
+from .rows import is_known_to_be_full, row_sums
+from .shares import SLACK, are_shares, is_near
 
 
 class Assignment(LinearProblem):
@@ -32,3 +34,15 @@ class Assignment(LinearProblem):
             return self.exact(scores.mT, mask.mT).mT.contiguous()
         columns, _ = best_matching(scores, mask)
         return ((columns[:, :, None] == torch.arange(scores.shape[2], device=scores.device)) & mask).to(scores.dtype)
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        if is_known_to_be_full(mask):
+            pairs = answers.new_full(answers.shape[:1], min(answers.shape[1:]))
+        else:
+            pairs = row_sums(self.exact(torch.zeros_like(answers), mask))
+        most_uses = torch.cat([answers.sum(1), answers.sum(2)], 1).amax(1)
+        return {
+            **are_shares(answers, mixtures),
+            "no row or column may be used twice": most_uses <= 1 + SLACK,
+            "it must have as many pairs as can be, none of them masked or forbidden": is_near(row_sums(answers), pairs),
+        }

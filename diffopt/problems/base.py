@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
 from ..kernels.runtime import Handle, lasting_key, lasting_target
-from .layout import Layout, absent_value
+from .layout import Layout, absent_value, refuse_gradient
 from .rows import Rows
 
 _KEYS: dict[type, str] = {}  # Not a class attribute, which would travel with the class to another process.
@@ -57,6 +57,16 @@ class Problem(Layout, ABC):
     @abstractmethod
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         """The answers to checked rows: one batch dimension, no NaN, and a real entry in each."""
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        """What every answer must meet, in words, each with a flag for the rows that do. Losses refuse other targets.
+
+        Args:
+            answers: (rows, ...), without NaN, and 0 where masked.
+            mask: That of the rows' input.
+            mixtures: Whether a weighted mean of answers must pass too.
+        """
+        return {}
 
     def pack(self) -> tuple[Any, ...]:
         """The problem as arguments that a `Kernel` or a `GradientRule` can take. `Problem.unpack` undoes this."""
@@ -110,6 +120,12 @@ class LinearProblem(Problem):
         Both are differentiable. `scale` and the second result are (rows,) in float64.
         """
         raise NotImplementedError
+
+    def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        for name, value in self.__dict__.items():
+            if isinstance(value, Tensor) and not self.has_marginals:  # Marginals in plain torch pass a gradient on.
+                refuse_gradient(name.removeprefix("given_"), value)
+        return super().bind(scores, mask)
 
     def margin_entries(self, target: Tensor) -> Tensor:
         """The part of a true answer that counts as missed, for a margin, where another answer lacks it."""

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..kernels.chain import best_chain, chain_marginals
+from ..kernels.chain import best_chain, chain_marginals, check_chain
 from ..kernels.runtime import guard
 from .base import LinearProblem, Problem, example_input
-from .rows import is_known_to_be_full
+from .layout import dtype_for_counts
+from .rows import check_mask, is_known_to_be_full
+from .shares import SLACK
 
 
 class Chain(LinearProblem):
@@ -40,13 +42,15 @@ class Chain(LinearProblem):
     @staticmethod
     def join(emissions: Tensor, transitions: Tensor) -> Tensor:
         """The input, from (..., steps, tags) emissions and (tags, tags) transitions, or one such for each instance."""
-        tags = emissions.shape[-1]
-        if emissions.ndim < 2 or transitions.shape[-2:] != (tags, tags):
+        wanted = (*emissions.shape[:-2], *emissions.shape[-1:] * 2)
+        sizes = zip(transitions.shape[:-2][::-1], wanted[:-2][::-1], strict=False)
+        fits = 2 <= transitions.ndim <= emissions.ndim and transitions.shape[-2:] == wanted[-2:]
+        if not fits or any(size != 1 and size != other for size, other in sizes):
             raise ValueError(
-                f"Emissions must be (..., steps, tags) and transitions (tags, tags); got {tuple(emissions.shape)} and "
-                f"{tuple(transitions.shape)}"
+                "Emissions must be (..., steps, tags), and transitions (tags, tags) or one such for each instance; got "
+                f"{tuple(emissions.shape)} and {tuple(transitions.shape)}. Transitions cannot differ between steps."
             )
-        return torch.cat([emissions, transitions.expand(*emissions.shape[:-2], tags, tags)], -2)
+        return torch.cat([emissions, transitions.expand(wanted)], -2)
 
     @staticmethod
     def split(joined: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,12 +60,13 @@ class Chain(LinearProblem):
     @staticmethod
     def mask_of(steps: Tensor, tags: int) -> Tensor:
         """The mask for the input, from one shaped (..., steps)."""
+        check_mask(steps, steps)
         return torch.cat([steps, steps.any(-1, keepdim=True).expand(*steps.shape[:-1], tags)], -1)[..., None]
 
     @staticmethod
     def answer(sequence: Tensor, tags: int, mask: Tensor | None = None) -> Tensor:
         """A loss's target, from (..., steps) tag indices and a mask of that shape."""
-        mask = torch.ones_like(sequence, dtype=torch.bool) if mask is None else mask.expand_as(sequence)
+        mask = torch.ones_like(sequence, dtype=torch.bool) if mask is None else check_mask(sequence, mask)
         sequence, steps = (
             sequence.long().masked_fill(~mask, 0),
             torch.arange(sequence.shape[-1], device=sequence.device),
@@ -89,6 +94,16 @@ class Chain(LinearProblem):
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return best_chain(scores.detach(), mask)[0]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        has_tags, has_transitions = check_chain(answers, mask, SLACK * mixtures)
+        return {
+            "each real step must have one tag that is allowed": has_tags,
+            "its transitions must be those between its tags, none of them forbidden": has_transitions,
+        }
+
+    def answer_dtype(self, scores: Tensor) -> torch.dtype:
+        return dtype_for_counts(scores, scores.shape[-2])
 
     def margin_entries(self, target: Tensor) -> Tensor:
         """The tags alone. A wrong sequence can take a transition more often than the true one does."""

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from ..kernels.knapsack import best_packing
-from ..kernels.runtime import guard
+from ..kernels.knapsack import best_packing, check_packing
+from ..kernels.runtime import guard, is_readable
 from .base import LinearProblem, Problem, example_input
 from .layout import as_numbers, replaced
 from .rows import is_known_to_be_full
+from .shares import SLACK
 
 
 class Knapsack(LinearProblem):
@@ -51,6 +52,12 @@ class Knapsack(LinearProblem):
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         weights = self.weights if is_known_to_be_full(mask) else self.weights.where(mask, 0)
+        if (
+            weights.is_cpu
+            and is_readable(weights)
+            and all((each.numpy() >= 0).all() for each in (weights, self.capacity))
+        ):
+            return scores  # NumPy is several times faster on so few numbers.
         is_valid = torch.minimum(weights.amin(1), self.capacity) >= 0
         message = "Knapsack: {instance} has a weight or a capacity that is negative or NaN."
         return guard(scores, is_valid, "error", message, batch_shape)
@@ -58,3 +65,8 @@ class Knapsack(LinearProblem):
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         weights, capacity = self.weights.expand(scores.shape), self.capacity.expand(scores.shape[:1])
         return best_packing(scores.detach(), mask, weights, capacity)[0]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        weights, capacity = self.weights.expand(answers.shape), self.capacity.expand(answers.shape[:1])
+        are_shares, fit = check_packing(answers, weights, capacity, SLACK * mixtures)
+        return {"each item must be taken once or not at all": are_shares, "its items must fit the capacity": fit}

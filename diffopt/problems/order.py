@@ -11,6 +11,8 @@ from ..kernels.runtime import is_exporting, widest
 from ..kernels.selection import stable_argsort
 from ..kernels.sorting import sorting_order
 from .base import LinearProblem, Problem, example_input
+from .layout import dtype_for_counts
+from .shares import SLACK, fills_places
 
 
 def ascending_order(scores: Tensor, mask: Tensor) -> Tensor:
@@ -40,11 +42,19 @@ class Ranks(LinearProblem):
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return ((places_of(ascending_order(scores, mask)) + 1) * mask).to(scores.dtype)
 
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        places, count = torch.arange(1, mask.shape[1] + 1, device=mask.device), mask.sum(1, keepdim=True)
+        excess = torch.where(places <= count, answers.gather(1, ascending_order(answers, mask)) - places, 0)
+        if not mixtures:
+            return {"it must hold each rank from 1 to n once": (excess == 0).all(1)}
+        # In a mixture, the j lowest ranks add up to 1 + ... + j at least, and all of them to that exactly.
+        is_rounded = (2 * answers != (2 * answers).round()).any(1, keepdim=True)
+        sums, room = excess.cumsum(1), SLACK * count * is_rounded
+        is_met = ((sums >= -room) & (sums[:, -1:] <= room)).all(1)
+        return {"ranks must run from 1 to n, and tied items must share the mean of theirs": is_met}
+
     def answer_dtype(self, scores: Tensor) -> torch.dtype:
-        """Half precision holds whole numbers only up to 256 or 2,048, so longer rows get float32."""
-        if scores.dtype in (torch.float32, torch.float64) or scores.shape[-1] <= 2 / torch.finfo(scores.dtype).eps:
-            return scores.dtype
-        return torch.float32
+        return dtype_for_counts(scores, scores.shape[-1])
 
 
 class Sort(Problem):
@@ -79,6 +89,9 @@ class Permutation(Problem):
 
     def answer_mask(self, mask: Tensor) -> Tensor:
         return mask[:, :, None] & filled_places(mask)[:, None]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        return fills_places(answers, filled_places(mask), mixtures)
 
     def answer_size(self, shape: Sequence[int]) -> int:
         return shape[0] ** 2

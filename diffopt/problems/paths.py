@@ -15,10 +15,12 @@ from ..arguments import ArgumentTypeError, one_of
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
 from ..kernels.paths.marginals import path_marginals
+from ..kernels.paths.support import check_flows, check_grids
 from ..kernels.runtime import Handle, guard
 from .base import LinearProblem, Problem, example_input
 from .layout import per_instance, replaced
 from .rows import is_known_to_be_full
+from .shares import SLACK, are_shares, are_whole
 
 Cell = Sequence[int] | Tensor | None
 
@@ -36,6 +38,15 @@ class PathProblem(LinearProblem):
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return self._search(scores.detach(), mask)[0].reshape(scores.shape)
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        condition = "it must be one path from the start to the goal, through no wall or masked entry"
+        return {**are_shares(answers, mixtures), condition: self._are_paths(answers, mask)}
+
+    def _are_paths(self, answers: Tensor, mask: Tensor) -> Tensor:
+        """The used entries must hold a path. Unless they are a mixture, the longest such path must be all of them."""
+        path, reached = self._search(-answers if self.floor is None else answers, answers > 0)
+        return reached & ((path.reshape(answers.shape) == answers).flatten(1).all(1) | ~are_whole(answers))
 
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         costs, name = scores.detach(), type(self).__name__
@@ -103,6 +114,9 @@ class GridPath(PathProblem):
         return grid_paths(
             costs.flatten(1), mask.flatten(1), ends[:, :, 0] * width + ends[:, :, 1], width, self.neighbors
         )
+
+    def _are_paths(self, answers: Tensor, mask: Tensor) -> Tensor:
+        return check_grids(answers, self.start, self.goal, self.neighbors, SLACK)[0]
 
 
 def _as_cells(name: str, cells: Cell) -> Tensor | None:
@@ -210,6 +224,10 @@ class GraphPath(PathProblem):
 
     def _search(self, costs: Tensor, mask: Tensor) -> Sequence[Tensor]:
         return graph_paths(costs, mask, self.ends(costs), self.arcs_key)
+
+    def _are_paths(self, answers: Tensor, mask: Tensor) -> Tensor:
+        is_flow = check_flows(answers, self.ends(answers), self.arcs_key, SLACK)[0]
+        return super()._are_paths(answers, mask) & is_flow
 
     @property
     def has_marginals(self) -> bool:

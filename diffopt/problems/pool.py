@@ -13,6 +13,7 @@ from ..kernels.runtime import is_readable, to_host
 from .base import LinearProblem, optimum
 from .layout import INSTANCE_NUMBERS, for_rows, replaced
 from .rows import Rows
+from .targets import checked_answers
 
 POOL_FORMAT = 1
 
@@ -55,17 +56,29 @@ class AnswerPool(nn.Module):
 
     def around(self, problem: LinearProblem) -> "Pooled":
         """The same for a batch with data of its own. `problem` is the pool's own, after `given`."""
-        return Pooled(without_pool(problem), self)
+        return Pooled(self._own(problem), self)
+
+    def _own(self, problem: LinearProblem) -> LinearProblem:
+        problem = without_pool(problem)
+        if not _differ_only_in_data(problem, self.inner):
+            raise ValueError(
+                f"This pool holds answers to {self.inner!r}, which need not fit {problem!r}. Pass "
+                "`pool.inner.given(...)`, or make another pool."
+            )
+        return problem
 
     def __len__(self) -> int:
         return sum(len(answers) for answers in self._answers.values())
 
     def add(self, answers: Tensor, mask: Tensor | None = None, problem: LinearProblem | None = None) -> None:
-        """Store feasible answers, such as the training set's optima. Pass their `problem` if it has data of its own."""
-        rows = Rows(Pooled(without_pool(problem or self.inner), self, checks=False), answers, mask)
+        """Store answers, such as the training set's optima. Pass their `problem` if it has data of its own."""
+        rows = Rows(Pooled(self._own(problem or self.inner), self, checks=False), answers, mask)
         if not rows.are_sound().all():
             raise ValueError("An answer for the pool holds NaN, or is fully masked")
-        rows.problem.store(rows.scores, rows.mask)
+        given = checked_answers(
+            rows.problem.inner, rows.flatten(answers).to(rows.scores), rows.mask, rows, "entry", False
+        )
+        rows.problem.store(given, rows.mask)
 
     def answers_for(self, key: str) -> Tensor | None:
         return self._answers.get(key)
@@ -167,6 +180,19 @@ class Pooled(LinearProblem):
 def without_pool(problem: LinearProblem) -> LinearProblem:
     """The problem whose every answer is solved for, which is this one unless it comes from an `AnswerPool`."""
     return problem.inner if isinstance(problem, Pooled) else problem
+
+
+def _differ_only_in_data(first: LinearProblem, second: LinearProblem) -> bool:
+    """Whether all that tells two problems apart is the data of their instances, by which a pool groups its answers."""
+    if type(first) is not type(second):
+        return False
+    for name in vars(first).keys() & vars(second).keys():
+        mine, theirs = getattr(first, name), getattr(second, name)
+        is_data = name in first.instance_tensors and (isinstance(mine, Tensor) or isinstance(theirs, Tensor))
+        is_bookkeeping = name == "batch_shape" or (name.startswith("_") and not name.endswith("_key"))
+        if not (is_data or is_bookkeeping or mine is theirs or np.array_equal(mine, theirs)):
+            return False
+    return True
 
 
 def _as_bytes(rows: Tensor) -> Any:

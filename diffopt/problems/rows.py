@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..kernels.runtime import guard, has_float64, is_exporting, is_readable, widest
+from ..kernels.products import precise_products
+from ..kernels.runtime import has_float64, is_readable, uses_numba, widest
 from ..kernels.runtime.limits import fits, refusal
 from .layout import Layout, absent_value, check_declared
 
@@ -29,8 +30,10 @@ def check_input(scores: Tensor, mask: Tensor | None) -> Tensor | None:
         raise ArgumentTypeError(f"scores must be a torch.Tensor, got {type(scores).__name__}; use torch.as_tensor")
     if not scores.is_floating_point():
         raise ArgumentTypeError(f"scores must be floating point, got {scores.dtype}; use scores.float()")
-    if mask is None:
-        return None
+    return None if mask is None else check_mask(scores, mask)
+
+
+def check_mask(scores: Tensor, mask: Tensor) -> Tensor:
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
         found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
         raise ArgumentTypeError(f"mask must be a torch.bool tensor that is True for real entries, got {found}")
@@ -42,17 +45,6 @@ def check_input(scores: Tensor, mask: Tensor | None) -> Tensor | None:
     if mask.ndim > scores.ndim or any(size != 1 and size != wanted for size, wanted in sizes):
         raise ValueError(f"mask has shape {tuple(mask.shape)}; it must broadcast to the scores', {tuple(scores.shape)}")
     return mask.expand(scores.shape)
-
-
-def warn_of_a_column(caller: str, scores: Tensor) -> Tensor:
-    """A network's (N, 1) output is N rows of one score, each of which has nothing to be compared with."""
-    if scores.ndim != 2 or scores.shape[1] != 1 or is_exporting() or scores.shape[0] < 2:
-        return scores
-    message = (
-        f"{caller} works along the last dimension, but its input is shaped (N, 1), so each score stands alone. To "
-        "compare the N scores, give them the shape (N,), as by squeeze(-1)."
-    )
-    return guard(scores, scores.new_zeros(1, dtype=torch.bool), "warning", message)
 
 
 def by_row(flags: Tensor, like: Tensor) -> Tensor:
@@ -67,6 +59,9 @@ def row_sums(values: Tensor) -> Tensor:
 
 def inner_products(scores: Tensor, answers: Tensor) -> Tensor:
     """(rows,), without a gradient. They are in the device's widest precision, since losses subtract them."""
+    are_alike = scores.dtype == answers.dtype == torch.float32 and scores.shape == answers.shape
+    if is_readable(scores, answers) and are_alike and uses_numba(scores):
+        return precise_products(scores.detach(), answers.detach())
     return row_sums(scores.detach().to(widest(scores.device)) * answers.detach())
 
 
@@ -141,6 +136,7 @@ class Rows(Generic[Bound]):
         scores = self.flatten(scores)
         if scores.dtype not in (torch.float32, torch.float64):
             scores = scores.float()
+        allowed = None
         if raw:
             self.mask = (
                 scores.new_ones((), dtype=torch.bool).expand(scores.shape) if mask is None else self.flatten(mask)
@@ -161,8 +157,11 @@ class Rows(Generic[Bound]):
             # Made from the scores, so that a broken row's gradient is NaN too.
             self._poison = row_sums(torch.where(real & broken, scores, 0) * torch.where(broken, math.nan, 0))
             self.mask = real | broken | ~by_row(real.flatten(1).any(1), scores)
+            # A row whose every entry is forbidden is no padding, and the problem may have no answer to it.
+            allowed = real | broken
+            allowed = allowed if mask is None else allowed | ~by_row(self.flatten(mask).flatten(1).any(1), scores)
             scores = torch.where(real & ~broken, scores, 0)
-        self.scores = self.problem.checked(scores, self.mask, self.batch_shape)
+        self.scores = self.problem.checked(scores, self.mask if allowed is None else allowed, self.batch_shape)
 
     def mark_as_nan(self, broken: Tensor) -> None:
         """Treat more rows as if they held NaN. They keep their scores until `poisoned` is applied."""
@@ -180,6 +179,10 @@ class Rows(Generic[Bound]):
         """(rows,): False for a row that is fully masked or held NaN, whose stand-in means nothing."""
         has_entries = self.have_entries()
         return has_entries if self._poison is None else has_entries & ~self._poison.isnan()
+
+    def or_unsound(self, flags: Tensor) -> Tensor:
+        """These (rows,) flags, and True for every row that is not sound."""
+        return flags if self._poison is None else flags | ~self.are_sound()
 
     def flatten(self, tensor: Tensor) -> Tensor:
         if len(self.batch_shape) == 1:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.paths.marginals import path_marginals
-from ..kernels.runtime import guard, is_exporting
+from ..kernels.runtime import guard
 from ..kernels.selection import largest, top_mask
 from .base import LinearProblem, Problem, example_input
 from .layout import replaced
 from .order import filled_places
+from .shares import are_shares, fills_places, is_near
 
 
 def best_first(scores: Tensor, mask: Tensor, k: int) -> Tensor:
@@ -56,8 +57,6 @@ class TopK(LinearProblem):
             return self
         bound = super().bind(scores, mask)
         k = bound.row_k(scores).long()
-        if is_exporting():  # An exported graph cannot call our check. It clamps k instead.
-            return replaced(bound, k=k)
         message = "k for {instance} is out of range; use k from 0 to the number of scores in a row"
         return replaced(bound, k=guard(k, (k >= 0) & (k <= scores.shape[-1]), "error", message, scores.shape[:-1]))
 
@@ -71,6 +70,10 @@ class TopK(LinearProblem):
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return top_mask(scores.detach(), mask, self.row_k(mask), self.most_k(mask))
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        has_k = is_near(answers.sum(1), self.row_k(mask).minimum(mask.sum(1)))
+        return {**are_shares(answers, mixtures), "it must choose k entries, none of them masked or forbidden": has_k}
 
     @property
     def has_marginals(self) -> bool:
@@ -134,6 +137,9 @@ class SortedTopK(Problem):
 
     def answer_mask(self, mask: Tensor) -> Tensor:
         return mask[:, :, None] & filled_places(mask, self.k)[:, None]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        return fills_places(answers, filled_places(mask, self.k), mixtures)
 
     def answer_size(self, shape: Sequence[int]) -> int:
         return shape[0] * self.k

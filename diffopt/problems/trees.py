@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from ..arguments import boolean
@@ -10,6 +11,7 @@ from ..kernels.runtime import guard
 from ..kernels.trees import best_tree, tree_marginals
 from .base import LinearProblem
 from .rows import is_known_to_be_full
+from .shares import are_shares, is_near
 
 
 class DependencyTree(LinearProblem):
@@ -22,7 +24,6 @@ class DependencyTree(LinearProblem):
         single_root: Whether exactly one word hangs from the root, or any number.
 
     Example:
-        >>> import torch
         >>> DependencyTree().solve(torch.tensor([[5.0, 1.0], [2.0, 5.0]]))
         tensor([[0., 0.],
                 [1., 1.]])
@@ -47,10 +48,20 @@ class DependencyTree(LinearProblem):
         message = (
             f"DependencyTree: the arcs that {{instance}} allows make no tree{' with one root' * self.single_root}."
         )
-        return guard(scores, best_tree(scores.detach(), mask, self.single_root)[1], "error", message, batch_shape)
+        has_tree = best_tree(scores.detach(), mask, self.single_root)[1] | ~mask.flatten(1).any(1)
+        return guard(scores, has_tree, "error", message, batch_shape)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return best_tree(scores.detach(), mask, self.single_root)[0]
+
+    def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
+        roots = answers.diagonal(dim1=1, dim2=2).sum(1)
+        return {
+            **are_shares(answers, mixtures),
+            "each word must have one head that is allowed": is_near(answers.sum(1), mask.any(1)).all(1),
+            "it may have no cycle": best_tree(answers, answers > 0, False)[1],
+            **({"it must have one root": is_near(roots, torch.ones_like(roots))} if self.single_root else {}),
+        }
 
     @property
     def has_marginals(self) -> bool:

@@ -142,6 +142,8 @@ class Task(RemembersArguments, LightningModule, ABC):
 
     def apply_loss(self, problem: Problem, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         """Call the configured loss, with the problem if it is a loss that takes one."""
+        if mask is not None and mask.shape[1:] == (1,):  # A loss would take lists of one item for a misshapen output.
+            scores, target, mask = (nn.functional.pad(each, (0, 1)) for each in (scores, target, mask))
         arguments = (problem,) if isinstance(self.criterion, losses.StructuredLoss) else ()
         loss: Tensor = self.criterion(*arguments, scores, target, mask)
         return loss

@@ -55,7 +55,8 @@ class RetrievalMetrics(InstanceMeans):
             "none",
             discount="letor" if is_letor else "standard",
         )
-        ndcg: Tensor = 1 - loss(scores, relevance, mask)
+        # One more place of padding, since the loss would take lists of one document for a misshapen output.
+        ndcg: Tensor = 1 - loss(*(torch.nn.functional.pad(each, (0, 1)) for each in (scores, relevance, mask)))
         return ndcg * (mask.sum(1) >= k) if is_letor else ndcg
 
 

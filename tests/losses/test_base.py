@@ -8,7 +8,6 @@ from scipy import stats
 from sklearn import metrics
 from torch.testing import assert_close
 
-import diffopt
 from diffopt import losses, solvers
 from diffopt.problems import Argmax, Ranks, TopK
 
@@ -92,16 +91,17 @@ def test_tied_scores_get_the_mean_over_their_orders(kind):
     assert_close(loss(scores, target, mask), loss(nudged, target.expand_as(nudged), mask))
 
 
-@pytest.mark.parametrize("loss", METRIC_LOSSES, ids=name_of)
-def test_a_column_of_predictions_warns(loss):
-    with pytest.warns(RuntimeWarning, match=r"shape \(N,\)"):
-        loss(torch.randn(5, 1), torch.ones(5, 1))
+@pytest.mark.parametrize("loss", [*METRIC_LOSSES, losses.RankNetLoss(), *STRUCTURED_LOSSES[3:7]], ids=name_of)
+def test_a_column_of_predictions_is_refused(loss):
+    first = [Argmax()] * isinstance(loss, losses.StructuredLoss)
+    for mask in (None, torch.ones(5, 1, dtype=torch.bool)):
+        with pytest.raises(ValueError, match=r"shape \(N,\)"):
+            loss(*first, torch.randn(5, 1), torch.ones(5, 1), mask)
 
 
-def test_a_column_warns_in_functions_and_structured_losses_too():
-    for call in (diffopt.rank, lambda x: STRUCTURED_LOSSES[1](Ranks(), x, torch.ones_like(x))):
-        with pytest.warns(RuntimeWarning, match="squeeze"):
-            call(torch.randn(5, 1))
+def test_a_column_is_fine_where_no_scores_are_compared():
+    scores, target = torch.zeros(5, 1), torch.ones(5, 1)
+    assert losses.HuberLoss()(scores, target) == losses.SquaredLoss(None)(Ranks(), scores, target) == 0.5
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from diffopt import solvers
 from diffopt.losses import FenchelYoungLoss, SquaredLoss
-from diffopt.problems import Argmax, Oracle, Permutation, Quantiles, Ranks, Sort, TopK
+from diffopt.problems import Argmax, LinearProblem, Oracle, Permutation, Quantiles, Ranks, Sort, TopK
 
 DETERMINISTIC = [
     (solvers.Perturbed(0.7), Ranks()),
@@ -93,8 +93,18 @@ def test_mistakes_are_named():
         loss(Ranks(), scores, scores[:2])
     with pytest.raises(ValueError, match="shape"):
         SquaredLoss(solvers.Hard())(Quantiles(0.5), scores, scores)
-    with pytest.warns(RuntimeWarning, match="not a feasible answer"):
-        loss(TopK(1), scores, torch.ones(3))
+
+
+def test_without_conditions_a_target_that_beats_the_best_answer_shows():
+    class Best(LinearProblem):
+        def exact(self, scores, mask):
+            return Argmax().exact(scores, mask)
+
+    scores, loss = torch.tensor([5.0, 6.0, 9.0]), FenchelYoungLoss(solvers.Perturbed(0.1))
+    with pytest.raises(ValueError, match="instance 0 beats the best answer"):
+        loss(Best(), scores, torch.ones(3))
+    with pytest.warns(RuntimeWarning, match="the oracle is not exact"):
+        loss(Oracle(Argmax().solve), scores, torch.ones(3))
 
 
 class LogSumExp(solvers.DifferentiableSolver):

@@ -21,3 +21,16 @@ def test_the_chains_converters():
 def test_the_margin_of_a_chain_counts_wrong_tags():
     target = Chain.answer(torch.tensor([0, 0, 0, 1, 0, 0]), 2)
     assert losses.MaxMarginLoss()(Chain(), torch.zeros_like(target), target) == 6
+
+
+def test_wrong_masks_and_transitions_are_named():
+    for call in (lambda mask: Chain.answer(torch.zeros(2, 3), 2, mask), lambda mask: Chain.mask_of(mask, 2)):
+        with pytest.raises(TypeError, match=r"mask must be a torch\.bool"):
+            call(torch.ones(2, 3, dtype=torch.long))
+    for shape in ((2, 4, 3, 3), (4, 3, 3)):
+        with pytest.raises(ValueError, match="cannot differ between steps"):
+            Chain.join(torch.zeros(2, 5, 3), torch.zeros(shape))
+
+
+def test_half_precision_does_not_round_the_counts():
+    assert Chain().solve(torch.ones(261, 1, dtype=torch.bfloat16))[-1].item() == 259

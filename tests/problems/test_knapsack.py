@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diffopt.problems import Knapsack
+from diffopt.problems import Knapsack, LinearProgram, Oracle
 
 
 def subsets(n):
@@ -50,3 +50,28 @@ def test_a_knapsack_takes_hostile_values():
     values = torch.tensor([[math.inf, 1, 1], [math.nan, 1, 1], [-math.inf, 1e-45, 3e38], [0, -0.0, 0]])
     expected = torch.tensor([[1, 0, 0], [math.nan] * 3, [0, 1, 1], [0, 0, 0]])
     torch.testing.assert_close(Knapsack([2, 1, 1], 2).solve(values), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("huge", [math.inf, 1e20, 1e200])
+def test_a_huge_value_does_not_hide_the_others(huge):
+    values = torch.tensor([3, 3, 5, huge], dtype=torch.float64)
+    assert Knapsack([2, 2, 3, 1], 5).solve(values).tolist() == [1, 1, 0, 1]
+
+
+def test_of_two_infinite_values_it_takes_the_one_that_leaves_room():
+    assert Knapsack([4, 3, 2], 5).solve(torch.tensor([math.inf, math.inf, 1])).tolist() == [0, 1, 1]
+
+
+def test_data_that_requires_a_gradient_is_refused():
+    learned = torch.ones(3, requires_grad=True)
+    for make in (
+        lambda: Knapsack(learned, 2),
+        lambda: Knapsack([1, 1, 1], 2).given(capacity=learned.sum()),
+        lambda: LinearProgram(learned[None], high=1),
+        lambda: LinearProgram([[1, 1, 1]], high=1, bounds=(0, learned)),
+        lambda: Oracle(lambda scores, bar: scores > bar).given(bar=learned),
+    ):
+        with pytest.raises(ValueError, match="requires a gradient"):
+            make().solve(torch.ones(3))
+        with torch.no_grad():
+            assert make().solve(torch.ones(3)).isfinite().all()

@@ -1,10 +1,11 @@
 import io
 import itertools
 
+import pytest
 import torch
 
 from diffopt import solvers
-from diffopt.problems import AnswerPool, Knapsack, TopK
+from diffopt.problems import AnswerPool, GridPath, Knapsack, TopK
 
 PAIRS = torch.tensor([row for row in itertools.product([0.0, 1.0], repeat=5) if sum(row) == 2])
 
@@ -31,3 +32,15 @@ def test_a_pool_never_lends_an_answer_that_might_not_fit():
         for solver in (solvers.Hard(), solvers.Perturbed(1.0, 3)):
             chosen = solver(pool.problem.given(capacity=capacity), torch.rand(16, 5), mask)
             assert (chosen @ weights <= capacity + 1e-6).all()
+
+
+def test_a_pool_refuses_what_is_no_answer_and_other_problems():
+    pool = AnswerPool(Knapsack([3, 2, 2], 4))
+    for wrong, cause in (([1, 1, 0], "fit the capacity"), ([0.5, 0.5, 0], "once or not at all")):
+        with pytest.raises(ValueError, match=f"instance 1 .*{cause}"):
+            pool.add(torch.tensor([[0.0, 1, 1], wrong]))
+    pool.add(torch.ones(3), problem=pool.inner.given(capacity=7))
+    assert len(pool) == 1
+    for own, other in ((pool.inner, TopK(2)), (TopK(2), TopK(3)), (GridPath(4), GridPath(8))):
+        with pytest.raises(ValueError, match="make another pool"):
+            AnswerPool(own).around(other)
