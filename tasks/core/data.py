@@ -232,9 +232,6 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             self.stored_split = stored._replace(also_seen=torch.cat([stored.also_seen, keys[unseen]]).unique())
         return train, validation, unseen
 
-    def corrections(self) -> list[str]:
-        return []
-
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
         """One epoch's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
         return list(torch.randperm(len(self.splits.train[0]), generator=generator).tensor_split(steps))
@@ -248,7 +245,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             for chosen in self.batch_rows(steps, generator):
                 yield take(self._prepared(tensors, chosen, generator), self._own_share())
 
-        return TrainingBatches(steps, epoch, self.trainer)
+        return TrainingBatches(len(self.batch_rows(steps, torch.Generator())), epoch, self.trainer)
 
     def _prepared(self, tensors: Batch, rows: Tensor | slice, generator: torch.Generator | None) -> Batch:
         return self.prepare_batch(tuple(map(loaded, take(tensors, rows))), generator)
@@ -278,15 +275,24 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
 
     def state_dict(self) -> dict[str, Any]:
         schema, split = self.splits.schema, self.stored_split
-        return {"schema": schema, "fingerprint": self.file and self.fingerprint, "split": split and split._asdict()}
+        about = {"fingerprint": self.file and self.fingerprint, "split": split and split._asdict()}
+        return {"schema": schema, "fold": self._public_fold()} | about
+
+    def _public_fold(self) -> list[Any] | None:
+        return None if self.file else [self.dataset, self.fold, self.folds, self.split_seed]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Follow a trained model's schema and, if the state has more than that, its split."""
         role: Role | None = None
         schema, split = state_dict["schema"], None if self.scores_whole_file else self.stored_split
+        stage, then, now = self.trainer and self.trainer.state.fn, state_dict.get("fold"), self._public_fold()
+        if stage in ("fit", "test") and then and now and then[0] == now[0] and then != now:
+            raise ValueError(
+                f"The model was trained on fold {then[1]} of {then[2]} with split_seed {then[3]}, so it has seen the "
+                "test set of any other. Leave data.fold, data.folds and data.split_seed as they were."
+            )
         if "split" in state_dict and self.file is not None:
             stored, was = state_dict["split"] and StoredSplit(**state_dict["split"]), state_dict["fingerprint"]
-            stage = self.trainer and self.trainer.state.fn
             if stage == "fit" and not stored and was not in (None, self.fingerprint):
                 raise ValueError(_CHANGED.format(self.file))
             role = "test" if stage == "test" and was != self.fingerprint else None

@@ -68,19 +68,20 @@ def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> 
     if table.shape[1] == 0:
         raise ValueError(f"{origin} has no columns left for features")
     encoding: Encoding = []
+    is_training = np.zeros(len(table), bool)
+    is_training[training_rows.numpy()] = True
     for name, whole in table.items():
         if whole.dtype == float:
-            values = whole.to_numpy()[training_rows.numpy()]
-            is_blank = bool(np.isnan(values).all())
-            entry = {"name": name, "fill": 0.0 if is_blank else float(np.nanmean(values))}
+            values = whole.to_numpy()[is_training & ~are_blank(whole)]
+            entry = {"name": name, "fill": float(values.mean()) if len(values) else 0.0}
             extras = {
                 "offset": offset_of(values),
                 "form": table.attrs.get("forms", {}).get(name),
-                "was_blank": is_blank,
+                "was_blank": len(values) == 0,
             }
             encoding.append(entry | {key: value for key, value in extras.items() if value})
         else:
-            column = whole.iloc[training_rows.numpy()]
+            column = whole[is_training]
             counts = column[column != ""].sort_values().value_counts(sort=False)
             entry = {"name": name, "categories": sorted(counts.nlargest(_MOST_CATEGORIES).index.tolist())}
             has_others = len(counts) > _MOST_CATEGORIES or len(counts) == counts.sum() > 10

@@ -82,8 +82,5 @@ def _likely_mark(cells: pd.Series, origin: object, separator: str | None) -> str
 
 def offset_of(values: np.ndarray) -> float:
     """What to take off numbers such as timestamps while they are still in float64, or 0."""
-    known = values[~np.isnan(values)]
-    if len(known) == 0:
-        return 0.0
-    centre = float(known.mean())
-    return centre if abs(centre) > _LARGEST_OFFSET * known.std() > 0 else 0.0
+    centre = float(values.mean()) if len(values) else 0.0
+    return centre if centre and abs(centre) > _LARGEST_OFFSET * values.std() > 0 else 0.0

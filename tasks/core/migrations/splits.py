@@ -34,6 +34,8 @@ def upgrade_data_from_1(checkpoint: dict[str, Any]) -> None:
         _mark_blank_columns(schema)
     has_file = spec["init_args"].get("file") is not None
     state |= {"fingerprint": fingerprint if has_file else None, "split": None}
+    fold = [spec["init_args"].get(name) for name in ("dataset", "fold", "folds", "split_seed")]
+    state["fold"] = None if has_file or None in fold else fold
     if examples:
         seen, count = len(examples["seen"]), len(examples["seen"]) + len(examples["test"])
         held = min(math.ceil(spec["init_args"].get("validation", 0.1) * seen), seen - 1)

@@ -140,11 +140,11 @@ class WordData(TaskData):
         )
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
-        """A very long sentence is a batch of its own where there are enough, so that no others are padded to it."""
+        """A very long sentence is a batch of its own, so that no others are padded to it."""
         lengths = self._training_lengths  # They ascend.
-        usual = len(lengths) - min(int((lengths > _LONG_SENTENCE).sum()), steps - 1)
+        usual = max(1, int((lengths <= _LONG_SENTENCE).sum()))
         alone = list(torch.arange(usual, len(lengths))[:, None])
-        return [*alone, *rows_of_like_length(lengths[:usual], 4, steps - len(alone), generator)]
+        return [*alone, *rows_of_like_length(lengths[:usual], 4, min(steps, usual), generator)]
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         longest = int((batch[1] != PADDING).sum(1).max())

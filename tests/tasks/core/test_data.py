@@ -175,6 +175,14 @@ def test_only_unseen_rows_are_scored_and_a_changed_file_is_not_resumed(fit_on, l
     torch.testing.assert_close(after, before)
 
 
+def test_public_data_is_tested_on_no_other_fold(capsys):
+    assert main(["fit", "--config=label-ranking", *QUICK]) == 0
+    checkpoint = str(next(Path().rglob("last.ckpt")))
+    assert scored(capsys, checkpoint) == "Scored 200 rows"
+    assert main(["test", checkpoint, "--data.fold=1"]) == 2
+    assert "trained on fold 0 of 10" in capsys.readouterr().err
+
+
 def test_chance_repeats_are_scored_but_the_training_file_is_known(fit_on, capsys):
     rows = pd.DataFrame(np.random.default_rng(0).choice(["yes", "no"], (400, 3)), columns=["a", "b", "y"])
     for name, part in {"train": rows[:100], "new": rows[100:], "both": rows}.items():

@@ -32,5 +32,5 @@ def test_a_long_sentence_is_read_and_trained_on_alone():
         file="long-sentence.conll", batch_size=8, test_file="decomposed.conll", validation=0, find_copies=False
     )
     shapes = [tuple(batch[1].shape) for batch in data.train_dataloader()]
-    assert sorted(shapes)[1:] == [(10, 3), (10, 3)]
+    assert sorted(shapes)[1:] == [(6, 3), (7, 3), (7, 3)]
     assert min(shapes) == (1, max(map(len, read_sentences("long-sentence.conll").sentences)))
