@@ -114,6 +114,7 @@ def test_compare_shows_its_guesses(capsys):
                 "--methods=Hard",
                 "--workers=1",
                 "--data.seed=0",
+                "--data.fold=0",
                 *QUICK,
             ]
         )
@@ -173,6 +174,8 @@ def test_knn_on_a_table():
                 "quickstart",
                 "--data=plants.xlsx",
                 "--methods=SoftTopK",
+                "--data.seed=0",
+                "--data.fold=0",
                 "--trainer.max_epochs=3",
                 "--workers=1",
             ]
