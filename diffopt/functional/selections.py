@@ -49,7 +49,7 @@ def _indicator(problem: TopK, x: Tensor, dim: Dims, largest: bool, mask: Tensor 
     if dim == -1:
         return chosen
     dims = listed(dim, x)
-    return chosen.unflatten(-1, [x.shape[each] for each in dims]).movedim(list(range(-len(dims), 0)), dims)
+    return torch.unflatten(chosen, -1, [x.shape[each] for each in dims]).movedim(list(range(-len(dims), 0)), dims)
 
 
 def topk(

@@ -11,7 +11,7 @@ from ..problems import Problem
 from ..problems.base import signed
 from ..problems.pool import without_pool
 from ..problems.rows import Rows, by_row, inner_products, row_sums
-from ..solvers.base import DifferentiableSolver, check_size, checked_solver
+from ..solvers.base import DifferentiableSolver, check_size, checked_solver, rescaled
 from ..solvers.records import Conjugate
 from .base import Reduction, StructuredLoss, as_answer, linear
 
@@ -56,6 +56,7 @@ class FenchelYoungLoss(StructuredLoss):
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
         problem, target = linear(rows.problem, self), as_answer(target.detach(), rows)
         check_size(self.solver, problem, rows.scores)
+        rows.scores, units = rescaled(self.solver, problem, rows.scores)
         with without_autocast(rows.scores):
             best = Conjugate(*self.solver.conjugate(problem, rows.scores, rows.mask))
             gap = best.value.detach() - self._objective(rows, best, target)
@@ -63,7 +64,8 @@ class FenchelYoungLoss(StructuredLoss):
         slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
             gap = self._checked_gap(gap, rows, best, target.abs() + slope.detach().abs())
-        return _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))[0]
+        (losses,) = _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))
+        return losses if units is None else losses * units
 
     def _checked_gap(self, gap: Tensor, rows: Rows[Any], best: Conjugate, sizes: Tensor) -> Tensor:
         """Of a problem that states no conditions, this is the only sign that a target is no answer."""

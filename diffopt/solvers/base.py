@@ -60,6 +60,7 @@ class DifferentiableSolver(nn.Module, ABC):
     """The problem types that the solver supports."""
 
     _has_tensor_epsilon = False
+    _tensor_epsilon: Tensor
 
     def __init__(self, epsilon: Epsilon | None = None) -> None:
         super().__init__()

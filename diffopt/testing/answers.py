@@ -110,7 +110,7 @@ def tends_to_exact(trial: Trial) -> None:
 def reports_convergence(trial: Trial) -> None:
     starved = copy.deepcopy(trial.solver)
     if hasattr(starved, "max_iterations"):
-        starved.max_iterations = 1  # type: ignore[assignment]
+        starved.max_iterations = 1
     scores = trial.case.inputs(2, 4)
     for solver in (trial.solver, starved):
         with warnings.catch_warnings(record=True) as caught:
