@@ -18,6 +18,7 @@ from .runtime import Array, Kernel, jit, over_rows, target_of
 
 _LARGEST_COST = 1024.0  # As HiGHS sees it. Its tolerances then tell costs apart down to 1e-12 of the largest.
 _SMALL_COST = 1e-6  # A share of the largest, below which costs get a solve of their own.
+_LARGEST_PRESOLVED = 1e7
 _SLACK = 1e-7
 _OPTIMAL = 7  # The code of HiGHS's status, whose name is slow to look up.
 _MOST_BRANCHES = 1000
@@ -77,6 +78,8 @@ class _Model:
         self.given, self.is_mixed = given, bool(instance.integral.any())
         self.instance, self.units = scaled(self.program, instance, rounding)
         entries, low, high, lower, upper, integral = self.instance
+        # Beside huge entries, presolving can cut off the optimum. But with continuous variables, HiGHS crashes without.
+        self.is_extreme = integral.all() and np.abs(entries).max(initial=0) > _LARGEST_PRESOLVED
         lows, highs = np.concatenate([low, lower]), np.concatenate([high, upper])
         self.is_empty = ((lows > highs) | (lows == math.inf) | (highs == -math.inf)).any()
         if (structure := [each.tobytes() for each in (entries, low, high, integral)]) != self.structure:
@@ -103,7 +106,9 @@ class _Model:
             if not branches:
                 return best
             lower, upper = branches.pop()
-            found = self._run(costs, lower, upper)
+            found = self._run(costs, lower, upper, presolves=not self.is_extreme)
+            if found is None and self.is_extreme:  # Without presolving, HiGHS can miss the only feasible points.
+                found = self._run(costs, lower, upper, presolves=True)
             if found is None or (best is not None and costs @ found >= costs @ best):
                 continue
             _round(found, lower, upper, self.instance.integral, point := np.empty(len(found)))
@@ -135,13 +140,15 @@ class _Model:
             if least <= most:
                 yield np.where(is_chosen, least, lower), np.where(is_chosen, most, upper)
 
-    def _run(self, costs: Array, lower: Array, upper: Array) -> Array | None:
+    def _run(self, costs: Array, lower: Array, upper: Array, presolves: bool) -> Array | None:
         """HiGHS's own optimum, or None if it finds no feasible point."""
         if self.deadline < math.inf:  # A used object's clock runs on for linear programs, but not for mixed ones.
             self.highs, self.bounds = _new_highs(), None
             _expect(self.highs.setOptionValue("time_limit", max(self.deadline - time.monotonic(), 0.0)))
         highs = self.highs
         self._load(lower, upper)
+        if self.is_mixed:
+            _expect(highs.setOptionValue("presolve", "choose" if presolves else "off"))
         _expect(highs.changeColsCost(len(costs), self.variables, costs))
         # From the last answer's basis, which of several optima is found would depend on the order of the rows.
         _expect(highs.clearSolver())
@@ -153,7 +160,9 @@ class _Model:
             return np.fromiter(highs.getSolution().col_value, np.float64, len(costs))
         status = highs.getModelStatus().name
         is_unclear = status == "kUnboundedOrInfeasible"
-        if status == "kInfeasible" or (is_unclear and (not costs.any() or self._run(0 * costs, lower, upper) is None)):
+        if status == "kInfeasible" or (
+            is_unclear and (not costs.any() or self._run(0 * costs, lower, upper, presolves) is None)
+        ):
             return None
         causes = {"kUnbounded": _UNBOUNDED, "kUnboundedOrInfeasible": _UNBOUNDED, "kTimeLimit": _TIMED_OUT}
         raise _UnsolvedError(causes.get(status, f"{_INACCURATE} (HiGHS says {status[1:]})"))
@@ -167,7 +176,7 @@ class _Model:
             limits = (lower, upper, low, high)
             _expect(self.highs.passModel(n, m, len(entries), by_rows, minimise, 0.0, np.zeros(n), *limits, *matrix))
             # On a linear program, presolving costs more than the few simplex steps that it saves.
-            _expect(self.highs.setOptionValue("presolve", "choose" if self.is_mixed else "off"))
+            _expect(self.highs.setOptionValue("presolve", "off"))
         elif held[0] is not lower or held[1] is not upper:
             _expect(self.highs.changeColsBounds(n, self.variables, lower, upper))
         self.bounds = lower, upper

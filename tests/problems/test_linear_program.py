@@ -3,6 +3,7 @@ import itertools
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import highspy
 import numpy as np
@@ -108,6 +109,17 @@ def check_against_enumeration(seed):
 def test_a_program_equals_enumeration_over_thirty_orders_of_magnitude():
     for seed in range(150):
         check_against_enumeration(seed)
+
+
+@pytest.mark.parametrize("seed", [*range(20), 488, 545, 599])  # HiGHS alone gets the last three wrong.
+def test_one_constraint_may_span_thirty_orders_of_magnitude(seed):
+    random, every = np.random.default_rng(seed), np.array(list(itertools.product([0, 1], repeat=6)))
+    matrix = random.choice([-1, 1, 1, 1], (2, 6)) * 10 ** random.uniform(-15, 15, (2, 6))
+    high = matrix @ random.integers(0, 2, 6)
+    high += np.abs(high) * random.uniform(0.01, 0.3, 2)
+    costs = random.normal(size=6) * 10 ** random.uniform(-15, 15, 6)
+    best = min(every[(every @ matrix.T <= high).all(1)].tolist(), key=lambda point: sum(map(Fraction, costs * point)))
+    assert LinearProgram(matrix, high=high, integral=True).solve(torch.tensor(costs)).tolist() == best
 
 
 @pytest.mark.parametrize("integral", [False, True])
