@@ -33,13 +33,14 @@ class _HitsLoss(MetricLoss):
         super().__init__(solver, reduction)
         self.k = whole_number("k", k, 1)
 
-    def _hits_and_relevant(self, rows: Rows[Any], target: Tensor) -> tuple[Tensor, Tensor]:
+    def _chosen_and_relevant(self, rows: Rows[Any], target: Tensor) -> tuple[Tensor, Tensor]:
         relevant = as_relevance(target, rows) > 0
         problem = TopK(min(self.k, target.shape[1]))
         chosen = self.shared_by_ties(self.soft_answer(problem, rows.scores, rows), problem, rows)
-        if not self.solver.traits(problem).feasible:
-            chosen = _within_the_places(chosen, chosen.new_ones(min(self.k, target.shape[1])))
-        return (chosen * relevant).sum(1), relevant.sum(1)
+        return chosen, relevant
+
+    def _may_overfill(self) -> bool:
+        return not self.solver.traits(TopK(self.k)).feasible
 
 
 class PrecisionLoss(_HitsLoss):
@@ -57,7 +58,10 @@ class PrecisionLoss(_HitsLoss):
     """
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        return 1 - self._hits_and_relevant(rows, target)[0] / self.k
+        chosen, relevant = self._chosen_and_relevant(rows, target)
+        hits = (chosen * relevant).sum(1)
+        # Where a solver fills more than k places, they all count.
+        return 1 - hits / (chosen.sum(1).clamp(min=self.k) if self._may_overfill() else self.k)
 
 
 class RecallLoss(_HitsLoss):
@@ -75,8 +79,10 @@ class RecallLoss(_HitsLoss):
     """
 
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        hits, relevant = self._hits_and_relevant(rows, target)
-        return 1 - hits / relevant.clamp(min=1)
+        chosen, relevant = self._chosen_and_relevant(rows, target)
+        if self._may_overfill():
+            chosen = _within_the_places(chosen, chosen.new_ones(min(self.k, target.shape[1])))
+        return 1 - (chosen * relevant).sum(1) / relevant.sum(1).clamp(min=1)
 
 
 class NDCGLoss(MetricLoss):

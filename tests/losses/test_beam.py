@@ -104,6 +104,16 @@ def test_training_nears_the_targets(loss, merge):
     assert mistakes() == 0 if isinstance(loss, BeamLikelihoodLoss) else mistakes() < before
 
 
+def test_the_weight_loss_is_soft_by_default():
+    model, states, search = Decoder(), torch.randn(3, 5, requires_grad=True), {"beam": 2, "start": 3, "end": 2}
+    default, soft = (
+        torch.autograd.grad(BeamWeightLoss(solver)(model, states, TARGET, **search), states)[0]
+        for solver in (None, SoftTopK())
+    )
+    assert default.any()
+    assert torch.equal(default, soft)
+
+
 def test_a_mask_with_a_gap_is_refused():
     with pytest.raises(ValueError, match="real tokens first"):
         BeamCostLoss()(Decoder(), torch.zeros(3, 5), TARGET, TARGET != 0, beam=2, start=3)
