@@ -1,7 +1,7 @@
 """Networks that several tasks use."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,12 @@ class Standardise(nn.Module):
         scaled = (inputs - self.mean) / self.deviation
         # Convolutions are faster in this layout. `contiguous` would leave images of one channel as they are.
         return scaled.to(memory_format=torch.channels_last) if self.mean.ndim == 3 else scaled
+
+
+def take_stored_sizes(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A hook before `load_state_dict`, for a module whose buffers get their sizes when it is fitted."""
+    for name, table in module.named_buffers():
+        setattr(module, name, torch.empty_like(state.get(prefix + name, table), device=table.device))
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:

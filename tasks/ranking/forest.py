@@ -1,13 +1,14 @@
 """A random forest as a task's network. scikit-learn grows it, and it is kept as tensors, so a checkpoint holds it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from diffopt.arguments import real_number, whole_number
+
+from ..core.networks import take_stored_sizes
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Trees(nn.Module):
         super().__init__()
         for name in self._TABLES:
             self.register_buffer(name, torch.zeros(0))
-        self.register_load_state_dict_pre_hook(_take_stored_sizes)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(take_stored_sizes)  # type: ignore[no-untyped-call]
 
     @property
     def is_grown(self) -> bool:
@@ -84,8 +85,3 @@ class Trees(nn.Module):
             if torch.equal(below := self.branches[nodes, goes_right.long()], nodes):
                 return self.values[nodes].mean(1)
             nodes = below
-
-
-def _take_stored_sizes(trees: Trees, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    for name, table in trees.named_buffers():
-        setattr(trees, name, torch.empty_like(state.get(prefix + name, table), device=table.device))
