@@ -164,6 +164,7 @@ def _fit(parts: Parts, config: Config) -> None:
     if folder:  # Lightning's callback saves after validation, which may not follow the last step.
         trainer.save_checkpoint(Path(folder, "last.ckpt"))
     trainer.test(model, datamodule=data)
+    _show_findings(parts)
     if folder and trainer.is_global_zero:
         print(f"Checkpoint: {Path(folder, 'last.ckpt')}")
 
@@ -176,3 +177,9 @@ def _test(parts: Parts, config: Config) -> None:
     if isinstance(data, TaskData) and trainer.is_global_zero:
         left_out = f", and left out {data.left_out} that training saw" * (data.left_out > 0)
         print(f"Scored {len(data.splits.test[0])} {data.examples}{left_out}")
+    _show_findings(parts)
+
+
+def _show_findings(parts: Parts) -> None:
+    if isinstance(parts.model, Task) and parts.trainer.is_global_zero and (findings := parts.model.findings()):
+        print(findings)

@@ -128,6 +128,10 @@ class Task(RemembersArguments, LightningModule, ABC):
         """A row for each input row."""
         raise NotImplementedError(f"{type(self).__name__} cannot predict: it has no method `predictions`")
 
+    def findings(self) -> str:
+        """What training found out, if that is more than a score. `fit`, `test` and a study's report show it."""
+        return ""
+
     def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
         write_csv(table, path)
 

@@ -95,6 +95,7 @@ def _section(out: Path, file_name: str, runs: ByMethod, summary: pd.DataFrame) -
         "without_curve": [method for method, own in ended.items() if not any(each["curve"] for each in own)],
         "diagnostics": _means(ended, "diagnostics").dropna(how="all"),
         "pictures": {method: own.outcome["figure"] for method, own in firsts.items() if own.outcome.get("figure")},
+        "findings": {method: text for method, own in firsts.items() if (text := own.outcome.get("findings"))},
         "configs": {method: (config_as_yaml(own.run), is_plain_data(own.run.config)) for method, own in firsts.items()},
     }
 

@@ -142,6 +142,8 @@ def _train_and_score(job: Job) -> Outcome:
         outcome["network"] = _saved(network.state_dict())
     if job.with_checkpoint:
         outcome |= {"checkpoint": _saved(_checkpoint(run, parts)), "log": curve.rows}
+    if isinstance(model, Task) and (findings := model.findings()):
+        outcome["findings"] = findings
     if job.with_figure and isinstance(model, Task) and hasattr(model, "figure"):
         with torch.no_grad():
             figure = cast(Any, model.eval()).figure(next(iter(model.data.test_dataloader())))
