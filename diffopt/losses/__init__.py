@@ -2,6 +2,7 @@
 
 from .base import ListLoss, Loss, MetricLoss, StructuredLoss
 from .beam import BeamCostLoss, BeamLikelihoodLoss, BeamLoss, BeamWeightLoss
+from .binary_relevance import AUCLoss, AveragePrecisionLoss, ReciprocalRankLoss
 from .cross_entropy import BinaryCrossEntropyLoss, CrossEntropyLoss
 from .decisions import ContrastiveLoss, DecisionLoss, ListwiseLoss, PerturbationGradientLoss, RegretLoss, SPOPlusLoss
 from .distances import HammingLoss, SquaredLoss
@@ -14,6 +15,8 @@ from .robust import HuberLoss, LeastQuantileLoss, LeastTrimmedSquaresLoss
 from .soft_dtw import SoftDTWLoss
 
 __all__ = [
+    "AUCLoss",
+    "AveragePrecisionLoss",
     "BeamCostLoss",
     "BeamLikelihoodLoss",
     "BeamLoss",
@@ -41,6 +44,7 @@ __all__ = [
     "PrecisionLoss",
     "RankNetLoss",
     "RecallLoss",
+    "ReciprocalRankLoss",
     "RegretLoss",
     "SPOPlusLoss",
     "SoftDTWLoss",

@@ -1,0 +1,114 @@
+"""Losses on where a row's relevant items rank. An item is relevant if its target is above 0."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from ..problems import Ranks
+from ..problems.rows import Rows
+from ..problems.ties import places_of_ties
+from .base import MetricLoss, as_relevance
+
+
+class _RelevantRanks(MetricLoss):
+    target_kinds = ("relevance",)
+
+    def _soft_ranks(self, rows: Rows[Any], among: Tensor | None = None) -> Tensor:
+        """From 1 for the best item, among all real ones or only some."""
+        ranks: Tensor = self.solver(Ranks(), -rows.scores, rows.given_mask() if among is None else among)
+        return ranks.clamp(min=1)
+
+    def _breaks_ties_by_index(self) -> bool:
+        traits = self.solver.traits(Ranks())
+        return self.solver.is_exact or not (traits.shares_ties or traits.true_gradient)
+
+
+def _reaching(rows: Rows[Any], among: Tensor) -> Tensor:
+    """For each of these items, how many of them score at least as high."""
+    return places_of_ties(-rows.scores, among)[1].to(rows.scores.dtype)
+
+
+def _with_value(soft: Tensor, exact: Tensor) -> Tensor:
+    return exact + (soft - soft.detach())
+
+
+class AveragePrecisionLoss(_RelevantRanks):
+    """1 - average precision: the mean, over the relevant items, of their rank among those over their rank among all.
+
+    Under an exact solver it is scikit-learn's, for which tied items all take the last of their places. A row with
+    nothing relevant has the loss 1.
+
+    Args:
+        solver: One that supports `Ranks`.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> import torch
+        >>> from diffopt.solvers import Hard
+        >>> AveragePrecisionLoss(Hard())(torch.tensor([4.0, 3.0, 2.0, 1.0]), torch.tensor([1, 0, 0, 1]))
+        tensor(0.2500)
+    """
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevant = as_relevance(target, rows) > 0
+        own, overall = self._soft_ranks(rows, relevant), self._soft_ranks(rows)
+        if self._breaks_ties_by_index():
+            own, overall = _with_value(own, _reaching(rows, relevant)), _with_value(overall, _reaching(rows, rows.mask))
+        # A solver that measures each row against itself can rank an item further down among fewer.
+        precisions = (own / overall).clamp(max=1)
+        return 1 - (precisions * relevant).sum(1) / relevant.sum(1).clamp(min=1)
+
+
+class ReciprocalRankLoss(_RelevantRanks):
+    """1 - the inverse of the best relevant item's rank, and 1 for a row with nothing relevant.
+
+    Under an exact solver, irrelevant items that tie with it count as ahead of it. With one relevant item a row, this is
+    scikit-learn's `label_ranking_average_precision_score`.
+
+    Args:
+        solver: One that supports `Ranks`.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> import torch
+        >>> from diffopt.solvers import Hard
+        >>> ReciprocalRankLoss(Hard())(torch.tensor([4.0, 3.0, 2.0, 1.0]), torch.tensor([0, 1, 0, 1]))
+        tensor(0.5000)
+    """
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevant, ranks = as_relevance(target, rows) > 0, self._soft_ranks(rows)
+        best = (relevant / ranks).amax(1)
+        if self._breaks_ties_by_index():
+            top = rows.scores.detach().masked_fill(~relevant, -math.inf).amax(1, keepdim=True)
+            ahead = ((rows.scores >= top) & rows.mask & ~relevant).sum(1).to(best.dtype)
+            best = _with_value(best, relevant.any(1) / (1 + ahead))
+        return 1 - best
+
+
+class AUCLoss(_RelevantRanks):
+    """1 - the area under the ROC curve: the share of pairs in which the irrelevant item leads, with half for a tie.
+
+    It follows from the relevant items' ranks, so no pair is formed. A row without both kinds of item is left out.
+
+    Args:
+        solver: One that supports `Ranks`.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> import torch
+        >>> from diffopt.solvers import Hard
+        >>> AUCLoss(Hard())(torch.tensor([4.0, 3.0, 2.0, 1.0]), torch.tensor([1, 0, 1, 0]))
+        tensor(0.2500)
+    """
+
+    def counted_rows(self, rows: Rows[Any], target: Tensor) -> Tensor | None:
+        return ((target > 0) & rows.real()).any(1) & ((target <= 0) & rows.real()).any(1)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevant, ranks = as_relevance(target, rows) > 0, self.shared_by_ties(self._soft_ranks(rows), Ranks(), rows)
+        count = relevant.sum(1).to(ranks.dtype)
+        pairs = (count * (rows.mask.sum(1) - count)).clamp(min=1)
+        # Some solvers' ranks are no mixture of orders, and could add up to less than the best order's.
+        return (((ranks * relevant).sum(1) - count * (count + 1) / 2) / pairs).clamp(0, 1)
