@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
-from .arguments import real_number, whole_number
-from .kernels.selection import count_real
 from .kernels.weighted_softmax import weighted_softmax
 from .problems import TopK
+from .problems.selection import checked_k
 from .solvers import DifferentiableSolver, SoftTopK
 
 __all__ = ["TopKAttention", "topk_softmax"]
@@ -32,21 +31,9 @@ def topk_softmax(scores: Tensor, k: int | float, solver: DifferentiableSolver, m
     """
     precise = scores.to(torch.promote_types(scores.dtype, torch.float32))
     precise = precise if mask is None else precise.masked_fill(~mask, -math.inf)
-    if isinstance(_checked_k(k), float):
-        problem = TopK(_share_of(count_real(precise.reshape(-1, scores.shape[-1])), k).view(scores.shape[:-1]))
-    else:
-        problem = TopK(min(int(k), scores.shape[-1]))
+    problem = TopK(k if isinstance(checked_k(k, 1), float) else min(k, scores.shape[-1]))
     by_row = [each.reshape(-1, scores.shape[-1]) for each in (precise, solver(problem, precise))]
     return weighted_softmax(*by_row).view(scores.shape).to(scores.dtype)
-
-
-def _share_of(counts: Tensor, share: float) -> Tensor:
-    """Rounded up, in whole numbers, since some devices have no float64."""
-    return (counts * math.floor(share * 2**32) + (2**32 - 1)) // 2**32
-
-
-def _checked_k(k: int | float) -> int | float:
-    return real_number("k, as a share,", k, 1e-6, 1) if isinstance(k, float) else whole_number("k", k, 1)
 
 
 class TopKAttention(nn.MultiheadAttention):
@@ -89,7 +76,7 @@ class TopKAttention(nn.MultiheadAttention):
         dtype: Any = None,
     ) -> None:
         super().__init__(embed_dim, num_heads, dropout, bias, False, False, kdim, vdim, batch_first, device, dtype)
-        self.k = _checked_k(k)
+        self.k = checked_k(k, 1)
         self.solver = SoftTopK() if solver is None else solver
         # Otherwise torch's transformer layers would bypass `forward` at inference, for their fused softmax attention.
         self._qkv_same_embed_dim = False

@@ -27,11 +27,17 @@ def argmax(x: Tensor, dim: Dims = -1, mask: Tensor | None = None, solver: Solver
 
 
 def topk_mask(
-    x: Tensor, k: int | Tensor, dim: Dims = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+    x: Tensor,
+    k: int | float | Tensor,
+    dim: Dims = -1,
+    largest: bool = True,
+    mask: Tensor | None = None,
+    solver: Solver = None,
 ) -> Tensor:
     """The indicator of the k largest entries, or the k smallest, in the shape of `x`.
 
-    `dim` may be several dimensions, or None for all. An entry of `-inf` is never chosen, as in attention.
+    A float `k` is a share of each row's real entries. `dim` may be several dimensions, or None for all. An entry of
+    `-inf` is never chosen, as in attention.
 
     Example:
         >>> topk_mask(torch.tensor([0.3, -1.0, 2.0]), 2).round()
@@ -53,7 +59,7 @@ def _indicator(problem: TopK, x: Tensor, dim: Dims, largest: bool, mask: Tensor 
 
 
 def topk(
-    x: Tensor, k: int, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
+    x: Tensor, k: int | float, dim: int = -1, largest: bool = True, mask: Tensor | None = None, solver: Solver = None
 ) -> Ordered:
     """The k largest soft values, or the k smallest, best first, and their exact indices.
 
@@ -66,7 +72,7 @@ def topk(
     """
     (rows, mask), solver = moved_last(x, one_dimension(dim), mask), chosen_solver(solver, _FOR_SHORTLISTS)
     problem, rows, n = SortedTopK(k).bind(rows, mask), rows if largest else -rows, rows.shape[-1]
-    length = min(n, 2 * k + 2)
+    length = min(n, 2 * problem.k + 2)
     # As in torch, NaN counts as the largest. Padding comes after `-inf`.
     keys = rows.detach().to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(math.inf)
     keys = keys if mask is None else keys.masked_fill(~mask, -math.inf)
@@ -75,7 +81,8 @@ def topk(
         values = 0 - ascending_values(-rows.gather(-1, best), mask if mask is None else mask.gather(-1, best), solver)
     else:
         values = _weighted_values(problem, rows, mask, solver)
-    return Ordered((values if largest else 0 - values)[..., :k].movedim(-1, dim), best[..., :k].movedim(-1, dim))
+    values, best = values[..., : problem.k], best[..., : problem.k]
+    return Ordered((values if largest else 0 - values).movedim(-1, dim), best.movedim(-1, dim))
 
 
 def _weighted_values(problem: SortedTopK, rows: Tensor, mask: Tensor | None, solver: DifferentiableSolver) -> Tensor:

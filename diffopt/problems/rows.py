@@ -125,7 +125,7 @@ class Rows(Generic[Bound]):
             scores, mask = scores.cpu(), None if mask is None else mask.cpu()
         self.problem = problem.bind(scores, mask)
         self.batch_shape = tuple(scores.shape[:split])
-        entries = math.prod(self.batch_shape) * problem.answer_size(scores.shape[split:])
+        entries = math.prod(self.batch_shape) * self.problem.answer_size(scores.shape[split:])
         if not fits(entries, scores.numel()):
             remedy = "Ask for Ranks, Sort or TopK instead, which Projection solves in linear memory."
             raise refusal(type(problem).__name__, entries, tuple(scores.shape), remedy)

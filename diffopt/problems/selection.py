@@ -2,24 +2,36 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
 
-from ..arguments import ArgumentTypeError, whole_number
+from ..arguments import ArgumentTypeError, real_number, whole_number
 from ..kernels.paths.marginals import path_marginals
 from ..kernels.runtime import guard
-from ..kernels.selection import largest, top_mask
+from ..kernels.selection import count_real, largest, top_mask
 from .base import LinearProblem, Problem, example_input
 from .layout import replaced
 from .order import filled_places
 from .shares import are_shares, fills_places, is_near
 
+Count = TypeVar("Count", int, Tensor)
+
 
 def best_first(scores: Tensor, mask: Tensor, k: int) -> Tensor:
     """Indices of each row's k largest scores, with any padding last."""
     return largest(torch.where(mask, scores.detach(), -math.inf), k)
+
+
+def checked_k(k: int | float, least: int = 0) -> int | float:
+    """A whole number, or as a float a share of a row."""
+    return real_number("k, as a share,", k, 1e-6, 1) if isinstance(k, float) else whole_number("k", k, least)
+
+
+def share_of(count: Count, share: float) -> Count:
+    """Rounded up. It is found in whole numbers, since some devices have no float64."""
+    return (count * math.floor(share * 2**32) + (2**32 - 1)) // 2**32
 
 
 def _check_fits(problem: Problem, k: int, scores: Tensor) -> None:
@@ -32,7 +44,8 @@ class TopK(LinearProblem):
     """The indicator of the k largest scores. A row with fewer real entries selects them all.
 
     Args:
-        k: A whole number, or an integer tensor with one k for each row that broadcasts to the batch shape.
+        k: A whole number, or an integer tensor with one k for each row that broadcasts to the batch shape. A float is a
+            share of each row's real entries, rounded up.
 
     Example:
         >>> TopK(2).solve(torch.tensor([0.3, -1.0, 2.0]))
@@ -41,10 +54,10 @@ class TopK(LinearProblem):
 
     instance_tensors: ClassVar[Mapping[str, int]] = {"k": 0}
 
-    def __init__(self, k: int | Tensor) -> None:
+    def __init__(self, k: int | float | Tensor) -> None:
         if isinstance(k, Tensor) and (k.is_floating_point() or k.dtype == torch.bool):
             raise ArgumentTypeError(f"k must be a whole number or an integer tensor, got a tensor of {k.dtype}")
-        self.k = k if isinstance(k, Tensor) else whole_number("k", k, 0)
+        self.k: Any = k if isinstance(k, Tensor) else checked_k(k)  # A share becomes a tensor once it is bound.
 
     @classmethod
     def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
@@ -52,6 +65,10 @@ class TopK(LinearProblem):
         return problem, example_input(problem, n)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if isinstance(self.k, float):
+            real = scores.detach() if mask is None else scores.detach().masked_fill(~mask, -math.inf)
+            rows = real.to(torch.promote_types(real.dtype, torch.float32)).reshape(-1, scores.shape[-1])
+            return replaced(self, k=share_of(count_real(rows), self.k))
         if not isinstance(self.k, Tensor):
             _check_fits(self, self.k, scores)
             return self
@@ -66,7 +83,7 @@ class TopK(LinearProblem):
 
     def most_k(self, mask: Tensor) -> int:
         """A bound on every row's k that is known without reading a tensor."""
-        return mask.shape[1] if isinstance(self.k, Tensor) else self.k
+        return mask.shape[1] if isinstance(self.k, Tensor) else int(self.k)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return top_mask(scores.detach(), mask, self.row_k(mask), self.most_k(mask))
@@ -113,6 +130,9 @@ class Argmax(TopK):
 class SortedTopK(Problem):
     """(..., n, k): the weight of item i in place j, best first.
 
+    Args:
+        k: A whole number, or as a float a share of the rows' length, rounded up.
+
     Example:
         >>> SortedTopK(2).solve(torch.tensor([0.3, -1.0, 2.0]))
         tensor([[0., 1.],
@@ -120,8 +140,8 @@ class SortedTopK(Problem):
                 [1., 0.]])
     """
 
-    def __init__(self, k: int) -> None:
-        self.k = whole_number("k", k, 0)
+    def __init__(self, k: int | float) -> None:
+        self.k: Any = checked_k(k)  # A share becomes a whole number once it is bound.
 
     @classmethod
     def example(cls, n: int = 6) -> tuple[Problem, Tensor]:
@@ -129,6 +149,8 @@ class SortedTopK(Problem):
         return problem, example_input(problem, n)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
+        if isinstance(self.k, float):
+            return replaced(self, k=share_of(scores.shape[-1], self.k))
         _check_fits(self, self.k, scores)
         return self
 
@@ -142,4 +164,4 @@ class SortedTopK(Problem):
         return fills_places(answers, filled_places(mask, self.k), mixtures)
 
     def answer_size(self, shape: Sequence[int]) -> int:
-        return shape[0] * self.k
+        return shape[0] * int(self.k)

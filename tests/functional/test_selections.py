@@ -51,3 +51,15 @@ def test_a_mask_over_several_dimensions(dim):
     assert (exact.sum(dims) == 3).all()
     assert (x.masked_fill(exact == 0, torch.inf).amin(dims) > x.masked_fill(exact == 1, -torch.inf).amax(dims)).all()
     assert_close(diffopt.topk_mask(x, 3, dim).sum(dims), exact.sum(dims))
+
+
+def test_k_may_be_a_share_of_each_row():
+    x, mask = torch.randn(3, 10), torch.arange(10) < torch.tensor([[10], [4], [0]])
+    for solver in (None, SoftTopK(), diffopt.solvers.Hard(), diffopt.solvers.NeuralSort()):
+        expected = diffopt.topk_mask(x, torch.tensor([3, 2, 0]), mask=mask, solver=solver)
+        assert_close(diffopt.topk_mask(x, 0.3, mask=mask, solver=solver), expected)
+        assert_close(diffopt.topk_mask(x.masked_fill(~mask, -torch.inf), 0.3, solver=solver), expected)
+        assert_close(diffopt.topk(x, 0.25, solver=solver), diffopt.topk(x, 3, solver=solver))
+    assert diffopt.nn.SelectItems(0.25)(x, x[..., None]).shape == (3, 3, 1)
+    with pytest.raises(ValueError, match="as a share"):
+        diffopt.topk_mask(x, 2.0)

@@ -74,7 +74,7 @@ def test_infinities():
     ("make", "message"),
     [
         (lambda: TopK(-1), "at least 0"),
-        (lambda: TopK(1.5), "whole number"),
+        (lambda: TopK(1.5), "as a share"),
         (lambda: Quantiles([50]), "between 0 and 1"),
         (lambda: Quantiles([]), "at least one"),
         (lambda: Ranks().solve(torch.tensor(1.0)), "not empty"),
