@@ -1,5 +1,6 @@
 """Layers that select."""
 
 from ..attention import TopKAttention
+from .select_items import SelectItems
 
-__all__ = ["TopKAttention"]
+__all__ = ["SelectItems", "TopKAttention"]
