@@ -75,7 +75,8 @@ def test_methods_share_a_pretrained_start_and_get_paired_intervals():
         "attention": {"solver": "SoftTopK", "solver_in": "attention"},
     }
     study = {"task": "beam-search", "datasets": ["generated"], "pretrain": small, "methods": methods, "seeds": 1}
-    scores = compare(study | {"settings": small | {"trainer.max_steps": 5}}, "out").set_index("method")["score"]
+    study |= {"folds": None, "settings": small | {"trainer.max_steps": 5}}
+    scores = compare(study, "out").set_index("method")["score"]
     assert scores["frozen"] == scores["pretrained"] > 1
     assert scores.nunique() == 3
     summary = pd.read_csv("out/summary.csv")

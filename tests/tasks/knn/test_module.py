@@ -11,9 +11,8 @@ def test_baselines():
         "pixels": {"encoder": "pixels", "k": 1, "trainer.max_epochs": 0},
         "cross-entropy": {"objective": "classes", "solver": None, "loss": "CrossEntropyLoss", "trainer.max_epochs": 8},
     }
-    pixels, cross_entropy = compare({"task": "knn-digits", "methods": methods, "seeds": 1, "folds": None}, "out")[
-        "score"
-    ]
+    study = {"task": "knn-digits", "methods": methods, "seeds": 1, "folds": None}
+    pixels, cross_entropy = compare(study, "out")["score"]
     train, _, test, _ = ImageData().splits
     reference = KNeighborsClassifier(1).fit(train[0].flatten(1).float(), train[1])
     assert pixels == pytest.approx(reference.score(test[0].flatten(1).float(), test[1]))

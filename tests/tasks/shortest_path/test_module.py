@@ -13,9 +13,8 @@ from task_commands import computed
 def test_paths_are_learned_and_pictured():
     settings = {"data.sizes": [600, 20, 100], "data.batch_size": 10, "trainer.max_epochs": 2}
     methods = {"fy": {}, "none": {"solver": None, "loss": "BinaryCrossEntropyLoss", "target": "cells"}}
-    learned, baseline = compare({"task": "shortest-path", "settings": settings, "methods": methods, "seeds": 1}, "out")[
-        "score"
-    ]
+    study = {"task": "shortest-path", "settings": settings, "methods": methods, "seeds": 1}
+    learned, baseline = compare(study, "out")["score"]
     assert learned > 0.7 > 2 * baseline
     assert Path("out/report.html").read_text().count('alt="What') == 2
 
