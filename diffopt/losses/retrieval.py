@@ -1,5 +1,7 @@
 """Losses on which items come first. The target is each item's relevance: 0 for none, and larger for more."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -29,18 +31,22 @@ def _within_the_places(credit: Tensor, worths: Tensor) -> Tensor:
 class _HitsLoss(MetricLoss):
     target_kinds = ("relevance",)
 
-    def __init__(self, solver: DifferentiableSolver, k: int, reduction: Reduction = "mean") -> None:
+    def __init__(self, solver: DifferentiableSolver, k: int | Sequence[int], reduction: Reduction = "mean") -> None:
         super().__init__(solver, reduction)
-        self.k = whole_number("k", k, 1)
+        self.k = [whole_number("k", each, 1) for each in k] if isinstance(k, Sequence) else whole_number("k", k, 1)
+        if self.k == []:
+            raise ValueError("k must be a number of places, or a list of one or more")
 
-    def _chosen_and_relevant(self, rows: Rows[Any], target: Tensor) -> tuple[Tensor, Tensor]:
-        relevant = as_relevance(target, rows) > 0
-        problem = TopK(min(self.k, target.shape[1]))
-        chosen = self.shared_by_ties(self.soft_answer(problem, rows.scores, rows), problem, rows)
-        return chosen, relevant
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevant, metrics = as_relevance(target, rows) > 0, []
+        for k in self.k if isinstance(self.k, list) else [self.k]:
+            problem = TopK(min(k, target.shape[1]))
+            chosen = self.shared_by_ties(self.soft_answer(problem, rows.scores, rows), problem, rows)
+            metrics.append(self._metric(chosen, relevant, k, may_overfill=not self.solver.traits(problem).feasible))
+        return 1 - torch.stack(metrics).mean(0)
 
-    def _may_overfill(self) -> bool:
-        return not self.solver.traits(TopK(self.k)).feasible
+    @abstractmethod
+    def _metric(self, chosen: Tensor, relevant: Tensor, k: int, may_overfill: bool) -> Tensor: ...
 
 
 class PrecisionLoss(_HitsLoss):
@@ -48,7 +54,7 @@ class PrecisionLoss(_HitsLoss):
 
     Args:
         solver: One that supports `TopK`.
-        k: Number of places.
+        k: Number of places. For several, the loss is the mean of theirs.
         reduction: "mean", "sum" or "none".
 
     Example:
@@ -57,11 +63,9 @@ class PrecisionLoss(_HitsLoss):
         tensor(0.5000)
     """
 
-    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        chosen, relevant = self._chosen_and_relevant(rows, target)
-        hits = (chosen * relevant).sum(1)
+    def _metric(self, chosen: Tensor, relevant: Tensor, k: int, may_overfill: bool) -> Tensor:
         # Where a solver fills more than k places, they all count.
-        return 1 - hits / (chosen.sum(1).clamp(min=self.k) if self._may_overfill() else self.k)
+        return (chosen * relevant).sum(1) / (chosen.sum(1).clamp(min=k) if may_overfill else k)
 
 
 class RecallLoss(_HitsLoss):
@@ -69,7 +73,7 @@ class RecallLoss(_HitsLoss):
 
     Args:
         solver: One that supports `TopK`.
-        k: Number of places.
+        k: Number of places. For several, the loss is the mean of theirs.
         reduction: "mean", "sum" or "none".
 
     Example:
@@ -78,11 +82,10 @@ class RecallLoss(_HitsLoss):
         tensor(0.5000)
     """
 
-    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        chosen, relevant = self._chosen_and_relevant(rows, target)
-        if self._may_overfill():
-            chosen = _within_the_places(chosen, chosen.new_ones(min(self.k, target.shape[1])))
-        return 1 - (chosen * relevant).sum(1) / relevant.sum(1).clamp(min=1)
+    def _metric(self, chosen: Tensor, relevant: Tensor, k: int, may_overfill: bool) -> Tensor:
+        if may_overfill:
+            chosen = _within_the_places(chosen, chosen.new_ones(min(k, chosen.shape[1])))
+        return (chosen * relevant).sum(1) / relevant.sum(1).clamp(min=1)
 
 
 class NDCGLoss(MetricLoss):

@@ -60,3 +60,9 @@ def test_training_finds_the_best_order_and_nothing_better(loss):
         optimizer.step()
         assert (values >= -1e-5).all()
     assert exact(scores, relevance).item() == pytest.approx(exact(relevance.float(), relevance).item(), abs=0.01)
+
+
+def test_recall_at_several_k():
+    scores, labels = torch.randn(30, 8), torch.arange(30) % 8
+    expected = sum(metrics.top_k_accuracy_score(labels, scores, k=k) for k in (1, 2, 4)) / 3
+    assert 1 - losses.RecallLoss(solvers.Hard(), [1, 2, 4])(scores, torch.eye(8)[labels]) == pytest.approx(expected)
