@@ -30,6 +30,8 @@ from .runtime import (
 )
 from .runtime.vector_math import exp
 
+_BLOCK = 4096  # Sums over more entries than this go on in float64, since float32 would drop their small terms.
+
 
 def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:
     rows = scores.shape[0]
@@ -174,9 +176,19 @@ def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> int:
     return int(above)
 
 
-@jit_inner_vectorised
+@jit_inner
 def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, float]:
     """The weight leaked below the midpoint, the weight missing above it, and how fast each moves with t."""
+    leaked = missing = leak_rate = miss_rate = 0.0
+    for start in range(0, len(odds), _BLOCK):
+        sums = _stray_weight_of_block(odds[start : start + _BLOCK], threshold)
+        leaked, missing = leaked + sums[0], missing + sums[1]
+        leak_rate, miss_rate = leak_rate + sums[2], miss_rate + sums[3]
+    return leaked, missing, leak_rate, miss_rate
+
+
+@jit_inner_vectorised
+def _stray_weight_of_block(odds: Array, threshold: float) -> tuple[float, float, float, float]:
     real = odds.dtype.type
     zero, one, bar = real(0), real(1), real(threshold)
     leaked = missing = leak_rate = miss_rate = zero
@@ -209,15 +221,26 @@ def numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) 
 def _pull_back_rows(first: int, stop: int, weights: Array, upstream: Array, epsilons: Array, gradient: Array) -> None:
     real = weights.dtype.type
     for row in range(first, stop):
-        total = weighted = real(0)
-        for i in range(weights.shape[1]):
-            spread, pull = weights[row, i] * (real(1) - weights[row, i]), upstream[row, i]
-            total += spread
-            weighted += spread * pull if weights[row, i] != 0 else real(0)
-        mean, slope = weighted / total if total > 0 else real(0), real(2 / epsilons[row])
+        total = weighted = 0.0
+        for start in range(0, weights.shape[1], _BLOCK):
+            sums = _spread_of_block(weights[row, start : start + _BLOCK], upstream[row, start : start + _BLOCK])
+            total, weighted = total + sums[0], weighted + sums[1]
+        mean, slope = real(weighted / total if total > 0 else 0), real(2 / epsilons[row])
         for i in range(weights.shape[1]):
             change = slope * weights[row, i] * (real(1) - weights[row, i]) * (upstream[row, i] - mean)
             gradient[row, i] = change if weights[row, i] != 0 else real(0)  # Padding gets 0, even from a NaN upstream.
+
+
+@jit_inner_vectorised
+def _spread_of_block(weights: Array, upstream: Array) -> tuple[float, float]:
+    """The sum of w (1 - w), alone and weighted by the upstream gradient."""
+    real = weights.dtype.type
+    total = weighted = real(0)
+    for i in range(len(weights)):
+        spread, pull = weights[i] * (real(1) - weights[i]), upstream[i]
+        total += spread
+        weighted += spread * pull if weights[i] != 0 else real(0)
+    return np.float64(total), np.float64(weighted)
 
 
 _SOLVE = Kernel(
