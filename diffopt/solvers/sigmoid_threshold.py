@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ..problems import Argmax, Problem, TopK
-from ..problems.selection import best_first
 from .base import DifferentiableSolver
 from .records import Solution, Traits
 from .tensor_epsilon import Epsilon, checked_epsilon
@@ -30,7 +29,9 @@ class SigmoidThreshold(DifferentiableSolver):
         return Traits(feasible=False, tensor_epsilon="divides")
 
     def relax(self, problem: TopK, scores: Tensor, mask: Tensor) -> Solution:
-        k, length = problem.row_k(mask)[:, None], min(problem.most_k(mask) + 1, scores.shape[1])
-        edge = best_first(scores, mask, length).gather(1, torch.cat([k - 1, k], 1).clamp(0, length - 1))
+        k, chosen = problem.row_k(mask)[:, None], problem.exact(scores, mask) > 0
+        last_in = torch.where(chosen, scores.detach(), torch.inf).min(1).indices
+        first_out = torch.where(mask & ~chosen, scores.detach(), -torch.inf).max(1).indices
+        edge = torch.stack([last_in, first_out], 1)
         soft = ((scores - scores.gather(1, edge).mean(1, keepdim=True)) / self.epsilon_tensor()).sigmoid()
         return Solution(torch.where((k == 0) | (k >= mask.sum(1, keepdim=True)), k > 0, soft))
