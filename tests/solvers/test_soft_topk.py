@@ -97,3 +97,12 @@ def test_skipping_low_scores_changes_nothing(epsilon):
         weights = function(scores.requires_grad_(), mask)
         results.append((weights, *torch.autograd.grad(weights, scores, upstream)))
     assert_close(*results)
+
+
+def test_a_float32_row_of_ten_million_sums_to_k():
+    scores = torch.randn(10**7).abs_().requires_grad_()
+    solution = SoftTopK(10.0).solve(TopK(10**5), scores)
+    assert solution.converged
+    assert float(solution.value.detach().sum(dtype=torch.float64)) == pytest.approx(10**5, rel=2e-6)
+    # The sum is constant, so it has no gradient. Each of the two terms that cancel is about 2e-3.
+    assert torch.autograd.grad(solution.value.sum() / 3, scores)[0].abs().max() < 1e-8
