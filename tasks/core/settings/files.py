@@ -15,7 +15,12 @@ Config = dict[str, Any]
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number, as YAML 1.2 does, and refuses a repeated key, of which PyYAML would keep the last."""
+    """As in YAML 1.2, 1e-3 is a number, 2:4 is text and not one in base 60, and a repeated key is refused."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and re.fullmatch(r"\d+(:\d+)+", value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
