@@ -1,6 +1,6 @@
 """What is measured against what. Each function yields races on one device."""
 
-from . import decisions, orders, runtime, structures
+from . import decisions, orders, pruning, runtime, structures
 
 RACES = [
     orders.soft_topk,
@@ -12,6 +12,7 @@ RACES = [
     orders.lap_sum,
     orders.projection,
     orders.sorting_network,
+    pruning.pruning_masks,
     decisions.sparse_matching,
     decisions.grid_paths,
     decisions.graph_paths,

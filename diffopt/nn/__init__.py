@@ -1,6 +1,7 @@
-"""Layers that select."""
+"""Layers that select and prune."""
 
 from ..attention import TopKAttention
+from .pruner import Pruner
 from .select_items import SelectItems
 
-__all__ = ["SelectItems", "TopKAttention"]
+__all__ = ["Pruner", "SelectItems", "TopKAttention"]

@@ -1,0 +1,232 @@
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
+
+import diffopt
+from diffopt.nn import Pruner
+from diffopt.problems import TopK
+from diffopt.solvers import Hard, Identity, LocalGaps, Noisy, SigmoidThreshold, SoftTopK
+
+INPUTS = torch.randn(64, 8, generator=torch.Generator().manual_seed(0))
+TARGETS = 2 * INPUTS[:, :1] - INPUTS[:, 5:6]
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(8, 12), nn.Tanh(), nn.Linear(12, 1))
+
+
+def train(model, optimizer, pruner, steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (model(INPUTS) - TARGETS).square().mean().backward()
+        optimizer.step()
+        pruner.step()
+
+
+def advanced(model, sparsity=0.75, taken=3, solver=None):
+    pruner = Pruner(model, sparsity, steps=10, solver=solver)
+    for _ in range(taken):
+        pruner.step()
+    return pruner
+
+
+def gradients(model, outputs):
+    return torch.autograd.grad(outputs.square().sum(), list(model.parameters()))
+
+
+@pytest.mark.parametrize(
+    "solver", [None, Hard(), Identity(), SigmoidThreshold(), LocalGaps(), Noisy(SoftTopK(), 0.1)], ids=repr
+)
+def test_finds_the_two_inputs_that_matter_and_leaves_the_plain_model(solver):
+    model = nn.Linear(8, 1)
+    optimizer, before = torch.optim.Adam(model.parameters(), 0.2), set(vars(model))
+    pruner = Pruner(model, 0.75, steps=100, solver=solver)
+    train(model, optimizer, pruner, 100)
+    assert pruner.finish() is model
+    assert model.weight[0].nonzero().flatten().tolist() == [0, 5]
+    assert (model(INPUTS) - TARGETS).abs().mean() < 0.1
+    assert (type(model), set(vars(model)), list(model.state_dict())) == (nn.Linear, before, ["weight", "bias"])
+    assert b"diffopt" not in pickle.dumps(model)
+
+
+def test_the_hard_solver_is_torchs_global_magnitude_pruning_on_the_cubic_schedule():
+    model, reference = network(), network()
+    advanced(model, solver=Hard())
+    layers = [(reference[0], "weight"), (reference[2], "weight")]
+    prune.global_unstructured(layers, prune.L1Unstructured, amount=0.75 * (1 - (1 - 3 / 7.5) ** 3))
+    torch.testing.assert_close(model(INPUTS), reference(INPUTS))
+
+
+def test_value_and_gradient_follow_the_formula_also_for_parts_and_under_activation_checkpointing():
+    model, plain = network(), network()
+    solver = SoftTopK(2.0)
+    advanced(model, solver=solver)
+    assert solver.epsilon == 2
+    weights = torch.cat([plain[0].weight.flatten(), plain[2].weight.flatten()])
+    mask = SoftTopK(2 * 0.1**0.4)(TopK(44), weights.abs() / weights.detach().square().mean().sqrt())
+    first, second = (weights * mask).split([96, 12])
+    expected = (INPUTS @ first.view(12, 8).T + plain[0].bias).tanh() @ second[:, None] + plain[2].bias
+    wanted = gradients(plain, expected)
+    outputs = [model(INPUTS), model[2](model[1](model[0](INPUTS)))]
+    model.forward = lambda x: model[2](checkpoint(lambda x: model[0](x).tanh(), x, use_reentrant=False))
+    for found in (*outputs, model(INPUTS)):
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(gradients(model, found), wanted)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e4])
+def test_the_mask_ignores_the_scale_of_the_weights(scale):
+    scaled = network()
+    for weight in scaled.parameters():
+        weight.detach().mul_(scale)
+    torch.testing.assert_close(advanced(scaled).masks(), advanced(network()).masks())
+
+
+@pytest.mark.parametrize("solver", [None, Hard(), Noisy(SoftTopK())], ids=repr)
+def test_eval_mode_and_exact_answers_give_the_finished_model(solver):
+    model = network()
+    pruner = advanced(model, solver=solver)
+    soft, copied = model(INPUTS), diffopt.exact(model)
+    with diffopt.exact_answers():
+        answers = [model(INPUTS)]
+    answers += [model.eval()(INPUTS), pickle.loads(pickle.dumps(model))(INPUTS)]
+    with pytest.warns(UserWarning, match="ended after 3 of 10 steps"):
+        finished = pruner.finish()(INPUTS)
+    assert not torch.allclose(soft, finished)
+    for answer in (*answers, copied(INPUTS), copied[2](copied[0](INPUTS).tanh())):
+        torch.testing.assert_close(answer, finished)
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.block = nn.Embedding(6, 8), nn.TransformerEncoderLayer(8, 2, 12, 0.0, batch_first=True)
+        self.frozen, self.head = nn.Linear(8, 8).requires_grad_(False), nn.Linear(8, 6)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, words):
+        return self.head(self.frozen(self.block(self.embedding(words))))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_and_tied_weights_are_pruned_once_and_frozen_ones_never(dtype):
+    model, words = Tied().to(dtype).eval(), torch.arange(6)[None]
+    pruner = advanced(model, 0.5, taken=0)
+    with torch.no_grad():
+        during = model(words)
+    for _ in range(10):
+        pruner.step()
+    pruner.finish()
+    block = model.block
+    pruned = [model.head, block.self_attn.out_proj, block.linear1, block.linear2]
+    weights = torch.cat([each.flatten() for each in (block.self_attn.in_proj_weight, *(p.weight for p in pruned))])
+    assert 2 * weights.count_nonzero() == len(weights)
+    assert model.head.weight is model.embedding.weight
+    assert model.frozen.weight.all()
+    with torch.no_grad():
+        torch.testing.assert_close(model(words), during)
+
+
+def test_two_of_four_keeps_the_largest_of_neighbouring_inputs():
+    model = nn.Sequential(nn.Conv2d(3, 8, 2), nn.Conv2d(8, 4, 2), nn.ConvTranspose2d(4, 3, 2))
+    before = copy.deepcopy(model)
+    pruner = advanced(model, "2:4")
+    assert all(each.any() for each in gradients(model, model(torch.randn(2, 3, 4, 4))))
+    for _ in range(7):
+        pruner.step()
+    pruner.finish()
+    assert torch.equal(model[0].weight, before[0].weight)
+    for place, inputs in ((1, 1), (2, 0)):
+        found, dense = (each[place].weight.transpose(inputs, 3).reshape(-1, 4) for each in (model, before))
+        assert torch.equal(found, dense.scatter(1, dense.abs().topk(2, largest=False).indices, 0))
+
+
+@pytest.mark.parametrize("stop", [5, 17])
+def test_a_resumed_run_equals_an_unbroken_one(stop):
+    def parts():
+        model = network()
+        pruner = Pruner(model, 0.75, steps=20)
+        return model, torch.optim.Adam(model.parameters(), 0.05), pruner
+
+    unbroken, resumed = parts(), parts()
+    train(*unbroken, stop)
+    torch.save([part.state_dict() for part in unbroken], stored := io.BytesIO())
+    for part, state in zip(resumed, torch.load(io.BytesIO(stored.getvalue())), strict=True):
+        part.load_state_dict(state)
+    for run in (unbroken, resumed):
+        train(*run, 20 - stop)
+    torch.testing.assert_close(resumed[0].state_dict(), unbroken[0].state_dict(), rtol=0, atol=0)
+    assert resumed[0][0].weight.count_nonzero() + resumed[0][2].weight.count_nonzero() == 27
+
+
+def test_a_newer_pruner_takes_over_and_a_failed_call_leaves_no_trace():
+    model, reference = network(), network()
+    older = advanced(model, 0.9)
+    advanced(model), advanced(reference)
+    with pytest.raises(RuntimeError, match="shapes"):
+        model(INPUTS.T)
+    assert isinstance(model[0].weight, nn.Parameter)
+    assert torch.equal(model(INPUTS), reference(INPUTS))
+    with pytest.raises(RuntimeError, match="a newer one has its model"):
+        older.step()
+
+
+def test_an_emptied_layer_is_named():
+    model = network()
+    model[2].weight.detach().mul_(1e-3)
+    with pytest.warns(UserWarning, match=r"no weight in 2\.weight"):
+        advanced(model, taken=10).finish()
+
+
+@pytest.mark.parametrize(
+    ("model", "sparsity", "options", "message"),
+    [
+        (nn.Linear(4, 4), 90, {}, "a share below 1"),
+        (nn.Linear(4, 4), "4:2", {}, "a pattern such as"),
+        (nn.Linear(4, 4), 0.99, {}, "none of the model's 16 weights"),
+        (nn.Linear(4, 4), 0.5, {"steps": 0}, "steps must be at least 1"),
+        (nn.Linear(4, 4), 0.5, {"solver": "SoftTopK"}, "must be a DifferentiableSolver"),
+        (nn.Linear(4, 4), 0.5, {"solver": SoftTopK(nn.Parameter(torch.ones(())))}, "must be a number"),
+        (nn.Linear(4, 4).parameters(), 0.5, {}, "must be a torch.nn.Module"),
+        (nn.Linear(5, 4), "2:4", {}, "a multiple of 4 inputs"),
+        (nn.LSTM(4, 4), 0.5, {}, "no linear or convolution weight"),
+        (nn.LazyLinear(4), 0.5, {}, "call the model once"),
+        (parametrizations.weight_norm(nn.Linear(4, 4)), 0.5, {}, "computed from other parameters"),
+    ],
+)
+def test_refusals(model, sparsity, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Pruner(model, sparsity, **{"steps": 10} | options)
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_one_compiled_graph_serves_many_steps():
+    model = network()
+    pruner = Pruner(model, 0.75, steps=16)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for step in range(14):
+        # Epsilon becomes an input when it first changes, and the fixed mask needs a graph of its own.
+        with torch.compiler.set_stance("default" if step in (0, 1, 12) else "fail_on_recompile"):
+            found = compiled(INPUTS)
+        torch.testing.assert_close(gradients(model, found), gradients(model, model(INPUTS)))
+        pruner.step()
+    pruner.finish()
+    torch.testing.assert_close(compiled(INPUTS), model(INPUTS))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("taken", [3, 10])
+def test_an_exported_model_needs_no_diffopt(taken):
+    model = network().eval()
+    advanced(model, taken=taken)
+    exported = torch.export.export(model, (INPUTS,))
+    assert not any("diffopt" in str(node.target) for node in exported.graph.nodes)
+    torch.testing.assert_close(exported.module()(INPUTS), model(INPUTS))
