@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .core.images import ImageData
     from .core.metrics import InstanceMeans
     from .core.optimizers import Optimizer
+    from .core.prune_weights import PruneWeights
     from .core.table_data import TableData
     from .core.task import Task
 
@@ -33,6 +34,7 @@ _NAMES = {
     "images": ("ImageData",),
     "metrics": ("InstanceMeans",),
     "optimizers": ("Optimizer",),
+    "prune_weights": ("PruneWeights",),
     "table_data": ("TableData",),
     "task": ("Task",),
 }
@@ -42,6 +44,7 @@ __all__ = [
     "ImageData",
     "InstanceMeans",
     "Optimizer",
+    "PruneWeights",
     "SolverDiagnostics",
     "Splits",
     "TableData",
