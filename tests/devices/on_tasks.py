@@ -16,6 +16,7 @@ SMALL = {
     "learning-to-rank": [{}],
     "quantile-regression": [{}],
     "topk-classification": [{}],
+    "pruning": [{"data.dataset": "digits", "sparsity": each} for each in (0.9, "2:4")],
     "digit-sorting": [{"data.batch_size": 4}],
     "shortest-path": [
         {"data.sizes": [8, 2, 2], "data.batch_size": 4, "encoder": kind} for kind in ("small", "resnet18")

@@ -30,6 +30,7 @@ TASKS = {
     "knn-digits": DIGITS,
     "label-ranking": {},
     "topk-classification": DIGITS,
+    "pruning": DIGITS | {"sparsity": 0.5, "steps": 4, "hidden": [8]},
     "digit-sorting": DIGITS | {"data.sequences": [40, 5, 51], "data.batch_size": 10, "width": 4},
     "shortest-path": {"data.sizes": [12, 3, 101], "data.batch_size": 4, "data.side": 4},
     "learning-to-rank": {"data.file": "queries.txt", "data.batch_size": 8},
@@ -115,6 +116,7 @@ OWN_NETWORKS = {
     "topk-classification": lambda: (
         lambda outputs: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, outputs))
     ),
+    "pruning": lambda: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10)),
     "digit-sorting": lambda: torch.nn.Conv2d(1, 1, (8, 32)),
     "shortest-path": lambda: torch.nn.Conv2d(3, 1, 8, 8),
     "learning-to-rank": lambda: lambda inputs, outputs: torch.nn.Linear(inputs, outputs),

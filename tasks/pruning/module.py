@@ -1,0 +1,107 @@
+"""The pruning task."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt.nn import Pruner
+from diffopt.nn.pruner import checked_sparsity
+from diffopt.problems import Argmax
+from diffopt.solvers import DifferentiableSolver
+
+from ..core.batches import Batch
+from ..core.data import Schema
+from ..core.metrics import InstanceMeans
+from ..core.networks import Encoder, image_network, mlp, on_standardised
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.prune_weights import training_steps
+from ..core.task import LossSpec, NetworkSpec, Task
+
+
+class Accuracy(InstanceMeans):
+    """The share of examples whose best class is the true one. Updated with scores and labels."""
+
+    names = ("accuracy",)
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        scores, labels = tensors
+        return (scores.argmax(1) == labels,)
+
+
+class Pruning(Task):
+    """A classifier of images or of a table's rows, which a `Pruner` prunes over the steps of its training.
+
+    It is always scored with the exact mask at the full sparsity. Once that mask is fixed, `network` holds exact zeros.
+    `task.pruner.finish()` gives it as a plain module.
+
+    Args:
+        solver: The pruner's, and by default its default. `Hard` gives gradual magnitude pruning.
+        loss: Given the class scores and the one-hot label.
+        optimizer: AdamW's settings, or any torch optimizer.
+        sparsity: The share of the linear and convolution weights that become zero, or a pattern such as "2:4".
+        steps: The length of the pruner's schedule. By default it is the whole training.
+        encoder: "mlp", "conv" or "resnet18".
+        hidden: The widths of the MLP's hidden layers.
+        network: Your own, from standardised inputs to class scores. It may be trained already.
+        scheduler: Any torch scheduler.
+    """
+
+    headline = "accuracy"
+    score_range = (0.0, 1.0)
+    target_kinds = ("class", "answer", "indicator")
+    calls_solver = True
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "CrossEntropyLoss",
+        optimizer: OptimizerSpec = Optimizer(0.01),
+        sparsity: float | str = 0.9,
+        steps: int | None = None,
+        encoder: Encoder = "mlp",
+        hidden: Sequence[int] = (128,),
+        *,
+        network: NetworkSpec = None,
+        scheduler: SchedulerSpec = None,
+    ) -> None:
+        super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
+        checked_sparsity(sparsity)
+        self.sparsity, self.steps, self.encoder, self.hidden = sparsity, steps, encoder, hidden
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        self.classes: list[str] = schema["classes"]
+        channels, height, width = schema["shape"]
+        own = self.users_network(schema, inputs=channels, outputs=len(self.classes))
+        if own is not None:
+            return on_standardised(own, schema)
+        if self.encoder != "mlp":
+            return image_network(self.encoder, schema, len(self.classes))
+        pixels = image_network("pixels", schema, 0)
+        return pixels.append(mlp(channels * height * width, self.hidden, len(self.classes)))
+
+    def adopt(self, schema: Schema) -> None:
+        super().adopt(schema)
+        self.pruner = Pruner(self.network, self.sparsity, steps=1, solver=self.solver)
+        self.solver = self.pruner.solver  # The copy that runs is the one that callbacks should calibrate.
+
+    def on_train_start(self) -> None:
+        self.pruner.steps = training_steps(self.trainer) if self.steps is None else self.steps
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        self.pruner.step()
+
+    def make_metrics(self) -> Metric:
+        return Accuracy()
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return self.apply_loss(Argmax(), self(batch[0]), nn.functional.one_hot(batch[1], len(self.classes)))
+
+    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+        return self(batch[0]), batch[1]
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        return pd.DataFrame({"class": [self.classes[label] for label in self(batch[0]).argmax(1).tolist()]})
