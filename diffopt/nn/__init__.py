@@ -2,6 +2,7 @@
 
 from ..attention import TopKAttention
 from .pruner import Pruner
+from .select_features import SelectFeatures
 from .select_items import SelectItems
 
-__all__ = ["Pruner", "SelectItems", "TopKAttention"]
+__all__ = ["Pruner", "SelectFeatures", "SelectItems", "TopKAttention"]

@@ -1,0 +1,89 @@
+"""Learn which features of the input to keep."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..arguments import ArgumentTypeError, whole_number
+from ..kernels.noise import draw_seeds, sample_noise
+from ..problems import TopK
+from ..solvers import DifferentiableSolver, SoftTopK
+from ..solvers.base import EXACT_CALLS, checked_solver
+
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 5.0, 0.5
+
+
+class SelectFeatures(nn.Module):
+    """Keep k learned features of the last dimension, and set the others to zero. Give it standardised inputs.
+
+    In training each example gets a soft mask of its own, from the learned `scores` plus Gumbel noise. Over `steps`
+    calls the scores come to outweigh the noise and the masks harden, so the network cannot rely on a soft one. The
+    scores are rescaled on every call, so they need no learning rate of their own, and weight decay does no harm.
+    In eval mode, in `diffopt.exact` and in `exact_answers`, the mask is exact and has no noise.
+
+    Args:
+        n: The number of features.
+        k: How many to keep.
+        steps: How many times training will call the layer. The count so far is part of `state_dict`.
+        solver: One that supports `TopK`, by default `SoftTopK(1.0)`. It is left as it is: its input is divided by a
+            temperature that falls from 5 to 0.5. A solver that is free of scale gives way to the exact mask instead.
+
+    Example:
+        >>> select = SelectFeatures(4, 2, steps=1000).eval()
+        >>> select.scores.data = torch.tensor([0.1, -1.0, 0.0, 2.0])
+        >>> select.indices, select(torch.tensor([5.0, 6.0, 7.0, 8.0]))
+        (tensor([3, 0]), tensor([5., 0., 0., 8.]))
+    """
+
+    calls: Tensor
+
+    def __init__(self, n: int, k: int, *, steps: int, solver: DifferentiableSolver | None = None) -> None:
+        super().__init__()
+        self.n, self.k, self.steps = whole_number("n", n, 1), whole_number("k", k, 1), whole_number("steps", steps, 1)
+        if k > n:
+            raise ValueError(f"k must be at most n, which is {n}; got {k}")
+        self.problem = TopK(self.k)
+        self.solver = SoftTopK(1.0) if solver is None else checked_solver(solver)
+        if not self.solver.supports(self.problem):
+            raise ArgumentTypeError(f"{type(solver).__name__} does not support TopK. Use one that does, as SoftTopK.")
+        self.scores = nn.Parameter(torch.zeros(self.n))
+        self.register_buffer("calls", torch.tensor(0))
+
+    @property
+    def indices(self) -> Tensor:
+        """(k,): the features that eval mode keeps, best first."""
+        return self.scores.detach().argsort(descending=True, stable=True)[: self.k]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[-1:] != (self.n,):
+            raise ValueError(f"The last dimension must hold the {self.n} features; got shape {tuple(inputs.shape)}")
+        if not self.training or EXACT_CALLS.depth > 0:
+            # Unlike a product, this also drops a feature that is missing.
+            return torch.where(self.problem.solve(self.scores.detach()) > 0, inputs, 0)
+        # The schedule is a tensor, since a number would be baked into a compiled graph.
+        progress = (self.calls / self.steps).clamp(max=1)
+        self.calls += 1
+        scores = self._rescaled(progress).expand(inputs.shape[0] if inputs.ndim > 1 else 1, -1)
+        noisy = scores + sample_noise(scores.detach(), draw_seeds(scores.detach()), 0, 1, True)[:, 0]
+        temperature = _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
+        mask = self.solver(self.problem, noisy / temperature)
+        if self.solver.traits(self.problem).scale_free:
+            mask = mask + progress * (self.problem.solve(noisy.detach()) - mask.detach())
+        shape = (-1, *[1] * (inputs.ndim - 2), self.n) if inputs.ndim > 1 else (self.n,)
+        return inputs * mask.reshape(shape).to(inputs.dtype if inputs.is_floating_point() else mask.dtype)
+
+    def _rescaled(self, progress: Tensor) -> Tensor:
+        """The scores, stretched until the chosen ones' mean leads that of the others by as much as is due.
+
+        The luckiest of the others gains about log(n) + 1 from the noise, and the lead grows to three times that.
+        The gradient is not stretched.
+        """
+        scores = self.scores.to(torch.promote_types(self.scores.dtype, torch.float32))
+        centred = (scores - scores.mean()).detach()
+        lead = centred.topk(self.k).values.mean() * (self.n / max(1, self.n - self.k))
+        unit = torch.where(lead > 0, centred / lead, 0)
+        return unit * (progress**1.5 * 3 * (math.log(self.n) + 1)) + (scores - scores.detach())
+
+    def extra_repr(self) -> str:
+        return f"n={self.n}, k={self.k}, steps={self.steps}"
