@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - ranks.md
+  - selecting.md
   - decisions.md
   - sequences.md
   - choosing.md

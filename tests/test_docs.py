@@ -43,6 +43,7 @@ def users_files():
     table = table.join(pd.DataFrame(features.argsort().argsort().numpy() + 1).add_prefix("rank_"))
     table.to_csv("my_rankings.csv", index=False)
     table.to_excel("my_rankings.xlsx", index=False)
+    table.to_csv("my_table.csv", index=False)
     Path("new_images").mkdir()
     Image.new("L", (8, 8)).save("new_images/blank.png")
 

@@ -16,6 +16,7 @@ SMALL = {
     "learning-to-rank": [{}],
     "quantile-regression": [{}],
     "topk-classification": [{}],
+    "feature-selection": [{}, {"solver": None, "baseline": "GroupLasso"}, {"solver": None, "baseline": "Concrete"}],
     "pruning": [{"data.dataset": "digits", "sparsity": each} for each in (0.9, "2:4")],
     "digit-sorting": [{"data.batch_size": 4}],
     "shortest-path": [

@@ -1,0 +1,129 @@
+"""Tables to select columns from: three public ones, or a user's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import torch
+from scipy.io import loadmat
+from torch import Tensor
+
+from diffopt.arguments import one_of
+
+from ..core.batches import Batch, take
+from ..core.data import Schema, Splits
+from ..core.images.public import public_images
+from ..core.scaling import scaling
+from ..core.sources import Source, fetch
+from ..core.table_data import TableData
+from ..readers.numerals import as_text, offset_of
+from ..readers.values import is_numeric, numbers, with_one_spelling
+
+_SITE = "https://raw.githubusercontent.com/jundongl/scikit-feature/48cffad4e88ff4b9d2f1c7baffb314d1b3303792/skfeature"
+_FILES = {
+    "isolet": ("Isolet.mat", "8f8674b959a492a51759604b4f31da07"),
+    "coil20": ("COIL20.mat", "c940a2768c55a6edbbe697c6b93eec18"),
+}
+_MNIST_ROWS = 10_000
+_MOST_NUMBERED_CLASSES = 30
+
+
+@lru_cache(maxsize=3)
+def _public_rows(name: str) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Features, classes from 0, and the flags of the set's own test rows."""
+    if one_of("dataset", name, (*_FILES, "mnist", "digits")) in _FILES:
+        file, checksum = _FILES[name]
+        content = loadmat(fetch(Source(f"feature-selection/{file}", f"{_SITE}/data/{file}", f"md5:{checksum}")))
+        return torch.tensor(content["X"]).float().contiguous(), torch.tensor(content["Y"][:, 0]).long() - 1, None
+    images, labels, _, is_test, *_ = public_images(name)
+    kept = slice(None) if is_test is None else is_test | (torch.arange(len(labels)) < _MNIST_ROWS)
+    return torch.as_tensor(images)[kept].flatten(1).float(), labels[kept], None if is_test is None else is_test[kept]
+
+
+def feature_owners(schema: Schema) -> Tensor:
+    """The column of each feature. A column of text has a feature for each of its categories."""
+    return torch.repeat_interleave(torch.tensor([len(each.get("categories", [0])) for each in schema["columns"]]))
+
+
+@dataclass(eq=False, kw_only=True)
+class ColumnData(TableData):
+    """Batches are (features, classes or numbers).
+
+    Args:
+        dataset: "isolet", "coil20", "mnist" (its first 10,000 training images, and its test set) or "digits".
+        file: A table. Text columns become one-hot, and missing numbers the training rows' mean.
+        target: The column to predict. By default the last.
+        target_kind: "auto" takes text, and whole numbers with up to 30 repeating values, for classes.
+    """
+
+    dataset: str = "digits"
+    batch_size: int = 64
+    target: str | int | None = None
+    target_kind: Literal["auto", "classes", "numbers"] = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.needed_columns: Callable[[], list[str]] | None = None  # A file to predict need hold only these.
+
+    def load(self) -> Splits:
+        if self.file is not None:
+            return self._load_table(self.file)
+        self.refuse_group_and_time()
+        features, labels, is_test = _public_rows(self.dataset)
+        train, validation, test = (take((features, labels), each) for each in self.split_rows(len(labels), is_test))
+        schema = {
+            "columns": [{"name": f"feature_{place + 1}", "fill": 0.0} for place in range(features.shape[1])],
+            "classes": [str(label) for label in labels.unique().tolist()],
+            "target": {"name": "class"},
+        }
+        return Splits(train, validation, test, schema | scaling(train[0]))
+
+    def _load_table(self, file: str) -> Splits:
+        table, stored = self.read_table(file), self.stored_schema
+        name = self.target_column(table, self.target, stored["target"]["name"] if stored else None)
+        self.preview, table = table.head(), self.with_targets(table, [name])
+        if not stored and table[name].nunique() == 1:
+            raise ValueError(f"{file}: {name} has the same value in every row. Name the target in data.target.")
+        has_classes = "classes" in stored if stored else self._holds_classes(table[name])
+        kind = "classes" if has_classes else "numbers"
+        self.assumed.append(f"the target is {name} (data.target), which holds {kind} (data.target_kind)")
+
+        if has_classes:
+            labels, names = pd.factorize(as_text(table[name]) if stored else with_one_spelling(table[name]), sort=True)
+            if not stored and 2 * len(names) > len(table) > 10:
+                raise ValueError(
+                    f"{file}: {name} has {len(names)} different values in {len(table)} rows, so it holds no classes. "
+                    "Name the target in data.target."
+                )
+            classes, positions = self.known_names("classes", list(names))
+            splits = self.split_table(
+                self.features_in(table.drop(columns=name), classes=len(classes)), positions[labels]
+            )
+            splits.schema.update(classes=classes, target={"name": name})
+            return splits
+        values = numbers(table[name], file, missing_allowed=False).values
+        offset = stored["target"]["offset"] if stored else offset_of(values)
+        splits = self.split_table(self.features_in(table.drop(columns=name)), torch.from_numpy(values - offset).float())
+        splits.schema["target"] = {"name": name, "offset": offset, **scaling(splits.train[1])}
+        return splits
+
+    def _holds_classes(self, column: pd.Series) -> bool:
+        if one_of("target_kind", self.target_kind, ("auto", "classes", "numbers")) != "auto":
+            return self.target_kind == "classes"
+        if not is_numeric(column):
+            return True
+        values = pd.unique(numbers(column, self.origin, missing_allowed=False).values)
+        return bool((values % 1 == 0).all()) and len(values) <= min(_MOST_NUMBERED_CLASSES, len(column) / 2)
+
+    def load_inputs(self, path: Path, schema: Schema) -> Batch:
+        columns = schema["columns"]
+        names = self.needed_columns and self.needed_columns()
+        is_needed = [names is None or each["name"] in names for each in columns]
+        needed = [each for each, flag in zip(columns, is_needed, strict=True) if flag]
+        found = self.encoded_inputs(self.read_table(path), {"columns": needed}, path)
+        features = found.new_zeros(len(found), len(schema["mean"]))
+        features[:, torch.tensor(is_needed)[feature_owners(schema)]] = found
+        return (features,)

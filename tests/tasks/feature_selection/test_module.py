@@ -1,0 +1,108 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from diffopt.tasks.cli import main
+from diffopt.tasks.feature_selection import ColumnData, FeatureSelection
+from diffopt.tasks.study import compare, load_best
+from sklearn.metrics import r2_score
+
+from diffopt.solvers import SoftTopK, StraightThrough
+
+SHORT = ["--config=feature-selection", "--model.k=2", "--trainer.max_steps=80", "--model.optimizer.lr=0.05"]
+
+
+def generated(rows, seed):
+    """Both targets follow from `dose` and from the text in `site`."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(random.normal(size=(rows, 5)), columns=["a", "b", "dose", "c", "d"])
+    table.insert(1, "colour", random.choice(["red", "green", "blue"], rows))
+    table.insert(4, "site", random.choice(["north", "south", "east"], rows))
+    effect = table["dose"] + table["site"].map({"north": -1.5, "south": 0, "east": 1.5})
+    return table.assign(dose=1000 * table["dose"]), {
+        "cost": 1e9 + 50 * effect,
+        "grade": np.where(effect > 0, "hi", "lo"),
+    }
+
+
+def saved(target, name="table.csv", rows=200, seed=0):
+    table, targets = generated(rows, seed)
+    table.assign(**{target: targets[target]}).to_csv(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("target", ["grade", "cost"])
+def test_a_users_table_gives_its_columns_by_name(target, fit_on, predicted, last_score, capsys):
+    checkpoint = fit_on(saved(target), *SHORT)
+    assert sorted(capsys.readouterr().out.split("best first:")[1].split()[:2]) == ["dose", "site"]
+    assert main(["test", checkpoint, f"--data.file={saved(target, 'new.csv', 50, 1)}"]) == 0
+    assert "\n  site\n" in capsys.readouterr().out
+    score, new = last_score("accuracy" if target == "grade" else "r2"), pd.read_csv("new.csv")
+    new[["site", "dose"]].to_csv("chosen.csv", index=False)  # The other columns need not be measured any more.
+    answers = predicted(checkpoint, "chosen.csv")[target]
+    expected = (answers == new[target]).mean() if target == "grade" else r2_score(new[target], answers)
+    assert score == pytest.approx(expected, abs=1e-4)
+    assert score > 0.9
+
+
+def test_every_method_gets_the_same_score_for_the_same_columns():
+    methods = {name: {"solver": None, "baseline": name} for name in ("Concrete", "GroupLasso")}
+    methods |= {
+        name: {"solver": None, "baseline": name, "trainer.max_epochs": 0} for name in ("Stepwise", "ForestImportance")
+    }
+    methods["Concrete"] |= {"baseline.speed": 3.0}
+    methods["ForestImportance"] |= {"baseline.trees": 10, "baseline.features": 0.5}
+    settings = {"data.file": saved("cost"), "k": 2, "trainer.max_steps": 80, "optimizer.lr": 0.05, "hidden": [8]}
+    study = {"task": "feature-selection", "settings": settings, "methods": methods | {"solver": {}}}
+    results = compare(study | {"seeds": 1, "folds": None}, "out", workers=1)
+    assert [sorted(load_best("out", method).columns) for method in results["method"]] == [["dose", "site"]] * 5
+    assert (results["metric"].unique().tolist(), results["score"].nunique()) == (["r2"], 1)
+    assert Path("out/report.html").read_text().count("\n  site") == 5
+
+
+def test_a_checkpoint_from_the_middle_of_training_predicts_and_resumes(fit_on):
+    saver = "{class_path: lightning.pytorch.callbacks.ModelCheckpoint, init_args: {every_n_train_steps: 7}}"
+    flags = "--trainer.max_steps=9", "--trainer.precision=bf16-mixed", f"--trainer.callbacks=[{saver}]"
+    fit_on(saved("grade"), *SHORT, *flags)
+    unbroken, middle = (
+        FeatureSelection.load_from_checkpoint("model.ckpt"),
+        shutil.move(next(Path().rglob("*=7.ckpt")), "."),
+    )
+    task = FeatureSelection.load_from_checkpoint(middle, solver=StraightThrough(SoftTopK(2.0)))
+    assert (task.network.selector.select.calls, task.solver.epsilon) == (7, 2.0)
+    assert task(torch.zeros(1, 11)).sum().item() == pytest.approx(1, abs=1e-3)
+    fit_on("table.csv", f"--ckpt_path={middle}", *flags)
+    torch.testing.assert_close(FeatureSelection.load_from_checkpoint("model.ckpt").state_dict(), unbroken.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "has_classes"),
+    [([1, 2, 3], "auto", True), ([1, 2, 3], "numbers", False), ([0.5, 1], "auto", False), (range(40), "auto", False)],
+)
+def test_classes_are_told_from_numbers(values, kind, has_classes):
+    generated(120, 0)[0].assign(y=np.resize(values, 120)).to_csv("table.csv", index=False)
+    assert ("classes" in ColumnData(file="table.csv", target_kind=kind).splits.schema) == has_classes
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--model.k=8"], "only 7 columns"),
+        (["--model.baseline=Stepwise"], "would ignore the solver"),
+        (["--model.baseline=Stepwise", "--model.solver=null"], "Set trainer.max_epochs to 0"),
+        (["--data.target_kind=classes"], "holds no classes"),
+    ],
+)
+def test_mistakes(flags, message, capsys):
+    assert main(["fit", *SHORT, f"--data.file={saved('cost')}", *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "shape", "classes"), [("isolet", (1560, 617), 26), ("coil20", (1440, 1024), 20)])
+def test_public_sets(name, shape, classes, real_data):
+    splits = ColumnData(dataset=name).splits
+    assert torch.cat([part[0] for part in splits[:3]]).shape == shape
+    assert splits.test[1].unique().tolist() == list(range(classes))
