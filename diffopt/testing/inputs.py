@@ -98,10 +98,9 @@ def every_precision(trial: Trial) -> None:
     same(single.double(), trial.value(scores), "float32 against float64", 1e-3)
     for dtype in (torch.bfloat16, torch.float16):
         half = scores.to(dtype)
-        for actual, expected in zip(
-            trial.value_and_gradient(half), trial.value_and_gradient(half.float()), strict=True
-        ):
-            same(actual, expected.to(dtype), f"{dtype} against float32")
+        found, wanted = trial.value_and_gradient(half), trial.value_and_gradient(half.float())
+        for actual, expected, kind in zip(found, wanted, (trial.problem.answer_dtype(half), dtype), strict=True):
+            same(actual, expected.to(kind), f"{dtype} against float32")
     with torch.autocast("cpu", dtype=torch.bfloat16):
         same(trial.value(scores.float()), single, "under autocast")
 
