@@ -48,7 +48,8 @@ class SoftDTWLoss(Loss):
 
     @property
     def epsilon(self) -> float:
-        return self.solver.epsilon
+        epsilon: float = self.solver.epsilon
+        return epsilon
 
     def forward(self, x: Tensor, y: Tensor, x_mask: Tensor | None = None, y_mask: Tensor | None = None) -> Tensor:
         for series in (x, y):
