@@ -264,6 +264,9 @@ def _in_each_fold(overrides: Config, folds: Sequence[Config], run: Run, *setting
     for fold in folds:
         own = run.with_settings(*settings, overrides, fold)
         arguments = own.config["data"].get("init_args", {}) if is_spec(own.config.get("data")) else {}
+        if own.data_takes_seed:  # Like that of `--data`, these paths must hold when the model is used elsewhere.
+            paths = {f"data.{key}": arguments[key] for key in ("val_file", "test_file") if arguments.get(key)}
+            own = own.with_settings({name: str(Path(path).resolve()) for name, path in paths.items()})
         yield dataclasses.replace(own, fold=int(arguments.get("fold", 0)))
 
 

@@ -84,10 +84,11 @@ class Preparer:
 
     def fitted(self, run: Run, variants: Sequence[Config] = ({},)) -> Run:
         """The run with the digest of its data under these settings, and with the score that suits that data."""
-        digests = {self.survey(run.with_settings(settings)).digest for settings in variants}
+        surveys = [self.survey(run.with_settings(settings)) for settings in variants]
+        digest, is_old = " ".join(sorted({each.digest for each in surveys})), surveys[0].rolls_forward and run.fold > 0
         name = run.score.name if run.score.is_named else self._headlines.get(run.dataset, run.score.name)
         start, score = run.start and self.fitted(run.start), run.score._replace(name=name)
-        return dataclasses.replace(run, data_digest=" ".join(sorted(digests)), score=score, start=start)
+        return dataclasses.replace(run, data_digest=digest, lacks_latest_rows=is_old, score=score, start=start)
 
     def survey(self, run: Run) -> Survey:
         run = run.with_seed(0)

@@ -50,6 +50,7 @@ class Run:
     keeps_network: bool = False
     data_takes_seed: bool = True
     data_digest: str = ""  # Of the examples themselves.
+    lacks_latest_rows: bool = False
 
     def with_settings(self, *settings: Mapping[str, Any]) -> "Run":
         return dataclasses.replace(self, config=functools.reduce(layers.overridden, settings, self.config))

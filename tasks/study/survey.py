@@ -23,12 +23,14 @@ class Survey(NamedTuple):
         test_digest: Of the test set alone.
         test_size: Its examples.
         batches: Those of a training epoch. A stream's are counted up to a limit.
+        rolls_forward: Whether folds follow time, so that only the first trains on the latest rows.
     """
 
     digest: str
     test_digest: str
     test_size: int
     batches: int
+    rolls_forward: bool = False
 
 
 def survey(parts: Parts) -> Survey:
@@ -38,7 +40,8 @@ def survey(parts: Parts) -> Survey:
         train, validation, test, schema = data.splits
         # The files count as well, since a split that is too large to hold only names them.
         digests = [Fingerprint(each).digest for each in ((train, validation, schema, data.fingerprint), test)]
-        return Survey(Fingerprint(digests).digest, digests[1], len(test[0]), len(data.train_dataloader()))
+        sizes = len(test[0]), len(data.train_dataloader())
+        return Survey(Fingerprint(digests).digest, digests[1], *sizes, data.ties.times is not None)
 
     sources: list[Any] = [source for source in (data, model) if source is not None]
     contents: dict[str, list[tuple[str, int]]] = {}

@@ -24,6 +24,8 @@ class Final(NamedTuple):
     @property
     def validation(self) -> float | None:
         """A run that trained on all rows is judged by its best trial, which held some of them out."""
+        if self.run.lacks_latest_rows:  # Its model should not be chosen over one that has seen them.
+            return None
         own: float | None = self.outcome.get("validation")
         is_unvalidated = own is None and not self.outcome.get("curve") and self.outcome["status"] == "ok"
         return self.tuning.best.score if is_unvalidated and self.tuning.best else own

@@ -119,3 +119,21 @@ def test_names_get_folders_of_their_own_on_any_system():
     assert len({folder.casefold() for folder in folders.values()}) == len(names)
     assert not {folder.partition(".")[0].upper() for folder in folders.values()} & {"CON", "NUL", "LPT1", ""}
     assert [name for name in names if folders[name] == name] == ["a-b", "SoftTopK"]
+
+
+def test_where_folds_follow_time_the_model_with_the_latest_rows_is_kept():
+    table = pd.DataFrame({"date": pd.date_range("2020", periods=120), "size": torch.randn(120).tolist()})
+    table.assign(price=table["size"] + 50 * (table.index > 75)).to_csv("prices.csv", index=False)
+    study = {"task": "quantile-regression", "methods": {"plain": {"method": "no-solver", "trainer.max_steps": 2}}}
+    results = compare(study, "out", data="prices.csv", settings={"data.time": "date", "data.folds": 3})
+    assert results["validation"].idxmin() > 0
+    assert [path.parent.name for path in Path("out").rglob("model.ckpt")] == ["seed-0"]
+
+
+def test_a_model_is_tested_on_the_studys_own_test_file_from_any_folder(monkeypatch):
+    for name in ("train", "test"):
+        pd.DataFrame(torch.randn(30, 2).tolist(), columns=["size", "price"]).to_csv(f"{name}.csv", index=False)
+    study = {"task": "quantile-regression", "seeds": 1, "methods": {"plain": {"method": "no-solver"}}}
+    compare(study, "out", data="train.csv", settings={"data.test_file": "test.csv", "trainer.max_steps": 2})
+    monkeypatch.chdir("out")
+    assert main(["test", "."]) == 0
