@@ -38,7 +38,7 @@ def _refuse_to_overwrite(output: Path, config: Config, data: Any, stamp: dict[st
         return
     inputs = [Path(config["ckpt_path"]), *_files_of(data, config.get("data"))]
     trained_on = [*map(Path, stamp["files"]), *existing_paths(stamp["data"])]
-    if isinstance(data, TaskData):
+    if isinstance(data, TaskData) and not stamp["lost"]:  # It knows the files that no setting names.
         trained_on += _files_of(build_data(stamp), None)
     if output.is_file() and digests([output])[0][1] in stamp["files"].values():  # It was moved or renamed since.
         trained_on.append(output)
