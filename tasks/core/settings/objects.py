@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol, Union, get_args, get_origin
 
 import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
+from torch import Tensor
 
 from diffopt.arguments import ArgumentTypeError, suggestion
 
@@ -21,7 +22,8 @@ from .classes import REQUIRED, Factory, Setting, find_class, names_a_class, sign
 
 Spec = dict[str, Any]
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
-_DATA = {*_WORDS, Path, list, tuple, dict, set, abc.Sequence, abc.Mapping, abc.Iterable, Union, UnionType, Literal, ...}
+_COLLECTIONS = (list, tuple, dict, set, abc.Sequence, abc.Mapping, abc.Iterable)
+_DATA = {*_WORDS, *_COLLECTIONS, Path, Tensor, Union, UnionType, Literal, ...}
 _PLUMBING = ("builtins", "collections", "typing", "pathlib", "datetime", "os")
 _PARSING = threading.Lock()  # Parsers are shared, and a study's threads build at the same time.
 
@@ -77,7 +79,7 @@ def arguments_for(kind: Factory, given: Spec, name: str, offered: Spec, as_writt
 def _built(value: Any, setting: Setting, name: str, offered: Spec) -> Any:
     """The object that the value describes, if it does. jsonargparse would build it without asking for trust."""
     classes = [each for each in setting.types if inspect.isclass(each) and not hasattr(each, "__members__")]
-    classes = [each for each in classes if each.__module__.partition(".")[0] not in _PLUMBING]
+    classes = [each for each in classes if each.__module__.partition(".")[0] not in _PLUMBING and each not in _DATA]
     bases = tuple(filter(_is_concrete, classes))
     if not classes and setting.hint is not Any:
         return value
@@ -149,7 +151,8 @@ def _complaint(hint: Any, value: Any) -> str:
 
 
 def _in_words(hint: Any) -> str:
-    origin, parts = get_origin(hint) or hint, get_args(hint)
+    origin = get_origin(hint) or hint
+    parts = [each for each in get_args(hint) if each is not Tensor]  # A config cannot hold one.
     if origin in (Literal, Union, UnionType):
         return " or ".join(dict.fromkeys(map(repr if origin is Literal else _in_words, parts)))
     if origin in (list, tuple, abc.Sequence) and parts:

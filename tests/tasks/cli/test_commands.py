@@ -35,7 +35,7 @@ def test_list(capsys):
         ("fit --config quantile-regression --config perturbed-squared", "Use HuberLoss or LeastQuantileLoss"),
         ("fit --config knn-digits --model.solver=Softtopk", "Did you mean SoftTopK?"),
         ("fit --config knn-digits --model.solver.epsilon=0,1", "model.solver.epsilon must be a number; got '0,1'"),
-        ("fit --config knn-digits --model.loss=Nope", "Choose from: BeamCostLoss"),
+        ("fit --config knn-digits --model.loss=Nope", "BeamCostLoss, BeamLikelihoodLoss"),
         ("fit --config knn-digits --model.encoder=cnov", "Did you mean conv?"),
         ("fit --config knn-digits --model.encoder=pixels", "nothing to train"),
         ("fit --config knn-digits --model.optimizer.rl=1", "Optimizer has no setting rl"),

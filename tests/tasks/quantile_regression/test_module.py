@@ -18,6 +18,7 @@ def test_least_quantile_regression_ignores_outliers():
         "quantile-regression",
         "--data.file=prices.csv",
         "--model.hidden=[]",
+        "--trainer.max_steps=150",
         "--model.optimizer.lr=0.05",
         inputs="new.csv",
     )

@@ -30,7 +30,7 @@ class Everything:
     def __init__(
         self,
         count: int = 1,
-        rate: float = 1.0,
+        rate: float | torch.Tensor = 1.0,
         column: str | None = None,
         sizes: tuple[int, int] = (1, 1),
         widths: Sequence[int] = (),
