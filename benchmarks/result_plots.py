@@ -36,3 +36,20 @@ def softness_figure(summary: pd.DataFrame) -> Figure:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
+
+
+def sparsity_figure(summary: pd.DataFrame) -> Figure:
+    """Each method's mean and interval over the data sets that are named by a percentage alone."""
+    rows = summary[summary["dataset"].str.endswith("%")]
+    rows = rows.assign(kept=100 - rows["dataset"].str.removesuffix("%").astype(float)).sort_values("kept")
+    figure = Figure((9, 3.4), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": "sparsity", "ylabel": "test accuracy", "xscale": "log"})
+    for method, own in rows.groupby("method"):
+        axes.plot(own["kept"], own["mean"], "o-", label=method)
+        axes.fill_between(own["kept"], own["low"], own["high"], alpha=0.15)
+    axes.set_xticks(rows["kept"].unique(), rows["dataset"].unique())
+    axes.minorticks_off()
+    axes.invert_xaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure

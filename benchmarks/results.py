@@ -14,10 +14,11 @@ from diffopt.tasks.study.summary import across_datasets
 
 from . import headlines, published, stored
 from .pages import DOCS, replace_section
-from .result_plots import intervals_figure, softness_figure
+from .result_plots import intervals_figure, softness_figure, sparsity_figure
 
 # The rows of the overview: a study, its data set, and the method that trains with no solver.
 _OVERVIEW = (
+    ("pruning", "99%-tuned", "gradual-magnitude"),
     ("label-ranking", "mean", "random-forest"),
     ("learning-to-rank", "mq2008", "lambdarank"),
     ("digit-sorting", "mnist", None),
@@ -129,6 +130,9 @@ def section(study: str) -> str:
     datasets = summary.groupby("dataset", sort=False)
     if study == "label-ranking":
         tables = _label_ranking_tables(summary)
+    elif study == "pruning":
+        tuned = summary["dataset"] == "99%-tuned"
+        tables = [as_markdown(_ranking(summary[tuned])), "After 300 steps:", *_many_datasets_tables(summary[~tuned])]
     elif len(datasets) > 2:
         tables = _many_datasets_tables(summary)
     else:
@@ -143,7 +147,8 @@ def main(folders: list[Path]) -> None:
     for study in config.bundled("studies"):
         replace_section(DOCS / "results.md", study, section(study))
         summary = stored.summary(study)
-        figure = softness_figure(summary) if study == "epsilon" else intervals_figure(study, summary)
+        curves = {"epsilon": softness_figure, "pruning": sparsity_figure}
+        figure = curves[study](summary) if study in curves else intervals_figure(study, summary)
         figure.savefig(stored.RESULTS / f"{study}.png", dpi=90)
     replace_section(DOCS / "results.md", "overview", overview())
     headlines.write()
