@@ -21,7 +21,7 @@ search:
   optimizer.lr: {low: 0.003, high: 0.03, log: true}
 methods:
   entropic:
-    solver.squash: robust
+    solver.squash: logistic
     search: {solver.epsilon: {low: 0.05, high: 20.0, log: true}}
   hard-quantile:
     solver: Hard
