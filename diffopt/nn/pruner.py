@@ -88,7 +88,7 @@ class Pruner(nn.Module):
         self.register_buffer("steps_taken", torch.tensor(0))
         self.register_buffer("fixed_mask", torch.zeros(count // self._width, self._width, dtype=torch.bool))
         self._is_fixed, self.steps = False, steps
-        self.register_load_state_dict_post_hook(self._resume)
+        self.register_load_state_dict_post_hook(self._resume)  # type: ignore[no-untyped-call]
 
         # Set by `vars`, so that neither the model nor the pruner becomes a submodule of the other.
         vars(self)["_model"] = model

@@ -52,7 +52,8 @@ class PruneWeights(Callback):
             self.pruner.load_state_dict(self._loaded["pruner"])
             for name, weight in self._unpruned.items():
                 weight.copy_(self._loaded["unpruned"][name])
-        self._hook = task.register_state_dict_post_hook(partial(_store_pruned, self.pruner))
+        store = partial(_store_pruned, self.pruner)
+        self._hook = task.register_state_dict_post_hook(store)  # type: ignore[no-untyped-call]
         self._last_step = trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
