@@ -19,6 +19,8 @@ from .result_plots import intervals_figure, softness_figure, sparsity_figure
 # The rows of the overview: a study, its data set, and the method that trains with no solver.
 _OVERVIEW = (
     ("pruning", "99%-tuned", "gradual-magnitude"),
+    ("feature-selection", "isolet", "group-lasso"),
+    ("feature-selection", "coil20", "group-lasso"),
     ("label-ranking", "mean", "random-forest"),
     ("learning-to-rank", "mq2008", "lambdarank"),
     ("digit-sorting", "mnist", None),

@@ -78,6 +78,17 @@ def test_a_checkpoint_from_the_middle_of_training_predicts_and_resumes(fit_on):
     torch.testing.assert_close(FeatureSelection.load_from_checkpoint("model.ckpt").state_dict(), unbroken.state_dict())
 
 
+@pytest.mark.slow
+def test_the_bundled_study_takes_a_users_table(capsys):
+    assert main(["inspect", "feature-selection", saved("grade")]) == 0
+    assert "grade (data.target), which holds classes" in capsys.readouterr().out
+    assert (
+        main(["compare", "feature-selection", "--data=table.csv", "--methods=stepwise", "--model.k=2", "--data.fold=0"])
+        == 0
+    )
+    assert sorted(load_best(next(Path("runs").iterdir())).columns) == ["dose", "site"]
+
+
 @pytest.mark.parametrize(
     ("values", "kind", "has_classes"),
     [([1, 2, 3], "auto", True), ([1, 2, 3], "numbers", False), ([0.5, 1], "auto", False), (range(40), "auto", False)],
