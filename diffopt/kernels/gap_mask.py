@@ -16,7 +16,7 @@ from torch import Tensor
 from .boundary import copy_bounded, kth_and_next
 from .runtime import Array, Fused, Kernel, jit, jit_inner, jit_vectorised, over_rows, widest
 from .runtime.vector_math import smaller
-from .selection import LONGEST_SHORTLIST, fill_shortlist
+from .selection import LONGEST_SHORTLIST, fill_shortlist, largest
 from .soft_topk import numba_pull_back, numba_solve, soft_topk
 
 _LARGEST_LOGIT = 1e4
@@ -51,7 +51,7 @@ def _torch_stretches(scores: Tensor, mask: Tensor, k: Tensor) -> list[Tensor]:
     places = k[:, None] + torch.cat([reaches.clamp(max=0) - 1, reaches.clamp(min=0)], 1)
     places = torch.cat([places, k[:, None] - 1], 1).clamp(min=0).minimum(count[:, None] - 1)
     most = int(places.max()) + 1 if len(places) else 1  # One read spares a sort of whole rows.
-    ends, anchor = scores.masked_fill(~mask, -math.inf).topk(most).indices.gather(1, places).split(6, 1)
+    ends, anchor = largest(scores.masked_fill(~mask, -math.inf), most).gather(1, places).split(6, 1)
     distances = (scores - scores.gather(1, anchor)).abs()
     nearest = distances.masked_fill(~mask | (distances == 0), math.inf).amin(1).nan_to_num(posinf=1)
     fewer = fewer.to(scores.dtype)
@@ -91,16 +91,18 @@ def _stretch_rows(
 
 @jit_inner
 def _index_at(place: int, scores: Array, count: int, best: Array, is_listed: bool) -> int:
-    """Of the real score in this descending place, or in the nearest place that the row has."""
+    """Of the real score in this descending place, or in the nearest that the row has. Ties go by index."""
     place = min(max(place, 0), count - 1)
     if is_listed:
         return int(best[place])
-    value, index = scores.max(), 0
-    if place > 0:
-        value = kth_and_next(scores, place)[1]
+    value = kth_and_next(scores, place)[1] if place > 0 else scores.max()
     for i in range(len(scores)):
-        index = max(index, i if scores[i] == value else 0)
-    return index
+        place -= scores[i] > value
+    for i in range(len(scores)):
+        place -= scores[i] == value
+        if place < 0:
+            return i
+    return 0
 
 
 def _definition(

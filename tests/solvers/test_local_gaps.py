@@ -69,9 +69,9 @@ def test_ranks_and_values_by_their_formulas():
 @pytest.mark.parametrize("epsilon", [0.3, 1.0])
 @pytest.mark.parametrize("problem", [Ranks(), Sort(), TopK(7), TopK(60)], ids=repr)
 def test_the_compiled_loops_equal_the_definition(problem, epsilon):
-    scores = torch.cat([distributions(150, 1), torch.zeros(1, 150)])
+    scores = torch.cat([distributions(150, 1), torch.randn(1, 150).mul(9).round(), torch.zeros(1, 150)])
     mask, results = torch.rand(scores.shape) < torch.linspace(1, 0.02, len(scores))[:, None], []
-    mask[-1] = not isinstance(problem, TopK)
+    mask[-2:] = True
     for name in ("numba", "torch"):
         with diffopt.backend(name):
             results.append(with_gradient(lambda x: LocalGaps(epsilon)(problem, x, mask), scores))
