@@ -141,3 +141,11 @@ def test_a_stored_state_keeps_its_squash():
         solver.load_state_dict({"_extra_state": of_format_1})
     again.load_state_dict(restored.state_dict())
     assert (restored.squash, again.squash, own.squash) == ("logistic", "logistic", "robust")
+
+
+def test_a_robust_quantile_spreads_its_gradient_and_ignores_an_outlier():
+    scores = torch.cat([torch.arange(99.0), torch.tensor([1e6])]).requires_grad_()
+    assert EntropicOT()(Quantiles(0.9), scores).item() == pytest.approx(89.1, abs=0.2)
+    (gradient,) = torch.autograd.grad(EntropicOT(0.1)(Quantiles(0.5), scores), scores)
+    assert gradient.abs().max() < 0.1
+    assert gradient[35:65].sum() > 0.7

@@ -11,13 +11,12 @@ from ...arguments import one_of, real_number, whole_number
 from ...kernels.runtime import guard
 from ...kernels.runtime.limits import has_room
 from ...kernels.transport import Grid, Line
-from ...problems import ORDER_PROBLEMS, Permutation, Problem, Ranks, Sort
-from ...problems.order import ascending_order, interpolate, places_of
+from ...problems import ORDER_PROBLEMS, Permutation, Problem, Quantiles, Ranks, Sort
 from .._transport import Algorithm, TransportSolver
 from ..base import LINEAR_MEMORY, row_epsilons
 from ..records import Solution, Traits
 from ..tensor_epsilon import Epsilon
-from . import operators
+from . import operators, robust_values
 from .operators import Items, Plan
 from .squash import squashed
 
@@ -51,7 +50,7 @@ class EntropicOT(TransportSolver):
     Args:
         epsilon: Smoothing strength. With a squash it does not depend on the scale of the scores.
         squash: "robust", the default, takes the soft ranks of `LocalGaps`, so outliers, skew and clusters do not
-            matter, and reads sorted values at their mean places. The paper's "logistic", and "arctan", are applied to
+            matter, and keeps them out of sorted values too. The paper's "logistic", and "arctan", are applied to
             scores that are standardised by mean and deviation. "none" transports the raw scores.
         power: Exponent of the cost, at least 1.
         weights: Positive mass of each of the n inputs. By default equal.
@@ -174,12 +173,14 @@ class EntropicOT(TransportSolver):
         measure = self._measure(scores, mask)
         if self.squash != "robust" or not problem.answers_are_scores:
             return operators.answer(problem, self._items(measure, solve))
-        # A mean of the scores themselves would be swamped by an outlier, however small its weight. So each target
-        # gets the mean of its items' places, and the value that lies there.
-        order = ascending_order(scores, mask)
-        of_places = measure._replace(offsets=places_of(order).double() * mask, origin=torch.zeros_like(measure.origin))
-        places = operators.answer(problem, self._items(of_places, solve)).nan_to_num().clamp(min=0)
-        return interpolate(scores.double().gather(1, order), places.minimum(mask.sum(1, keepdim=True) - 1))
+
+        def mean_of(payload: Tensor) -> Tensor:
+            carrying = measure._replace(offsets=payload, origin=torch.zeros_like(measure.origin))
+            return operators.answer(problem, self._items(carrying, solve))
+
+        if isinstance(problem, Quantiles) and self.weights is None:
+            return robust_values.quantiles(problem, scores, mask, row_epsilons(self, scores), mean_of)
+        return robust_values.at_mean_places(scores, mask, mean_of)
 
     def _measure(self, scores: Tensor, mask: Tensor) -> Measure:
         precise, count = scores.double(), mask.sum(1, keepdim=True)

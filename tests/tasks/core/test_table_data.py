@@ -25,7 +25,7 @@ def rows_in(data):
 
 
 def test_predictions_from_flags_can_be_matched_with_their_lines(capsys, written, fit_on, predicted):
-    checkpoint = fit_on("flags.csv", *REGRESSION, "--model.level=0.9")  # The median would let it fit one flag only.
+    checkpoint = fit_on("flags.csv", *REGRESSION)
     assert "Assumed of flags.csv: the target is y" in capsys.readouterr().out
     assert predicted(checkpoint, "flags-from-excel.csv")["y"].tolist() == pytest.approx([10, 0], abs=0.3)
     assert predicted(checkpoint, "flags-with-empty-row.csv")["line"].tolist() == [2, 4]
