@@ -3,7 +3,7 @@ format: 2
 model:
   class_path: diffopt.tasks.quantile_regression.QuantileRegression
   init_args:
-    solver: {class_path: EntropicOT, init_args: {epsilon: 0.1, squash: logistic}}
+    solver: {class_path: EntropicOT, init_args: {epsilon: 0.1}}
     loss: LeastQuantileLoss
     optimizer: {lr: 0.01}
     level: 0.5
