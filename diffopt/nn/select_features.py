@@ -67,7 +67,7 @@ class SelectFeatures(nn.Module):
         scores = self._rescaled(progress).expand(inputs.shape[0] if inputs.ndim > 1 else 1, -1)
         noisy = scores + sample_noise(scores.detach(), draw_seeds(scores.detach()), 0, 1, True)[:, 0]
         temperature = _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
-        mask = self.solver(self.problem, noisy / temperature)
+        mask: Tensor = self.solver(self.problem, noisy / temperature)
         if self.solver.traits(self.problem).scale_free:
             mask = mask + progress * (self.problem.solve(noisy.detach()) - mask.detach())
         shape = (-1, *[1] * (inputs.ndim - 2), self.n) if inputs.ndim > 1 else (self.n,)
