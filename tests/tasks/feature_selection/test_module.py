@@ -83,7 +83,7 @@ def test_the_bundled_study_takes_a_users_table(capsys):
     assert main(["inspect", "feature-selection", saved("grade")]) == 0
     assert "grade (data.target), which holds classes" in capsys.readouterr().out
     assert (
-        main(["compare", "feature-selection", "--data=table.csv", "--methods=stepwise", "--model.k=2", "--data.fold=0"])
+        main(["compare", "feature-selection", "--data=table.csv", "--methods=stepwise", "--model.k=2", "--workers=1"])
         == 0
     )
     assert sorted(load_best(next(Path("runs").iterdir())).columns) == ["dose", "site"]
