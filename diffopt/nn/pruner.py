@@ -1,6 +1,7 @@
 """Prune a model's weights while it trains."""
 
 import copy
+import math
 import re
 import warnings
 from contextlib import nullcontext
@@ -19,6 +20,8 @@ from .prunable import prunable_weights
 
 _SOFT_PART = 0.75  # The share of the steps after which the mask is fixed.
 _ANNEALING = 0.1  # The last epsilon, as a share of the first.
+_RESERVE = 0.1  # A layer keeps at least this much of the share that all layers together keep.
+_LOOKS_AT_THE_LAYERS = 20
 
 
 def checked_sparsity(sparsity: float | str) -> tuple[float, int | None]:
@@ -31,12 +34,17 @@ def checked_sparsity(sparsity: float | str) -> tuple[float, int | None]:
     raise ValueError(f'sparsity must be a share below 1, such as 0.9, or a pattern such as "2:4"; got {sparsity!r}')
 
 
+def _kth_largest(values: Tensor, k: int) -> float:
+    return float(values.kthvalue(len(values) - k + 1).values)
+
+
 class Pruner(nn.Module):
     """Prunes a model's linear, convolution and attention weights while it trains.
 
     In each call of the model, or of a part of it, a weight w acts as `w * solver(TopK(k), |w| / scale)`, where the
     scale is the root mean square of all those weights. Over three quarters of the steps, k falls on a cubic schedule
-    and epsilon falls to a tenth. The exact mask is then fixed, and the weights that remain train on.
+    and epsilon falls to a tenth. The exact mask is then fixed, and the weights that remain train on. A layer whose
+    weights are far smaller than the others' has its magnitudes lifted, so that it keeps a tenth of its fair share.
 
     In eval mode, in `diffopt.exact` and in `exact_answers`, the model answers as it would after `finish`. Its
     parameters and their names never change, so the optimizer may be built before or after. To resume a run, save and
@@ -64,6 +72,7 @@ class Pruner(nn.Module):
 
     steps_taken: Tensor
     fixed_mask: Tensor
+    lifts: Tensor
     _model: nn.Module
 
     def __init__(
@@ -87,6 +96,7 @@ class Pruner(nn.Module):
             raise ValueError(f"A sparsity of {sparsity} would leave none of the model's {count} weights")
         self.register_buffer("steps_taken", torch.tensor(0))
         self.register_buffer("fixed_mask", torch.zeros(count // self._width, self._width, dtype=torch.bool))
+        self.register_buffer("lifts", torch.ones(len(self._weights)))
         self._is_fixed, self.steps = False, steps
         self.register_load_state_dict_post_hook(self._resume)  # type: ignore[no-untyped-call]
 
@@ -123,6 +133,8 @@ class Pruner(nn.Module):
         self._set_k()
         if hasattr(self.solver, "epsilon"):
             self.solver.epsilon *= _ANNEALING ** (self._progress() - before)
+        if int(self._progress() * _LOOKS_AT_THE_LAYERS) > int(before * _LOOKS_AT_THE_LAYERS):
+            self._lift_small_layers(int(self._k))
         if self._progress() == 1 and not self._is_fixed:
             self.fixed_mask, self._is_fixed = self._exact_mask(self._final_k), True
         if self._is_fixed:  # An optimizer's momentum moves even the weights that get no gradient.
@@ -130,13 +142,12 @@ class Pruner(nn.Module):
 
     def finish(self) -> nn.Module:
         """Set the pruned weights to zero, and let go of the model, which is returned."""
-        masks = self._zero_the_rest()
+        self._lift_small_layers(self._final_k)
+        self._zero_the_rest()
         self.release()
         if not self._is_fixed:
             message = f"Pruning ended after {int(self.steps_taken)} of {self.steps} steps, so the rest was cut at once."
             warnings.warn(f"{message} Call step() after each optimizer step, or lower `steps`.", stacklevel=2)
-        if emptied := [name for name, mask in masks.items() if not mask.any()]:
-            warnings.warn(f"Pruning left no weight in {', '.join(emptied)}. Lower the sparsity.", stacklevel=2)
         return self._model
 
     def release(self) -> None:
@@ -178,11 +189,24 @@ class Pruner(nn.Module):
         self._is_fixed = int(self.fixed_mask.sum()) == self._final_k * len(self.fixed_mask)
         self._set_k()
 
+    def _lift_small_layers(self, k: int) -> None:
+        """One mask over all layers could otherwise empty a layer, and cut the model in two."""
+        if self._group is not None or self._is_fixed:
+            return
+        self.lifts.fill_(1)
+        sizes, magnitudes = [weight.parameter.numel() for weight in self._weights], self._magnitudes().detach()
+        reserves = [math.ceil(_RESERVE * size * k / self._width) for size in sizes]
+        cut, above_the_reserves = (_kth_largest(magnitudes, max(1, each)) for each in (k, k - sum(reserves)))
+        for layer, (own, reserve) in enumerate(zip(magnitudes.split(sizes), reserves, strict=True)):
+            if 0 < (last_reserved := _kth_largest(own, reserve)) < cut:
+                self.lifts[layer] = above_the_reserves / last_reserved
+
     def _magnitudes(self) -> Tensor:
-        """All weights' magnitudes in one vector, in float32 at least."""
+        """All weights' lifted magnitudes in one vector, in float32 at least."""
         device = self._weights[0].parameter.device
-        rows = torch.cat([weight.as_rows(self._group).abs().flatten().to(device) for weight in self._weights])
-        return rows.to(torch.promote_types(rows.dtype, torch.float32))
+        layers = [weight.as_rows(self._group).abs().flatten().to(device) for weight in self._weights]
+        dtype, lifts = torch.promote_types(layers[0].dtype, torch.float32), self.lifts.to(device)
+        return torch.cat([layer.to(dtype).mul_(lift) for layer, lift in zip(layers, lifts.unbind(), strict=True)])
 
     def _scores(self) -> Tensor:
         magnitudes = self._magnitudes()
@@ -193,11 +217,10 @@ class Pruner(nn.Module):
         with torch.no_grad():
             return TopK(k).solve(self._magnitudes().view(-1, self._width)).bool()
 
-    def _zero_the_rest(self) -> dict[str, Tensor]:
+    def _zero_the_rest(self) -> None:
         masks = self.masks(exact=True)
         for weight in self._weights:
             weight.parameter.detach().masked_fill_(masks[weight.name] == 0, 0)
-        return masks
 
     def _enter(self, name: str, *_: Any) -> None:
         """The outermost call solves once for all layers. An attribute then hides each parameter until it returns."""

@@ -178,13 +178,6 @@ def test_a_newer_pruner_takes_over_and_a_failed_call_leaves_no_trace():
         older.step()
 
 
-def test_an_emptied_layer_is_named():
-    model = network()
-    model[2].weight.detach().mul_(1e-3)
-    with pytest.warns(UserWarning, match=r"no weight in 2\.weight"):
-        advanced(model, taken=10).finish()
-
-
 @pytest.mark.parametrize(
     ("model", "sparsity", "options", "message"),
     [
@@ -230,3 +223,15 @@ def test_an_exported_model_needs_no_diffopt(taken):
     exported = torch.export.export(model, (INPUTS,))
     assert not any("diffopt" in str(node.target) for node in exported.graph.nodes)
     torch.testing.assert_close(exported.module()(INPUTS), model(INPUTS))
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_no_layer_is_emptied_whatever_its_scale(scale):
+    model = nn.Sequential(nn.Linear(40, 50), nn.Linear(50, 40))
+    model[0].weight.data *= scale
+    pruner = Pruner(model, 0.9, steps=8)
+    for _ in range(8):
+        pruner.step()
+    kept = [int(layer.weight.count_nonzero()) for layer in pruner.finish()]
+    assert sum(kept) == 400
+    assert min(kept) >= 20
