@@ -25,6 +25,7 @@ class LocalGaps(DifferentiableSolver):
         window: The share of a row that a gap is measured against, on each side.
 
     Example:
+        >>> import torch
         >>> LocalGaps()(Sort(), torch.tensor([1000.0, 1.0, 2.0, 3.0, 4.0])).round(decimals=1)
         tensor([   1.,    2.,    3.,    4., 1000.])
     """
