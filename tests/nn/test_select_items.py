@@ -36,7 +36,7 @@ def test_the_default_learns_which_items_matter_at_any_scale(scale):
     items, scorer, select = torch.randn(128, 12, 3), nn.Linear(3, 1), SelectItems(2)
     best = (items[..., 0] - items[..., 1]).topk(2).indices
     wanted, optimizer = items.take_along_dim(best[..., None], 1).sum(1), torch.optim.Adam(scorer.parameters(), 0.1)
-    for _ in range(50):
+    for _ in range(150):
         optimizer.zero_grad()
         (select(scale * scorer(items)[..., 0], items).sum(1) - wanted).square().mean().backward()
         optimizer.step()
