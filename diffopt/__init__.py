@@ -2,7 +2,7 @@
 
 from . import losses, nn, problems, solvers
 from .attention import TopKAttention
-from .beam import Beams, StepModel, beam_search
+from .beam import Beams, StepModel, beam_search, from_transformers
 from .calibration import calibrate
 from .deployment import exact, exact_answers
 from .functional import (
@@ -43,6 +43,7 @@ __all__ = [
     "dependency_tree",
     "exact",
     "exact_answers",
+    "from_transformers",
     "losses",
     "median",
     "nn",

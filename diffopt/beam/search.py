@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..solvers import DifferentiableSolver, Hard
-from .steps import Merge, Search, Step, StepModel
+from .candidates import Choice
+from .settings import Merge, Rules, Search, StepModel
+from .steps import steps
 
 
 class Beams(NamedTuple):
-    """The final beams of each input, best first.
+    """The best finished hypotheses of each input, best first.
 
     Attributes:
         tokens: (batch, beam, steps), without the start token, and padded with the end token.
         scores: (batch, beam) summed scores over `length ** length_penalty`; `-inf` if no hypothesis is left.
         lengths: (batch, beam), counting the end token.
-        target_log_weights: (batch, beam, steps), if a target was given: along each beam, the log of the weight that
-            the target's token had at each step. `-inf` where no beam could take that token.
+        target_log_weights: (batch, beam, steps), if a target was given: along each hypothesis, the log of the weight
+            that the target's token had at each step. `-inf` where it could not take that token.
     """
 
     tokens: Tensor
@@ -34,7 +37,7 @@ def beam_search(
     *,
     beam: int,
     start: int | None = None,
-    end: int | None = None,
+    end: int | Sequence[int] | None = None,
     max_length: int,
     solver: DifferentiableSolver | None = None,
     length_penalty: float = 0.0,
@@ -44,12 +47,14 @@ def beam_search(
     prompt: Tensor | None = None,
     lengths: Tensor | None = None,
     merge: Merge = "mean",
+    early_stopping: bool | Literal["never"] = False,
+    rules: Rules | None = None,
 ) -> Beams:
-    """Search with `SortedTopK(beam)` over every (beam, token) candidate at each step.
+    """Search with `SortedTopK` over every (beam, token) candidate at each step.
 
     Each new beam is the solver's mixture of the candidates' embeddings, parent states and scores, so tokens that were
     not picked get a gradient too. Its reported tokens, whether it has ended, and any state that is not floating point
-    follow the exact choice. A beam that has ended keeps its score and goes on competing.
+    follow the exact choice. A hypothesis that ends leaves the beam, and the next best takes its place.
 
     Args:
         model: The decoder.
@@ -57,10 +62,10 @@ def beam_search(
             also hold objects such as a cache, which follow the exact choice: see `StepModel`.
         beam: Number of beams.
         start: The token fed at the first step. It may be left out if there is a prompt.
-        end: The token that ends a beam, if there is one. Without it, beams that have ended are padded with 0.
+        end: The token that ends a hypothesis, or several. Results are padded with the first, or else with 0.
         max_length: Most steps.
         solver: One that supports `SortedTopK`. By default `Hard`, which is ordinary beam search.
-        length_penalty: Candidates are compared by their summed scores over `length ** length_penalty`.
+        length_penalty: Finished hypotheses are compared by their summed scores over `length ** length_penalty`.
         forbidden: Tokens that no beam may take.
         shortlist: If given, only this many best candidates, and the target's, go to the solver. That is much faster,
             and changes nothing if the others' weights are negligible.
@@ -68,7 +73,12 @@ def beam_search(
         prompt: (batch, length) tokens that are fed after `start`, before the search. They are not scored or returned.
         lengths: (batch,): the most steps of each input, as for the words that a tagger has.
         merge: A soft beam's score is the weighted "mean" of its candidates', or their weighted "logsumexp". With
-            "exact", scores and states follow the exact choice, and only what a loss reads from the weights is soft.
+            "scores" it is the latter, but embeddings and states follow the exact choice. With "exact" all three do, and
+            only what a loss reads from the weights is soft.
+        early_stopping: An input's search stops once `beam` hypotheses have finished and its best beam, as it stands,
+            beats none of them. True stops at once. With "never", that beam is judged as if it had the greatest length.
+        rules: From the (rows, steps) tokens so far, the (rows, vocabulary) scores and the number of steps that are left
+            to the scores to search on. The losses ignore it, as a target may break the rules.
 
     Example:
         >>> class Counting:
@@ -92,28 +102,34 @@ def beam_search(
         prompt=prompt,
         lengths=lengths,
         merge=merge,
+        early_stopping=early_stopping,
+        rules=rules,
     )
-    tokens = trail = None
-    for number, step in enumerate(search.steps(model, state, target)):
-        tokens = _extended(tokens, step.parents, step.tokens)
-        if target is not None:
-            wanted = (
-                target[:, number] if number < target.shape[1] else target.new_full(target.shape[:1], search.padding)
-            )
-            trail = _extended(trail, step.parents, _wanted_log_weight(step, wanted))
-    assert tokens is not None
-    return Beams(tokens, step.totals / step.lengths.clamp(min=1) ** length_penalty, step.lengths, trail)
+    return searched(search, model, state, target)
 
 
-def _extended(histories: Tensor | None, parents: Tensor, latest: Tensor) -> Tensor:
-    earlier = [] if histories is None else [histories.take_along_dim(parents[:, :, None], 1)]
-    return torch.cat([*earlier, latest[:, :, None]], 2)
+def searched(search: Search, model: StepModel, state: Any, target: Tensor | None) -> Beams:
+    wanted = None if target is None else pad(target, (0, search.max_length), value=search.padding)
+    of_beams = of_finished = None
+    for number, step in enumerate(steps(search, model, state, target)):
+        if wanted is not None:
+            if of_beams is None or of_finished is None:
+                # After its end, a hypothesis is sure to take the padding and nothing else.
+                after_end = torch.where(wanted == search.padding, 0, -math.inf).to(step.sums.dtype)
+                of_beams = of_finished = after_end[:, None].expand(-1, search.beam, -1)
+            of_places = of_beams.take_along_dim(step.choice.parents[:, :, None], 1)
+            of_places = of_places.select_scatter(_log_weight_of(wanted[:, number], step.choice), 2, number)
+            of_beams, of_finished = step.passed_on(of_places, of_finished)
+    tokens, scores, lengths = step.finished
+    longest = max([1, *lengths.flatten().tolist()])
+    trail = None if target is None or of_finished is None else of_finished[:, :, : max(longest, target.shape[1])]
+    return Beams(tokens[:, :, :longest], scores, lengths, trail)
 
 
-def _wanted_log_weight(step: Step, wanted: Tensor) -> Tensor:
-    """(batch, beam): summed over the parents."""
-    log_weights = step.log_weights
+def _log_weight_of(wanted: Tensor, choice: Choice) -> Tensor:
+    """(batch, places): of each input's wanted token, summed over the parents."""
+    log_weights = choice.log_weights
     assert log_weights is not None
-    counted = ((step.candidates.tokens == wanted[:, None])[:, :, None]) & (log_weights != -math.inf)
+    counted = ((choice.candidates.tokens == wanted[:, None])[:, :, None]) & (log_weights != -math.inf)
     summed = log_weights.masked_fill(~counted, torch.finfo(log_weights.dtype).min).logsumexp(1)
     return summed.masked_fill(~counted.any(1), -math.inf)

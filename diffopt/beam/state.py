@@ -35,15 +35,14 @@ def first_tensor(state: Any) -> Tensor:
     return tensors[0]
 
 
+def with_own_caches(state: Any) -> Any:
+    """Caches are reordered in place, so the caller's are copied."""
+    return map_leaves(lambda leaf: copy.deepcopy(leaf) if hasattr(leaf, "reorder_cache") else leaf, state)
+
+
 def for_each_beam(model: Any, state: Any, rows: Tensor) -> Any:
-    """The first state, with each input's row repeated. The caller's own objects are left as they are."""
-
-    def repeated(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            return leaf[rows]
-        return _reordered(model, copy.deepcopy(leaf) if hasattr(leaf, "reorder_cache") else leaf, rows)
-
-    return map_leaves(repeated, state)
+    """The first state, with each input's row repeated."""
+    return map_leaves(lambda leaf: leaf[rows] if isinstance(leaf, Tensor) else _reordered(model, leaf, rows), state)
 
 
 def inherited(model: Any, state: Any, parents: Tensor, weights: Tensor | None, shared: list[Tensor]) -> Any:

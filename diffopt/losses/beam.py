@@ -3,14 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..arguments import ArgumentTypeError
-from ..beam import beam_search
-from ..beam.steps import Search, StepModel
+from ..beam.search import searched
+from ..beam.settings import Search, StepModel, is_among, listed
+from ..beam.steps import steps
 from ..solvers import DifferentiableSolver, Hard, SoftTopK
 from ..solvers.base import checked_solver
 from .base import Loss, Reduction
@@ -44,14 +47,14 @@ class BeamLoss(Loss, ABC):
             raise ArgumentTypeError(
                 f"target must be (batch, steps) token indices, got {target.dtype} {tuple(target.shape)}"
             )
-        end = search.get("end")
+        end = listed(search.get("end"))
         if mask is None:
-            is_end = torch.zeros_like(target) if end is None else (target == end).long()
+            is_end = is_among(target, end).long()
             mask = is_end.cumsum(1) == is_end
         if mask.shape != target.shape or (mask[:, 1:] & ~mask[:, :-1]).any():
             raise ValueError("mask must have the target's shape, with each row's real tokens first")
-        defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": mask.sum(1) if end is None else None}
-        settings = Search(solver=self.solver or self._default_solver(), **defaults | search)
+        defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": None if end else mask.sum(1)}
+        settings = Search(solver=self.solver or self._default_solver(), **defaults | search | {"rules": None})
         losses = self.input_losses(model, state, target.masked_fill(~mask, settings.padding), mask, settings)
         return self._reduced(torch.where(mask[:, 0], losses, 0), mask[:, 0])
 
@@ -61,10 +64,10 @@ class BeamLoss(Loss, ABC):
 
 
 class BeamWeightLoss(BeamLoss):
-    """Minus the log-weight of each target token along the best final beam, times the solver's epsilon.
+    """Minus the log-weight of each target token along the best hypothesis, times the solver's epsilon.
 
-    The sum runs to the longer of the target and that beam. It asks for the target's token even after the beam has left
-    the target. A hard beam's weights have no gradient, so the solver is by default `SoftTopK()`.
+    It asks for the target's token even after the hypothesis has left the target, and for the end token after the
+    target's end. A hard beam's weights have no gradient, so the solver is by default `SoftTopK()`.
 
     Reference:
         Xie et al. 2020, Differentiable top-k with optimal transport.
@@ -73,13 +76,11 @@ class BeamWeightLoss(BeamLoss):
     _default_solver = SoftTopK
 
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:
-        beams = beam_search(model, state, target=target, **vars(search))
+        beams = searched(search, model, state, target)
         assert beams.target_log_weights is not None
         log_weights = beams.target_log_weights[:, 0]
-        longer = torch.maximum(mask.sum(1), beams.lengths[:, 0])[:, None]
-        counted = (torch.arange(log_weights.shape[1], device=mask.device) < longer) & (log_weights != -math.inf)
         scale: float = getattr(search.solver, "epsilon", 1.0)
-        return -scale * log_weights.masked_fill(~counted, 0).sum(1)
+        return -scale * log_weights.masked_fill(log_weights == -math.inf, 0).sum(1)
 
 
 def hamming(tokens: Tensor, target: Tensor, step: int) -> Tensor:
@@ -88,14 +89,14 @@ def hamming(tokens: Tensor, target: Tensor, step: int) -> Tensor:
 
 
 class BeamCostLoss(BeamLoss):
-    """The mean cost of the final beams, under a softmax of their scores.
+    """The mean cost of the finished hypotheses, under a softmax of their scores.
 
     Each beam carries the sum of its tokens' costs, mixed as its state is. Scores may be unnormalised.
 
     Args:
         solver: One that supports `SortedTopK`. None is the ordinary, hard beam.
         cost: From (batch, candidates) tokens, the (batch, steps) target and the step's number to the tokens' costs. A
-            beam that has ended goes on with the end token, as the target does. By default 1 for each wrong token.
+            finished hypothesis goes on with the end token, as the target does. By default 1 for each wrong token.
         reduction: "mean", "sum" or "none".
 
     Reference:
@@ -109,40 +110,49 @@ class BeamCostLoss(BeamLoss):
         self.cost = cost
 
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:
-        target = torch.nn.functional.pad(target, (0, max(0, search.max_length - target.shape[1])), value=search.padding)
-        costs, steps = torch.zeros(len(target), search.beam, device=target.device), 0
+        target = pad(target, (0, max(0, search.max_length - target.shape[1])), value=search.padding)
+        of_beams = of_finished = torch.zeros(len(target), search.beam, device=target.device)
+        padding = target.new_full((len(target), 1), search.padding)
 
         def cost_of(tokens: Tensor, number: int) -> Tensor:
-            own = (self.cost or hamming)(tokens, target, number).to(costs.dtype)
-            return own if search.end is not None else own * (number < mask.sum(1, keepdim=True))
+            own = (self.cost or hamming)(tokens, target, number).to(of_beams.dtype)
+            return own if search.end_tokens else own * (number < mask.sum(1, keepdim=True))
 
-        for steps, step in enumerate(search.steps(model, state), 1):
-            costs = step.carried(costs.gather(1, step.candidates.parents) + cost_of(step.candidates.tokens, steps - 1))
-        for number in range(steps, target.shape[1]):  # All beams have ended, but the target goes on.
-            costs = costs + cost_of(torch.full_like(step.tokens, search.padding), number)
-        return ((step.totals / step.lengths.clamp(min=1) ** search.length_penalty).softmax(1) * costs).sum(1)
+        for number, step in enumerate(steps(search, model, state)):
+            parents, tokens, *_ = step.choice.candidates
+            of_places = step.choice.carried(of_beams.gather(1, parents) + cost_of(tokens, number))
+            of_beams, of_finished = step.passed_on(of_places, of_finished + cost_of(padding, number))
+        for later in range(number + 1, target.shape[1]):  # The search has stopped, but the target goes on.
+            of_finished = of_finished + cost_of(padding, later)
+        return (step.finished.scores.softmax(1) * of_finished).sum(1)
 
 
 class BeamLikelihoodLoss(BeamLoss):
-    """Minus the log-likelihood of the target among all sequences, whose total mass the beam estimates.
+    """The cross-entropy of each prefix of the target among its rivals in the beam, summed over the steps.
 
-    That estimate is the final beams' log-sum-exp, plus the log-mass that each step pruned. It is exact for a beam that
-    prunes nothing. Give it unnormalised scores: on log-probabilities it is teacher forcing, at a higher price.
+    The target's prefix is kept as one more row beside a beam of the best other prefixes. At each step, the total score
+    of its next token competes with those of all rows' candidates. If there is an end token, one more term sets the
+    whole target against the finished hypotheses. The loss is never negative. Scores may be log-probabilities or
+    unnormalised.
 
-    It has no lower bound once the target has fallen off the beam, since scores can then grow along the target unseen.
-    If that is the rule, as in translation, take turns with teacher forcing that keeps those scores normalised.
+    Reference:
+        After Andor et al. 2016, Globally normalized transition-based neural networks.
     """
 
     def input_losses(self, model: StepModel, state: Any, target: Tensor, mask: Tensor, search: Search) -> Tensor:
-        log_mass = torch.zeros(len(target), device=target.device)
-        totals = log_mass[:, None].masked_fill(torch.arange(search.beam, device=target.device) > 0, -math.inf)
-        for step in search.steps(model, state):
-            # Each step multiplies the mass by the mean, over the old beams, of the mass of their next tokens.
-            log_mass = log_mass + (totals.log_softmax(1) + step.gains.logsumexp(2)).logsumexp(1)
-            totals = step.totals
-        inputs, state, _ = search.begin(model, state, beam=1)
-        for tokens, is_real in zip(target.unbind(1), mask.unbind(1), strict=True):
-            scores, state = model.step(inputs, state)
-            log_mass = log_mass - torch.where(is_real, scores.gather(1, tokens[:, None])[:, 0], 0)
-            inputs = model.embed(tokens)
-        return log_mass
+        lengths = mask.sum(1)
+        limits = None if search.lengths is None else search.lengths.maximum(lengths)
+        search = replace(search, max_length=max(search.max_length, target.shape[1]), lengths=limits)
+        losses = whole = torch.zeros(len(target), device=target.device)
+        for number, step in enumerate(steps(search, model, state, target, kept_for=lengths)):
+            if number < target.shape[1]:
+                is_real, own = mask[:, number], step.sums[:, 0].gather(1, target[:, number, None])[:, 0]
+                if len(rows := (is_real & (own == -math.inf)).nonzero()):
+                    raise ValueError(f"target[{int(rows[0])}, {number}] is a token that is forbidden there")
+                every = step.sums.flatten(1).masked_fill(~is_real[:, None], 0).logsumexp(1)
+                losses, whole = losses + torch.where(is_real, every - own, 0), torch.where(is_real, own, whole)
+        if not search.end_tokens:
+            return losses
+        # Finished scores are brought to the target's length, so that they compare as they do in the search.
+        rivals = step.finished.scores * lengths[:, None].clamp(min=1) ** float(search.length_penalty)
+        return losses + torch.cat([whole[:, None], rivals], 1).logsumexp(1) - whole

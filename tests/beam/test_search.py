@@ -64,13 +64,55 @@ def test_a_wide_beam_is_exhaustive(length_penalty, solver):
 
 def test_a_narrow_beam_against_a_plain_loop():
     model = Tiny(7)
-    state, beams = model.first_state(1), [()]
-    for _ in range(5):
-        grown = [each if END in each else (*each, token) for each in beams for token in range(1, 7)]
-        beams = sorted(set(grown), key=lambda each: -model.log_probability(state, each).item())[:3]
-    for options in ({}, {"solver": Hard(), "shortlist": 3}):
+    state, beams, finished = model.first_state(1), [()], []
+
+    def ranked(hypotheses):
+        return sorted(hypotheses, key=lambda each: -model.log_probability(state, each).item())
+
+    for length in range(1, 6):
+        grown = ranked((*each, token) for each in beams for token in range(1, 7))
+        finished += [each for each in grown[:3] if END in each or length == 5]
+        beams = [each for each in grown if END not in each][:3]
+    for options in ({}, {"solver": SoftTopK(1e-9), "shortlist": 3}):
         found = search(model, state, **options)
-        assert [tuple(row[:n].tolist()) for row, n in zip(found.tokens[0], found.lengths[0], strict=True)] == beams
+        hypotheses = [tuple(row[:n].tolist()) for row, n in zip(found.tokens[0], found.lengths[0], strict=True)]
+        assert hypotheses == ranked(finished)[:3]
+
+
+@pytest.mark.parametrize("merge", ["mean", "logsumexp", "scores", "exact"])
+def test_inputs_that_are_not_floating_point_follow_the_exact_choice(merge):
+    class Permuting:
+        """Each token may be taken once."""
+
+        def embed(self, tokens):
+            return torch.eye(5)[tokens], tokens
+
+        def step(self, inputs, used):
+            used = used.scatter(1, inputs[1][:, None], True)
+            return (inputs[0] @ pairs).masked_fill(used, -math.inf), used
+
+    pairs, used = torch.randn(5, 5), torch.zeros(2, 5, dtype=torch.bool)
+    found = beam_search(Permuting(), used, beam=3, start=0, max_length=4, solver=SoftTopK(1.0), merge=merge)
+    assert (found.tokens.sort().values == torch.arange(1, 5)).all()
+
+
+def test_merging_scores_alone_reaches_pruned_candidates_and_mixes_no_state():
+    class Spy(Tiny):
+        def step(self, inputs, state):
+            assert (inputs[:, None] == self.table).all(2).any(1).all()
+            scores, state = super().step(inputs, state)
+            return scores + bonus, state
+
+    model, bonus = Spy(12), torch.zeros(12, requires_grad=True)
+    found = search(model, model.first_state(1), beam=1, end=None, max_length=2, solver=SoftTopK(2.0), merge="scores")
+    assert torch.autograd.grad(found.scores.sum(), bonus)[0][1:].all()
+
+
+def test_an_input_without_steps_has_one_empty_hypothesis():
+    model = Tiny()
+    found = search(model, model.first_state(2), lengths=torch.tensor([0, 2]))
+    assert found.scores[0].tolist() == [0, -math.inf, -math.inf]
+    assert found.lengths.amax(1).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("kind", [SoftTopK, IteratedSoftmax, EntropicOT, NeuralSort])
@@ -120,7 +162,7 @@ def test_a_large_vocabulary_converges_in_bounded_memory(epsilon):
         beams = search(
             model, model.first_state(1), beam=5, max_length=2, solver=SoftTopK(epsilon), target=torch.tensor([[5, 6]])
         )
-    assert max(sizes) <= 5 * 6 * 30_000
+    assert max(sizes) <= 5 * 11 * 30_000  # Five beams, and ten places beside the one for the pruned candidates.
     assert beams.scores.isfinite().all()
     assert SoftTopK(epsilon).solve(SortedTopK(5), torch.randn(4, 150_000)).converged.all()
 

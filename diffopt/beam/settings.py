@@ -1,0 +1,124 @@
+"""What a search is given: the decoder, and its settings."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, get_args
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..arguments import one_of, real_number, whole_number
+from ..solvers import DifferentiableSolver
+from .state import first_tensor, for_each_beam, tensors_in, with_own_caches
+
+Merge = Literal["mean", "logsumexp", "scores", "exact"]
+Rules = Callable[[Tensor, Tensor, int], Tensor]
+
+
+class StepModel(Protocol):
+    """A decoder. Its rows are the beams of the first input, then those of the second, and so on.
+
+    An object in the state that holds tensors, such as a cache, must be told which rows go on. If the model has a method
+    `reorder(object, rows)`, that returns the object for the old rows of these indices. Otherwise the object's own
+    `reorder_cache(rows)`, which the caches of Transformers have, is called to do so in place.
+
+    A model may also have a method `read(tokens, state)`, which returns what `step` does. It is then given the start
+    token and the prompt in one call, as (batch, length) indices, with one row for each input.
+    """
+
+    def embed(self, tokens: Tensor) -> Any:
+        """From token indices of any shape to their vectors, in one more dimension.
+
+        It may return a tuple of tensors. A soft beam mixes those that are floating point, and no others.
+        """
+
+    def step(self, inputs: Any, state: Any) -> tuple[Tensor, Any]:
+        """From (rows, features) and a state to (rows, vocabulary) scores and the next state.
+
+        The scores may be log-probabilities or unnormalised. One of `-inf` forbids that token. The state must not be
+        changed in place.
+        """
+
+
+@dataclass(kw_only=True)
+class Search:
+    """The settings that `beam_search` describes."""
+
+    solver: DifferentiableSolver
+    beam: int
+    max_length: int
+    start: int | None = None
+    end: int | Sequence[int] | None = None
+    length_penalty: float = 0.0
+    early_stopping: bool | Literal["never"] = False
+    forbidden: Sequence[int] = ()
+    rules: Rules | None = None
+    shortlist: int | None = None
+    prompt: Tensor | None = None
+    lengths: Tensor | None = None
+    merge: Merge = "mean"
+
+    def __post_init__(self) -> None:
+        whole_number("beam", self.beam, 1)
+        whole_number("max_length", self.max_length, 1)
+        real_number("length_penalty", self.length_penalty, -math.inf)
+        one_of("merge", self.merge, get_args(Merge))
+        one_of("early_stopping", self.early_stopping, (False, True, "never"))
+        if self.shortlist is not None:
+            whole_number("shortlist", self.shortlist, self.beam)
+        if self.start is None and (self.prompt is None or self.prompt.numel() == 0):
+            raise ValueError("beam_search needs a start token or a prompt")
+        if self.prompt is not None and self.prompt.ndim != 2:
+            raise ValueError(f"prompt must be shaped (batch, length), got {tuple(self.prompt.shape)}")
+
+    @property
+    def end_tokens(self) -> list[int]:
+        return listed(self.end)
+
+    @property
+    def padding(self) -> int:
+        """The token that follows a finished hypothesis."""
+        return [*self.end_tokens, 0][0]
+
+    def begin(self, model: StepModel, state: Any, rows: int) -> tuple[Tensor, Any, list[Tensor]]:
+        """The first scores and the state, with so many rows an input, and the tensors that all of its rows share."""
+        first = first_tensor(state if self.prompt is None else (state, self.prompt))
+        if self.lengths is not None and self.lengths.shape != first.shape[:1]:
+            raise ValueError(f"lengths must be shaped ({len(first)},), got {tuple(self.lengths.shape)}")
+        given = first.new_empty((len(first), 0), dtype=torch.int64) if self.prompt is None else self.prompt
+        given = given if self.start is None else pad(given, (1, 0), value=self.start)
+        inputs, state = torch.arange(len(first), device=first.device).repeat_interleave(rows), with_own_caches(state)
+        if hasattr(model, "read"):
+            scores, state = for_each_beam(model, model.read(given, state), inputs)
+            return scores, state, tensors_in(state)
+        state = for_each_beam(model, state, inputs)
+        shared = tensors_in(state)
+        for token in given[inputs].unbind(1):
+            scores, state = model.step(model.embed(token), state)
+        return scores, state, shared
+
+    def gains(self, scores: Tensor, tokens: Tensor) -> Tensor:
+        """(batch, rows, vocabulary): what each token adds after the (batch, rows, steps) tokens so far."""
+        (batch, rows, steps), vocabulary = tokens.shape, scores.shape[-1]
+        if scores.shape != (batch * rows, vocabulary) or not all(0 <= end < vocabulary for end in self.end_tokens):
+            raise ValueError(
+                f"step must return log-probabilities or other scores shaped ({batch * rows}, vocabulary), with the end "
+                f"token {self.end} among them; got {tuple(scores.shape)}"
+            )
+        gains = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        if self.rules is not None:
+            gains = self.rules(tokens.flatten(0, 1), gains, self.max_length - steps)
+        if self.forbidden:
+            gains = gains.index_fill(1, torch.tensor(self.forbidden, device=gains.device), -math.inf)
+        return gains.reshape(batch, rows, vocabulary)
+
+
+def listed(tokens: int | Sequence[int] | None) -> list[int]:
+    """A setting that holds no token, one or several."""
+    return [] if tokens is None else list(tokens) if isinstance(tokens, Sequence) else [tokens]
+
+
+def is_among(tokens: Tensor, wanted: list[int]) -> Tensor:
+    return (tokens[..., None] == tokens.new_tensor(wanted)).any(-1)
