@@ -18,8 +18,10 @@ search:
   optimizer.lr: {low: 0.00003, high: 0.0003, log: true}
 methods:
   teacher-forcing: {}
+  beam-likelihood: {solver: Hard}
   soft-beam:
     solver: {class_path: SoftTopK, init_args: {epsilon: 0.05}}
+    through_beam: BeamWeightLoss
     search: {beam_weight: {low: 0.001, high: 1.0, log: true}}
   hard-attention: {solver: Hard, solver_in: attention}
   soft-attention:

@@ -2,7 +2,7 @@
 format: 2
 task: beam-search
 datasets: [multi30k]
-pretrain: {self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
+pretrain: {trainer.check_val_every_n_epoch: 5}
 settings:
   optimizer.lr: 0.0003
   trainer.max_steps: 150

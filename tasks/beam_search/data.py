@@ -12,29 +12,11 @@ from diffopt.arguments import one_of, whole_number
 
 from ..core.batches import Batch, padded, rows_of_like_length
 from ..core.data import Schema, Splits, TaskData
-from ..core.sources import Source, fetch
+from ..core.multi30k import MULTI30K_SPLITS, multi30k
 from ..readers.aligned import read_aligned, read_lines, read_pairs
 from .tokenizer import PADDING, Tokenizer, train_tokenizer
 
 Pairs = list[tuple[str, str]]
-
-_SITE = "https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw"
-_MULTI30K_MD5 = {
-    "test_2016_flickr.de": "efd67d314d98489b716b145475101932",
-    "test_2016_flickr.en": "ff2c0fcb4893a13bd73414306bc250ae",
-    "test_2016_flickr.fr": "08dc7cd4a662f31718412de95ca9bfe3",
-    "train.de": "81ff90b99829c0cd4b1b587d394afd39",
-    "train.en": "0065d13af80720a55ca8153d126e6627",
-    "train.fr": "6cb767741dcad3931f966fefbc05203f",
-    "val.de": "6e0e229eb049e3fc99a1ef02fb2d5f91",
-    "val.en": "2b69aa9253948ac9f67e94917272dd40",
-    "val.fr": "93fc564584b7e5ba410c761ea5a1c682",
-}
-
-
-def _multi30k(split: str, language: str) -> Path:
-    name = f"{split}.{one_of('A language of Multi30k', language, ('de', 'en', 'fr'))}"
-    return fetch(Source(f"multi30k/{name}.gz", f"{_SITE}/{name}.gz", f"md5:{_MULTI30K_MD5[name]}"))
 
 
 def reversed_numbers(count: int = 2000) -> Pairs:
@@ -97,8 +79,7 @@ class TextData(TaskData):
         elif one_of("dataset", self.dataset, ("multi30k", "generated")) == "generated":
             pairs = reversed_numbers()
         else:
-            splits = ("train", "val", "test_2016_flickr")
-            return [read_aligned(_multi30k(split, self.source), _multi30k(split, self.target)) for split in splits]
+            return [read_aligned(multi30k(each, self.source), multi30k(each, self.target)) for each in MULTI30K_SPLITS]
         contents = ("\n".join(pair).encode() for pair in pairs)
         parts = self.split_rows(len(pairs)) if self.file is None else self.split_examples(contents)
         return [[pairs[row] for row in rows.tolist()] for rows in parts]

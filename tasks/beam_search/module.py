@@ -5,30 +5,32 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchmetrics import Metric
 
 from diffopt import beam_search
-from diffopt.arguments import boolean, one_of, real_number, whole_number
+from diffopt.arguments import one_of, real_number, whole_number
 from diffopt.attention import topk_softmax
 from diffopt.losses import BeamLoss
 from diffopt.solvers import DifferentiableSolver, Hard
 
 from ..core.batches import Batch
+from ..core.bleu import Bleu, scorer_for, sentence_statistics
 from ..core.data import Schema
+from ..core.decoding import ChoosesDecoding
 from ..core.files import write_atomically
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.settings.objects import build
-from ..core.task import LossSpec, NetworkSpec, Task
-from .metrics import Bleu, scorer_for, sentence_statistics
-from .network import Decoder, EncoderDecoder, RawScores, softmax_weights
+from ..core.task import LossSpec, NetworkSpec
+from .network import Decoder, EncoderDecoder, softmax_weights
 from .tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
 
 _SHORTLIST = 32
 
 
-class Translation(Task):
+class Translation(ChoosesDecoding):
     """Translate sentences. Evaluation is ordinary beam search.
 
     Args:
@@ -40,15 +42,13 @@ class Translation(Task):
         beam_weight: A factor on the beam loss.
         attention_share: With a solver in the attention, k as a share of each source's length.
         beam: Number of beams.
-        length_penalty: At evaluation, hypotheses are compared by log-probability over length to this power.
+        length_penalty: At evaluation, hypotheses are compared by log-probability over length to this power. Of a
+            list, validation chooses one.
         width: Of every layer; an even number.
         dropout: Between layers.
         network: Your own, with the `encode` of `diffopt.tasks.beam_search.network.EncoderDecoder`.
         scheduler: Any torch scheduler.
         through_beam: The `BeamLoss`, by name or with `class_path` and `init_args`. It is given the solver.
-        raw_scores: Search on the logits as they are, which `BeamLikelihoodLoss` needs, and not on log-probabilities.
-        self_normalise: A factor on the squared log-sum-exp of each step's logits under teacher forcing. It keeps raw
-            scores near log-probabilities.
     """
 
     headline = "bleu"
@@ -69,15 +69,13 @@ class Translation(Task):
         beam_weight: float = 0.1,
         attention_share: float = 0.2,
         beam: int = 5,
-        length_penalty: float = 1.0,
+        length_penalty: float | list[float] = 1.0,
         width: int = 256,
         dropout: float = 0.1,
         *,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
-        through_beam: str | dict[str, Any] = "BeamWeightLoss",
-        raw_scores: bool = False,
-        self_normalise: float = 0.0,
+        through_beam: str | dict[str, Any] = "BeamLikelihoodLoss",
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.solver_in = one_of("solver_in", solver_in, ("beam", "attention"))
@@ -86,14 +84,16 @@ class Translation(Task):
         self.attention_share = real_number("attention_share", attention_share, 0, 1)
         self.beam = whole_number("beam", beam, 1)
         self.length_penalty = length_penalty
+        penalties = length_penalty if isinstance(length_penalty, list) and length_penalty else [length_penalty]
+        self.decodings = [real_number("length_penalty", each, -math.inf) for each in penalties]
+        self.register_buffer("best_decoding", torch.tensor(0), persistent=len(penalties) > 1)
         if whole_number("width", width, 2) % 2:
             raise ValueError(f"width must be even, got {width}")
         self.width = width
         self.dropout = dropout
         beam_loss = build(through_beam, "model.through_beam", (BeamLoss,), solver=self.solver, reduction="sum")
         vars(self).update(_beam_criterion=beam_loss)  # As a child, it would put the solver in the state dict again.
-        self.through_beam, self.raw_scores = through_beam, boolean("raw_scores", raw_scores)
-        self.self_normalise = real_number("self_normalise", self_normalise, 0)
+        self.through_beam = through_beam
 
     def build_network(self, schema: Schema) -> nn.Module:
         self.target_tokenizer = Tokenizer(schema["target"])
@@ -116,7 +116,7 @@ class Translation(Task):
         """What `beam_search` and the beam losses share."""
         decoder = self._decoder(source)
         return {
-            "model": RawScores(decoder) if self.raw_scores else decoder,
+            "model": decoder,
             "state": decoder.first_state(),
             "beam": self.beam,
             "shortlist": max(_SHORTLIST, 2 * self.beam),
@@ -138,9 +138,8 @@ class Translation(Task):
     def teacher_forced_loss(self, source: Tensor, target: Tensor) -> Tensor:
         decoder, real = self._decoder(source), target != PADDING
         features, _ = decoder.features(decoder.embed(pad(target[:, :-1], (1, 0), value=START)), decoder.first_state())
-        logits = decoder.logits(features[real])
-        loss: Tensor = self.criterion(logits, target[real])
-        return loss + self.self_normalise * logits.logsumexp(1).square().mean() if self.self_normalise else loss
+        loss: Tensor = self.criterion(decoder.logits(features[real]), target[real])
+        return loss
 
     def beam_loss(self, source: Tensor, target: Tensor) -> Tensor:
         """For each gold token."""
@@ -148,17 +147,18 @@ class Translation(Task):
         summed: Tensor = self._beam_criterion(target=target, mask=real, **self._search(source))
         return self.beam_weight * summed / real.sum()
 
-    def translate(self, source: Tensor) -> list[str]:
+    def translate(self, source: Tensor, length_penalty: float | None = None) -> list[str]:
         """The best hypothesis for each row of tokens. An empty line stays empty."""
         if len(source) == 0:
             return []
         longest = int(1.5 * source.shape[1]) + 10
-        beams = beam_search(**self._search(source), max_length=longest, length_penalty=self.length_penalty)
+        penalty = self.chosen_decoding if length_penalty is None else length_penalty
+        beams = beam_search(**self._search(source), max_length=longest, length_penalty=penalty)
         return self.target_tokenizer.decode(beams.tokens[:, 0].masked_fill(source[:, :1] == END, END))
 
-    def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
+    def evaluate_as(self, batch: Batch, decoding: float) -> tuple[Tensor, ...]:
         references = [bytes(row).rstrip(b"\0").decode() for row in batch[3].tolist()]
-        statistics = sentence_statistics(self.translate(batch[0]), references, self.target_tokenizer.language)
+        statistics = sentence_statistics(self.translate(batch[0], decoding), references, self.target_tokenizer.language)
         return (statistics.to(self.device),)
 
     def on_test_end(self) -> None:

@@ -81,16 +81,3 @@ class Decoder(NamedTuple):
     def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         features, state = self.features(inputs[:, None], state)
         return self.logits(features[:, 0]).float().log_softmax(1), state
-
-
-class RawScores(NamedTuple):
-    """The same `diffopt.StepModel` with its logits as they are."""
-
-    decoder: Decoder
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        return self.decoder.embed(tokens)
-
-    def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
-        features, state = self.decoder.features(inputs[:, None], state)
-        return self.decoder.logits(features[:, 0]).float(), state

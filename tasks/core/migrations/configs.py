@@ -5,6 +5,7 @@ from typing import Any
 
 from .classes import renamed
 from .solvers import name_defaults_of_1
+from .translation import upgrade_translation_from_1
 from .versions import FORMAT, versions_to_leave
 
 
@@ -18,6 +19,7 @@ def upgraded_config(config: Mapping[str, Any], what: object) -> dict[str, Any]:
 
 def _from_1(settings: dict[str, Any]) -> None:
     name_defaults_of_1(settings)
+    upgrade_translation_from_1(settings)
     if "methods" in settings:  # A study ran one seed of the first fold, unless it said otherwise.
         settings.setdefault("seeds", 1)
         settings.setdefault("folds", None)

@@ -9,8 +9,10 @@ from diffopt.tasks.beam_search import TextData, Translation
 from diffopt.tasks.beam_search.data import reversed_numbers
 from diffopt.tasks.cli import main
 from diffopt.tasks.study import compare
+from lightning import Trainer
+from task_commands import fit
 
-from diffopt.solvers import IteratedSoftmax, SoftTopK
+from diffopt.solvers import Hard, IteratedSoftmax, SoftTopK
 
 
 @pytest.mark.slow
@@ -28,9 +30,12 @@ def test_aligned_files_train_and_the_checkpoint_translates_line_for_line(capsys)
     assert Path("translations.txt").read_text() == "five six seven eight nine\n\nthree two one\n\n"
 
 
-def beam_losses(solver, optimizer, lr, steps):
+def beam_losses(solver, optimizer, lr, steps, loss="BeamWeightLoss"):
     """Of one sentence, while training on it."""
-    data, task = TextData(dataset="generated", batch_size=1), Translation(solver, width=32, dropout=0, beam=2)
+    data, task = (
+        TextData(dataset="generated", batch_size=1),
+        Translation(solver, width=32, dropout=0, beam=2, through_beam=loss),
+    )
     task.adopt(data.splits.schema)
     source, _, target, _ = next(iter(data.train_dataloader()))
     optimizer, losses = optimizer(task.parameters(), lr), []
@@ -82,3 +87,19 @@ def test_methods_share_a_pretrained_start_and_get_paired_intervals():
     summary = pd.read_csv("out/summary.csv")
     assert ((summary["low"] < summary["mean"]) & (summary["mean"] < summary["high"])).all()
     assert summary["behind_low"][1:].le(summary["behind_high"][1:]).all()
+
+
+def test_the_default_through_the_beam_learns_with_the_hard_beam():
+    losses = beam_losses(Hard(), torch.optim.Adam, 0.01, 25, Translation().through_beam)
+    assert 0 <= losses[-1] < losses[0] / 4
+
+
+def test_validation_chooses_among_length_penalties_and_the_checkpoint_keeps_the_choice():
+    flags = ["--data.dataset=generated", "--model.width=16", "--model.optimizer.lr=0.02", "--trainer.max_epochs=1"]
+    checkpoint, scores = fit("--config=beam-search", *flags, "--model.length_penalty=[1, -9, 9]"), {}
+    for penalty in (1, -9, 9):
+        task = Translation.load_from_checkpoint(checkpoint, length_penalty=penalty, strict=False)
+        (logged,) = Trainer(logger=False).validate(task, TextData(dataset="generated"), verbose=False)
+        scores[penalty] = logged["val/bleu"]
+    assert len(set(scores.values())) > 1
+    assert Translation.load_from_checkpoint(checkpoint).chosen_decoding == max(scores, key=scores.get)

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from diffopt.tasks.cli import main
-from diffopt.tasks.core.migrations import upgrade_checkpoint
+from diffopt.tasks.core.migrations import upgrade_checkpoint, upgraded_config
 from diffopt.tasks.core.settings import files
 from diffopt.tasks.core.settings.classes import find_class
 from diffopt.tasks.ranking import LabelRanking
@@ -192,3 +192,13 @@ def test_newer_formats_are_refused(copy, capsys):
     for command in ("test model.ckpt", "compare study.yaml --out=study --workers=1", "fit --config=task.yaml"):
         assert main(command.split()) == 2
         assert "upgrade diffopt" in capsys.readouterr().err
+
+
+def test_translation_keeps_its_loss_through_the_beam_and_loses_the_settings_that_are_gone():
+    model = {"class_path": "diffopt.tasks.beam_search.Translation", "init_args": {"raw_scores": True}}
+    assert upgraded_config({"format": 1, "model": model}, "")["model"]["init_args"] == {
+        "through_beam": "BeamWeightLoss"
+    }
+    study = {"format": 1, "task": "beam-search", "pretrain": {"model.self_normalise": 0.1}, "methods": {"a": {}}}
+    upgraded = upgraded_config(study, "")
+    assert (upgraded["pretrain"], upgraded["settings"]) == ({}, {"through_beam": "BeamWeightLoss"})

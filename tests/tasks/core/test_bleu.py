@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import sacrebleu
 from diffopt.tasks.beam_search import Bleu
-from diffopt.tasks.beam_search.metrics import sentence_statistics
 from diffopt.tasks.beam_search.tokenizer import Tokenizer, train_tokenizer
 from diffopt.tasks.cli import main
+from diffopt.tasks.core.bleu import sentence_statistics
 
 CHINESE = "今天天气很好，我们一起去公园散步。"  # noqa: RUF001
 
