@@ -26,6 +26,7 @@ SMALL = {
     "tagging": [{}],
     "parsing": [{}],
     "beam-tagging": [{}, {"loss": "BeamLikelihoodLoss"}, {"loss": "BeamCostLoss", "solver": "SoftTopK"}],
+    "word-ordering": [{}, {"loss": "CrossEntropyLoss"}, {"solver": "SoftTopK"}],
     "beam-search": [BEAM, BEAM | {"solver_in": "attention"}],
 }
 

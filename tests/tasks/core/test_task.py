@@ -43,6 +43,7 @@ ALL_TASKS = TASKS | {
     "tagging": WORDS | {"data.tag": 2},
     "parsing": WORDS,
     "beam-tagging": WORDS | {"data.tag": 2, "loss": "BeamLikelihoodLoss"},
+    "word-ordering": {"data.file": "words.txt", "data.batch_size": 8, "width": 4},
 }
 
 

@@ -1,0 +1,99 @@
+"""The word-ordering task."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from diffopt.arguments import ArgumentTypeError, whole_number
+from diffopt.beam import Merge
+from diffopt.solvers import DifferentiableSolver
+
+from ..core.batches import Batch
+from ..core.bleu import Bleu, sentence_statistics
+from ..core.data import Schema
+from ..core.decoding import BeamTask, Decoding
+from ..core.files import write_atomically
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.task import LossSpec
+from .data import BagData
+from .network import Pointer
+
+
+class WordOrdering(BeamTask):
+    """Take a bag's words one by one. The score is BLEU on the words in lower case.
+
+    Args:
+        solver: For a beam loss, one that supports `SortedTopK`. None is the hard beam.
+        loss: A `BeamLoss`, or `CrossEntropyLoss` for teacher forcing.
+        optimizer: AdamW's settings, or any torch optimizer.
+        beam: Number of beams.
+        merge: As for `beam_search`.
+        self_normalise: A factor on the squared log-sum-exp of each step's scores under teacher forcing. It keeps raw
+            scores near log-probabilities.
+        decoding: A beam on "log-probabilities" or on "raw" scores, "greedy", or whichever did "best" at the latest
+            validation.
+        width: Of the words' vectors and of the LSTM.
+        dropout: After the vectors.
+        scheduler: Any torch scheduler.
+    """
+
+    headline = "bleu"
+    score_range = (0.0, 100.0)
+    prediction_file = "sentences.txt"
+
+    network: Pointer
+
+    def __init__(
+        self,
+        solver: DifferentiableSolver | None = None,
+        loss: LossSpec = "BeamLikelihoodLoss",
+        optimizer: OptimizerSpec = Optimizer(lr=0.01),
+        beam: int = 5,
+        merge: Merge = "mean",
+        self_normalise: float = 0.0,
+        decoding: Decoding = "best",
+        width: int = 96,
+        dropout: float = 0.1,
+        *,
+        scheduler: SchedulerSpec = None,
+    ) -> None:
+        super().__init__(solver, loss, optimizer, scheduler, beam, merge, self_normalise, decoding)
+        self.width, self.dropout = whole_number("width", width, 1), dropout
+
+    def build_network(self, schema: Schema) -> nn.Module:
+        return Pointer(schema, self.width, self.dropout)
+
+    def make_metrics(self) -> Metric:
+        return Bleu()
+
+    def search(self, batch: Batch, is_normalised: bool) -> dict[str, Any]:
+        bags = self.network(batch[0], batch[1], is_normalised)
+        return {"model": bags, "state": bags.first_state(), "start": bags.start}
+
+    def forced_scores(self, batch: Batch) -> Tensor:
+        scores: Tensor = self.network(batch[0], batch[1], is_normalised=False).forced_scores(batch[2])
+        return scores
+
+    def evaluate_as(self, batch: Batch, decoding: str) -> tuple[Tensor, ...]:
+        found, true = (
+            [" ".join(map(str, kinds)) for kinds in _by_sentence(batch, batch[1].gather(1, order))]
+            for order in (self.decisions(batch, decoding), batch[2])
+        )
+        return (sentence_statistics(found, true, None).to(self.device),)
+
+    def predictions(self, batch: Batch) -> pd.DataFrame:
+        if not isinstance(data := self.data, BagData):
+            raise ArgumentTypeError("WordOrdering takes the words that it predicts from a BagData")
+        rows, orders = batch[3].tolist(), _by_sentence(batch, self.decisions(batch, self.chosen_decoding))
+        sentences = [" ".join(data.bags[row][at] for at in order) for row, order in zip(rows, orders, strict=True)]
+        return pd.DataFrame({"sentence": sentences}, pd.Index(rows, name="row"))
+
+    def write_predictions(self, table: pd.DataFrame, path: Path) -> None:
+        write_atomically(path, "".join(f"{line}\n" for line in table["sentence"]))
+
+
+def _by_sentence(batch: Batch, by_word: Tensor) -> list[list[int]]:
+    return [row[:length] for row, length in zip(by_word.tolist(), (batch[1] != 0).sum(1).tolist(), strict=True)]
