@@ -73,3 +73,22 @@ def _match_rows(first: int, stop: int, all_costs: Array, all_columns: Array, all
 
 
 _MATCH = Kernel("matching", allocate=_allocate, cpu=_match)
+
+
+def _match_seats(scores: Tensor, mask: Tensor, capacities: Tensor) -> list[Tensor]:
+    """A column becomes one seat for each row that it may take. Seats beyond an instance's own are masked."""
+    (batch, n, m), bounds = scores.shape, capacities.clamp(max=scores.shape[1]).cumsum(1)
+    seats = torch.arange(max([n, *bounds[:, -1].tolist()])).expand(batch, -1)
+    owners = torch.searchsorted(bounds, seats.contiguous(), right=True)[:, None].expand(-1, n, -1)
+    is_seat, owners = owners < m, owners.clamp(max=m - 1)
+    allowed = mask.gather(2, owners) & is_seat
+    taken = _match(scores.gather(2, owners), allowed)[0][:, :, None]
+    return [
+        scores.new_zeros(scores.shape).scatter(2, owners.gather(2, taken), allowed.gather(2, taken).to(scores.dtype))
+    ]
+
+
+# (scores, mask, each column's capacity) -> (the pairs, in the shape of the scores)
+matching_with_capacities = Kernel(
+    "seats", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], cpu=_match_seats
+)

@@ -12,7 +12,7 @@ from ..kernels.matching import best_matching
 from ..kernels.noise import draw_seeds, sample_noise
 from ..kernels.runtime import is_readable
 from ..kernels.transport import Line
-from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks
+from ..problems import ORDER_PROBLEMS, Assignment, LinearProblem, Problem, Ranks, Rows
 from ..problems.order import filled_places
 from ..problems.rows import inner_products, row_sums
 from ._places import columns_of, read_answer
@@ -60,6 +60,16 @@ class GumbelSinkhorn(TransportSolver):
         super().__init__(epsilon, "newton", tolerance, max_iterations)
         self.noise = real_number("noise", noise, 0)
         self.samples = whole_number("samples", samples, 1)
+
+    def clean_rows(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None = None, allow_raw: bool = False
+    ) -> Rows[Problem]:
+        if isinstance(problem, Assignment) and problem.capacity is not None:
+            raise ArgumentTypeError("GumbelSinkhorn supports Assignment only without a capacity; use SparseMAP")
+        return super().clean_rows(problem, scores, mask, allow_raw)
+
+    def supports(self, problem: Problem) -> bool:
+        return super().supports(problem) and getattr(problem, "capacity", None) is None
 
     def traits(self, problem: Problem) -> Traits:
         quiet = self.noise == 0

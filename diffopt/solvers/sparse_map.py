@@ -99,7 +99,7 @@ def _solve(
     problem: Problem = Problem.unpack(*packed)
     if problem.solves_on_host and not scores.is_cpu:
         return through_host(_solve, scores, direction, mask, epsilon, max_iterations, *packed)
-    if type(problem) is not Assignment:
+    if type(problem) is not Assignment or problem.capacity is not None:
         return _by_active_set(scores, direction, mask, epsilon, max_iterations, *packed)
     epsilon = epsilon.double()
     scaled = None if direction is None else direction.double() / by_row(epsilon, scores)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +10,10 @@ from scipy.optimize import linear_sum_assignment
 from torch.testing import assert_close
 
 import diffopt
+from diffopt.losses import FenchelYoungLoss
 from diffopt.problems import Assignment
+from diffopt.solvers import GumbelSinkhorn, SparseMAP
+from diffopt.testing import check_problem
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.booleans())
@@ -33,3 +37,26 @@ def test_forbidden_pairs_against_brute_force(backend):
 
 def test_ties_go_by_index():
     assert torch.equal(Assignment().solve(torch.ones(3, 5)), torch.eye(3, 5))
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+@pytest.mark.parametrize("capacity", [2, [3, 0, 1], torch.tensor([[1, 1, 9], [0, 0, 0], [2, 1, 1]])], ids=str)
+def test_capacities_against_enumeration(capacity, scale):
+    scores, mask = scale * torch.randn(3, 5, 3).double(), torch.rand(3, 5, 3) > 0.3
+    every = torch.eye(4).double()[torch.cartesian_prod(*[torch.arange(4)] * 5)][:, :, :3]
+    found = Assignment(capacity).solve(scores, mask)
+    for row, most in enumerate(torch.as_tensor(capacity).expand(3, 3)):
+        fitting = every[(every.sum(1) <= most).all(1) & ~every[:, ~mask[row]].any(1)]
+        assert torch.equal(found[row], max(fitting, key=lambda each: (each.sum(), (each * scores[row]).sum())))
+    check_problem(Assignment(capacity), scores)
+
+
+def test_capacities_are_kept_or_refused():
+    problem, scores = Assignment(2), torch.randn(6, 3)
+    assert torch.allclose(SparseMAP()(problem, scores).sum(0), torch.tensor(2.0))
+    with pytest.raises(TypeError, match="without a capacity"):
+        GumbelSinkhorn()(problem, scores)
+    with pytest.raises(ValueError, match="beyond its capacity"):
+        FenchelYoungLoss(SparseMAP())(problem, scores, Assignment(6).solve(scores + 9 * torch.eye(3)[0]))
+    with pytest.raises(TypeError, match="one for each column"):
+        Assignment([1, 2]).solve(scores)
