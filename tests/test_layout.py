@@ -92,7 +92,7 @@ def test_the_interfaces_stay_small():
         return {name for name in set(dir(kind)) - set(dir(inherited)) if not name.startswith("_")}
 
     assert len(members(DifferentiableSolver, torch.nn.Module)) <= 18
-    assert len(members(LinearProblem)) <= 24
+    assert len(members(LinearProblem)) <= 26
 
 
 def test_the_library_loads_neither_lightning_nor_the_compiler():

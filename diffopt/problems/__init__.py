@@ -5,7 +5,9 @@ import inspect
 from .alignment import Alignment
 from .assignment import Assignment
 from .base import LinearProblem, Problem
+from .bracketing import Bracketing
 from .chain import Chain
+from .dynamic_program import DynamicProgram
 from .knapsack import Knapsack
 from .linear_program import LinearProgram
 from .oracle import Oracle
@@ -13,7 +15,9 @@ from .order import Permutation, Quantiles, Ranks, Sort
 from .paths import GraphPath, GridPath
 from .pool import AnswerPool
 from .rows import Rows
+from .segmentation import Segmentation
 from .selection import Argmax, SortedTopK, TopK
+from .tour import Tour
 from .trees import DependencyTree
 
 ORDER_PROBLEMS = (Argmax, TopK, SortedTopK, Ranks, Sort, Permutation, Quantiles)
@@ -24,8 +28,10 @@ __all__ = [
     "AnswerPool",
     "Argmax",
     "Assignment",
+    "Bracketing",
     "Chain",
     "DependencyTree",
+    "DynamicProgram",
     "GraphPath",
     "GridPath",
     "Knapsack",
@@ -37,9 +43,11 @@ __all__ = [
     "Quantiles",
     "Ranks",
     "Rows",
+    "Segmentation",
     "Sort",
     "SortedTopK",
     "TopK",
+    "Tour",
 ]
 
 

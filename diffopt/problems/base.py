@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ..kernels.runtime import Handle, lasting_key, lasting_target
+from .conditioning import samples_by_conditioning
 from .layout import Layout, absent_value, refuse_gradient
-from .rows import Rows
+from .partition import marginals_by_autograd
+from .rows import Rows, by_row
 
 _KEYS: dict[type, str] = {}  # Not a class attribute, which would travel with the class to another process.
 
@@ -111,15 +113,32 @@ class LinearProblem(Problem):
 
     @property
     def has_marginals(self) -> bool:
-        """Whether `marginals` is defined, which is all that `Gibbs` needs."""
-        return False
+        """Whether `log_partition` or `marginals` is defined, which is all that `Gibbs` needs."""
+        return type(self).log_partition is not LinearProblem.log_partition
+
+    def log_partition(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """(rows,): the log of the sum of `exp(<scores, y>)` over all answers, in plain torch.
+
+        The scores are float64, already over epsilon, and negated if they are costs. A masked one is -1e300, which
+        forbids its entry without the NaN that `-inf` would give a gradient.
+        """
+        raise NotImplementedError
 
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
         """For p(y) proportional to `exp(scale <scores, y>)`: the mean answer, and the log of the sum over all answers.
 
-        Both are differentiable. `scale` and the second result are (rows,) in float64.
+        Both are differentiable. `scale` and the second result are (rows,) in float64. By default they follow from
+        `log_partition`.
         """
-        raise NotImplementedError
+        for name, value in self.__dict__.items():
+            refuse_gradient(name, value)
+        return _BY_AUTOGRAD(scores, mask, scale, *self.pack())
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        """One exact sample of that distribution for each row. By default it takes up to one `marginals` an entry."""
+        logits, ones = scores.double() * by_row(scale, scores), torch.ones_like(scale)
+        drawn = samples_by_conditioning(lambda x: self.marginals(x, mask, ones)[0], logits, type(self).__name__)
+        return drawn.to(scores.dtype)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         for name, value in self.__dict__.items():
@@ -130,6 +149,9 @@ class LinearProblem(Problem):
     def margin_entries(self, target: Tensor) -> Tensor:
         """The part of a true answer that counts as missed, for a margin, where another answer lacks it."""
         return target
+
+
+_BY_AUTOGRAD = marginals_by_autograd(Problem.unpack)
 
 
 def example_input(problem: Problem, *shape: int) -> Tensor:

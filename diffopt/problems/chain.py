@@ -1,5 +1,6 @@
 """Sequences of tags."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -7,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..arguments import whole_number
 from ..kernels.chain import best_chain, chain_marginals, check_chain
-from ..kernels.runtime import guard
+from ..kernels.chain.sequences import best_tags, drawn_tags
+from ..kernels.runtime import guard, widest
 from .base import LinearProblem, Problem, example_input
 from .layout import dtype_for_counts
-from .rows import check_mask, is_known_to_be_full
+from .rows import Rows, by_row, check_mask, is_known_to_be_full
 from .shares import SLACK
 
 
@@ -81,6 +84,21 @@ class Chain(LinearProblem):
         counts.scatter_add_(-1, places * tags + torch.cat([sequence, sequence], -1), is_taken)
         return counts.view(*sequence.shape[:-1], len(steps) + tags, tags)
 
+    @staticmethod
+    def allowed(sequence: Tensor, tags: int) -> Tensor:
+        """The target of `PartialAnswerLoss`, from (..., steps) tag indices that are negative where they are unknown."""
+        steps = (sequence[..., None] == torch.arange(tags, device=sequence.device)) | (sequence[..., None] < 0)
+        return Chain.join(steps, steps.new_ones(tags, tags)).float()
+
+    def best(self, scores: Tensor, k: int, mask: Tensor | None = None) -> Tensor:
+        """The k best answers along a new first dimension, best first. Where there are fewer, the rest are zeros."""
+        rows = Rows(self, scores.detach() if isinstance(scores, Tensor) else scores, mask)
+        precise, is_step = rows.scores.to(widest(rows.scores.device)), self.split(rows.mask)[0].any(2)
+        parts = self.split(precise.masked_fill(~rows.mask, -math.inf))
+        tags, exists = best_tags(*parts, is_step, whole_number("k", k, 1))
+        answers = self.answer(tags, scores.shape[-1], is_step[:, None] & exists[:, :, None])
+        return torch.stack([rows.restore(each) for each in answers.unbind(1)])
+
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if scores.shape[-2] <= scores.shape[-1]:
             raise ValueError(f"Chain needs (..., steps + tags, tags), as Chain.join makes; got {tuple(scores.shape)}")
@@ -115,3 +133,10 @@ class Chain(LinearProblem):
 
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
         return chain_marginals(scores, mask, scale)
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        logits, is_step = (
+            (scores.double() * by_row(scale, scores)).masked_fill(~mask, -math.inf),
+            self.split(mask)[0].any(2),
+        )
+        return self.answer(drawn_tags(*self.split(logits), is_step), scores.shape[2], is_step).to(scores.dtype)

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, one_of
+from ..kernels.noise import draw_seeds
 from ..kernels.paths import graph_paths, grid_paths
 from ..kernels.paths.arcs import make_arcs
 from ..kernels.paths.marginals import path_marginals
+from ..kernels.paths.samples import path_samples
 from ..kernels.paths.support import check_flows, check_grids
 from ..kernels.runtime import Handle, guard
 from .base import LinearProblem, Problem, example_input
@@ -235,6 +237,9 @@ class GraphPath(PathProblem):
 
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
         return path_marginals(scores, mask, scale, self.ends(scores), self.arcs_key, 0, 0)
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        return path_samples(scores, mask, scale, draw_seeds(scores), self.ends(scores), self.arcs_key, 0, 0)[0]
 
     def __repr__(self) -> str:
         return f"GraphPath(edges={self.edges})"

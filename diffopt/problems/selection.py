@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, real_number, whole_number
+from ..kernels.noise import draw_seeds
 from ..kernels.paths.marginals import path_marginals
+from ..kernels.paths.samples import path_samples
 from ..kernels.runtime import guard
 from ..kernels.selection import count_real, largest, top_mask
 from .base import LinearProblem, Problem, example_input
@@ -97,10 +99,15 @@ class TopK(LinearProblem):
         return True
 
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        return path_marginals(scores, mask, scale, *self._lattice(mask))
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        return path_samples(scores, mask, scale, draw_seeds(scores), *self._lattice(mask))[0]
+
+    def _lattice(self, mask: Tensor) -> tuple[Tensor, str, int, int]:
         """A subset is a path through the lattice of how many of the first items it has taken."""
-        n, taken = scores.shape[1], self.row_k(mask).minimum(mask.sum(1))
-        ends = torch.stack([torch.zeros_like(taken), taken * (n + 1) + n], 1)
-        return path_marginals(scores, mask, scale, ends, "subsets", self.most_k(mask) + 1, n + 1)
+        n, taken = mask.shape[1], self.row_k(mask).minimum(mask.sum(1))
+        return torch.stack([torch.zeros_like(taken), taken * (n + 1) + n], 1), "subsets", self.most_k(mask) + 1, n + 1
 
 
 class Argmax(TopK):

@@ -8,11 +8,14 @@ from torch import Tensor
 from ..kernels.runtime import guard
 from .assignment import Assignment
 from .base import Problem
+from .bracketing import Bracketing
 from .chain import Chain
 from .order import Permutation, Quantiles, Ranks, Sort
 from .paths import PathProblem
 from .rows import Rows, is_known_to_be_full
+from .segmentation import Segmentation
 from .selection import SortedTopK, TopK
+from .tour import Tour
 from .trees import DependencyTree
 
 # An answer to one of these that needs a masked entry is broken without it, so their padding may hold anything.
@@ -26,6 +29,9 @@ _IGNORE_PADDING = (
     Assignment,
     Chain,
     DependencyTree,
+    Bracketing,
+    Segmentation,
+    Tour,
     PathProblem,
 )
 

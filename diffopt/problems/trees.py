@@ -10,18 +10,20 @@ from ..arguments import boolean
 from ..kernels.runtime import guard
 from ..kernels.trees import best_tree, tree_marginals
 from .base import LinearProblem
+from .projective import ProjectiveTree
 from .rows import is_known_to_be_full
 from .shares import are_shares, is_near
 
 
 class DependencyTree(LinearProblem):
-    """The arcs of the best tree, for scores (..., n, n). Arcs may cross.
+    """The arcs of the best tree, for scores (..., n, n).
 
     Entry [h, d] is for word d's head being h, and the diagonal for its being the root. A score of `-inf` forbids an
     arc. A word with no head left is padding, and heads no other.
 
     Args:
         single_root: Whether exactly one word hangs from the root, or any number.
+        projective: Whether no two arcs may cross, with the root standing before the first word.
 
     Example:
         >>> DependencyTree().solve(torch.tensor([[5.0, 1.0], [2.0, 5.0]]))
@@ -32,8 +34,9 @@ class DependencyTree(LinearProblem):
     event_dims = 2
     solves_on_host = True
 
-    def __init__(self, single_root: bool = True) -> None:
+    def __init__(self, single_root: bool = True, projective: bool = False) -> None:
         self.single_root = boolean("single_root", single_root)
+        self.projective = boolean("projective", projective)
 
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if scores.shape[-2] != scores.shape[-1]:
@@ -45,13 +48,17 @@ class DependencyTree(LinearProblem):
     def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
         if is_known_to_be_full(mask):
             return scores
-        message = (
-            f"DependencyTree: the arcs that {{instance}} allows make no tree{' with one root' * self.single_root}."
-        )
-        has_tree = best_tree(scores.detach(), mask, self.single_root)[1] | ~mask.flatten(1).any(1)
-        return guard(scores, has_tree, "error", message, batch_shape)
+        kind = f"{'projective ' * self.projective}tree{' with one root' * self.single_root}"
+        message = f"DependencyTree: the arcs that {{instance}} allows make no {kind}."
+        if self.projective:
+            has_tree = ProjectiveTree(self.single_root).has_answer(mask)
+        else:
+            has_tree = best_tree(scores.detach(), mask, self.single_root)[1]
+        return guard(scores, has_tree | ~mask.flatten(1).any(1), "error", message, batch_shape)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        if self.projective:
+            return ProjectiveTree(self.single_root).exact(scores, mask)
         return best_tree(scores.detach(), mask, self.single_root)[0]
 
     def conditions(self, answers: Tensor, mask: Tensor, mixtures: bool) -> dict[str, Tensor]:
@@ -61,6 +68,7 @@ class DependencyTree(LinearProblem):
             "each word must have one head that is allowed": is_near(answers.sum(1), mask.any(1)).all(1),
             "it may have no cycle": best_tree(answers, answers > 0, False)[1],
             **({"it must have one root": is_near(roots, torch.ones_like(roots))} if self.single_root else {}),
+            **({"no arcs may cross": ProjectiveTree(False).has_answer(answers > 0)} if self.projective else {}),
         }
 
     @property
@@ -68,4 +76,16 @@ class DependencyTree(LinearProblem):
         return True
 
     def marginals(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Sequence[Tensor]:
+        if self.projective:
+            return ProjectiveTree(self.single_root).marginals(scores, mask, scale)
         return tree_marginals(scores, mask, scale, self.single_root)
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        """Where arcs may cross, each word in turn draws its head, given the heads of those before it."""
+        if self.projective:
+            return ProjectiveTree(self.single_root).samples(scores, mask, scale)
+        mask, heads = mask.clone(), torch.arange(mask.shape[1], device=mask.device)
+        for word in range(mask.shape[1]):
+            chances = self.marginals(scores.double(), mask, scale)[0][:, :, word]
+            mask[:, :, word] &= heads == (chances / torch.empty_like(chances).exponential_()).argmax(1, keepdim=True)
+        return mask.to(scores.dtype)

@@ -19,6 +19,7 @@ from .perturbed import Perturbed
 from .projection import Projection
 from .records import Conjugate, Solution, Traits
 from .sigmoid_threshold import SigmoidThreshold
+from .simple import SIMPLE
 from .soft_sort import SoftSort
 from .soft_topk import SoftTopK
 from .sorting_network import SortingNetwork
@@ -28,6 +29,7 @@ from .wrapper import Wrapper
 
 __all__ = [
     "IMLE",
+    "SIMPLE",
     "Blackbox",
     "Conjugate",
     "DifferentiableSolver",

@@ -6,21 +6,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import ArgumentTypeError
+from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.runtime import without_autocast
-from ..problems import Alignment, Argmax, Chain, DependencyTree, GraphPath, LinearProblem, Problem, TopK
+from ..problems import (
+    Alignment,
+    Argmax,
+    Bracketing,
+    Chain,
+    DependencyTree,
+    GraphPath,
+    LinearProblem,
+    Problem,
+    Segmentation,
+    TopK,
+)
 from ..problems.base import signed
 from ..problems.rows import Rows, row_sums
 from .base import DifferentiableSolver, check_size, rescaled
 from .records import Conjugate, Solution, Traits
 from .tensor_epsilon import Epsilon, checked_epsilon
 
+_ROUNDING = 1e-14
+
 
 class Gibbs(DifferentiableSolver):
     """The mean answer under p(y), proportional to `exp(<x, y> / epsilon)`; for costs, of the negative.
 
     Nothing is sampled or iterated. Its Fenchel-Young loss is epsilon times minus the log-likelihood of the target: on a
-    `Chain`, that of a CRF. A problem of your own can join these by defining `marginals`.
+    `Chain`, that of a CRF. A problem of your own can join these by defining `log_partition`.
 
     Args:
         epsilon: The temperature, in the units of the scores.
@@ -30,7 +43,7 @@ class Gibbs(DifferentiableSolver):
         tensor([0.3333, 0.3333, 0.5714, 0.7619])
     """
 
-    problems = (Argmax, TopK, Chain, Alignment, DependencyTree, GraphPath)
+    problems = (Argmax, TopK, Chain, Alignment, DependencyTree, Bracketing, Segmentation, GraphPath)
 
     def __init__(self, epsilon: Epsilon = 1.0) -> None:
         super().__init__(checked_epsilon(epsilon))
@@ -49,23 +62,25 @@ class Gibbs(DifferentiableSolver):
         return super().clean_rows(problem, scores, mask, allow_raw)
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
-        is_lattice = type(problem) is TopK and not isinstance(problem.k, Tensor)
-        return 4 * scores.shape[1] * problem.most_k(scores) if is_lattice else 0  # type: ignore[attr-defined]
+        if isinstance(problem, Bracketing) or (isinstance(problem, DependencyTree) and problem.projective):
+            return scores.numel() * scores.shape[1] // (4 if isinstance(problem, Bracketing) else 1)
+        return subset_lattice_size(problem, scores)
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         return Solution(self._marginals(problem, scores, mask)[0])
 
     def _marginals(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Sequence[Tensor]:
-        return problem.marginals(scores, mask, problem.sign / self.epsilon_tensor(scores.shape[:1], scores.device))
+        return problem.marginals(scores, mask, self._scale(problem, scores))
+
+    def _scale(self, problem: LinearProblem, scores: Tensor) -> Tensor:
+        return problem.sign / self.epsilon_tensor(scores.shape[:1], scores.device)
 
     def log_partition(self, problem: LinearProblem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
         """For each instance, the soft optimum `epsilon log sum exp(<x, y> / epsilon)`, whose gradient is the marginals.
 
         For costs it is the soft minimum, which on an `Alignment` is soft-DTW. At epsilon 0 it is the exact optimum.
         """
-        rows: Rows[Any] = self.clean_rows(problem, scores, mask)
-        check_size(self, rows.problem, rows.scores)
-        given, units = rescaled(self, rows.problem, rows.scores)
+        rows, given, units = self._prepared(problem, scores, mask)
         with without_autocast(scores):
             if self.is_exact:
                 best = rows.problem.exact(given, rows.mask)
@@ -73,10 +88,52 @@ class Gibbs(DifferentiableSolver):
             else:
                 unit = self.epsilon_tensor() if units is None else units
                 values = self._marginals(rows.problem, given, rows.mask)[1] * (problem.sign * unit)
-        return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))
+        return _for_each_instance(values, rows)
+
+    def entropy(self, problem: LinearProblem, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """For each instance, the entropy of p(y) in nats, with its gradient."""
+        rows, given, _ = self._prepared(problem, scores, mask)
+        if self.is_exact:
+            return _for_each_instance(row_sums(given[:, :0]), rows)
+        with without_autocast(scores):
+            marginals, log_partition = self._marginals(rows.problem, given.double(), rows.mask)
+            values = log_partition - row_sums(marginals * given) * (problem.sign / self.epsilon_tensor())
+        # What is left of two large numbers that cancel is their rounding.
+        return _for_each_instance(torch.where(values > _ROUNDING * log_partition.abs(), values, 0), rows)
+
+    def sample(self, problem: LinearProblem, scores: Tensor, count: int, mask: Tensor | None = None) -> Tensor:
+        """So many exact, independent samples of p(y), along a new first dimension. They have no gradient."""
+        whole_number("count", count, 1)
+        with torch.no_grad():
+            rows, given, _ = self._prepared(problem, scores, mask)
+            copies, masks = given.repeat_interleave(count, 0), rows.mask.repeat_interleave(count, 0)
+            repeated = rows.problem.repeated(len(given), count)
+            check_size(self, repeated, copies)
+            with without_autocast(scores):
+                if self.is_exact:
+                    drawn = repeated.exact(copies, masks)
+                else:
+                    drawn = repeated.samples(copies, masks, self._scale(problem, copies))
+            return torch.stack([rows.restore(each) for each in drawn.unflatten(0, (len(given), count)).unbind(1)])
+
+    def _prepared(
+        self, problem: Problem, scores: Tensor, mask: Tensor | None
+    ) -> tuple[Rows[Any], Tensor, Tensor | None]:
+        rows: Rows[Any] = self.clean_rows(problem, scores, mask)
+        check_size(self, rows.problem, rows.scores)
+        return rows, *rescaled(self, rows.problem, rows.scores)
 
     def conjugate(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Conjugate:
         if self.is_exact:
             return super().conjugate(problem, scores, mask)
         marginals, log_partition = self._marginals(problem, scores, mask)
         return Conjugate(self.epsilon_tensor() * log_partition.detach(), signed(problem, marginals))
+
+
+def subset_lattice_size(problem: Problem, scores: Tensor) -> int:
+    is_lattice = type(problem) is TopK and not isinstance(problem.k, Tensor)
+    return 4 * scores.shape[1] * problem.most_k(scores) if is_lattice else 0  # type: ignore[attr-defined]
+
+
+def _for_each_instance(values: Tensor, rows: Rows[Any]) -> Tensor:
+    return rows.unflatten(torch.where(rows.have_entries(), rows.poisoned(values.to(rows.scores.dtype)), 0))

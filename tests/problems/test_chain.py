@@ -34,3 +34,17 @@ def test_wrong_masks_and_transitions_are_named():
 
 def test_half_precision_does_not_round_the_counts():
     assert Chain().solve(torch.ones(261, 1, dtype=torch.bfloat16))[-1].item() == 259
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_the_k_best_against_enumeration(scale):
+    scores = scale * torch.randn(2, 4 + 3, 3).double()
+    scores[:, 4, 1], steps = -torch.inf, torch.tensor([[True] * 4, [False, True, False, True]])
+    found = Chain().best(scores, 12, Chain.mask_of(steps, 3))
+    for row in range(2):
+        answers = Chain.answer(torch.cartesian_prod(*[torch.arange(3)] * 4), 3, steps[row]).unique(dim=0).double()
+        totals = torch.where(answers > 0, answers * scores[row], 0).sum((1, 2))
+        expected = answers[totals.argsort(descending=True)][: min(12, int(totals.isfinite().sum()))]
+        assert torch.equal(found[: len(expected), row], expected)
+        assert not found[len(expected) :, row].any()
+    assert len(expected) == 8

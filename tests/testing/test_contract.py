@@ -29,6 +29,7 @@ SOLVERS = [
     solvers.Noisy(solvers.SoftTopK(0.5)),
     solvers.Projection(),
     solvers.SigmoidThreshold(),
+    solvers.SIMPLE(),
     solvers.SoftSort(),
     solvers.SortingNetwork(),
     solvers.SparseMAP(),

@@ -42,6 +42,15 @@ def _graph(kind: str, height: int, width: int) -> Arcs:
     return arcs
 
 
+def graph_and_logits(
+    scores: Tensor, mask: Tensor, scale: Tensor, ends: Tensor, kind: str, height: int, width: int
+) -> tuple[Arcs, Tensor]:
+    if len(ends):  # Later rows of the lattice lie beyond every target.
+        height = int(ends.max()) // width + 1 if kind == "subsets" else height
+    logits = (scores.double() * scale[:, None]).masked_fill(~mask, -math.inf)
+    return _graph(kind, height, width), torch.nn.functional.pad(logits, (0, 1))
+
+
 def _run(
     direction: Tensor | None,
     scores: Tensor,
@@ -52,21 +61,17 @@ def _run(
     height: int,
     width: int,
 ) -> list[Tensor]:
-    if len(ends):  # Later rows of the lattice lie beyond every target.
-        height = int(ends.max()) // width + 1 if kind == "subsets" else height
-    arcs, logits = _graph(kind, height, width), (scores.double() * scale[:, None]).masked_fill(~mask, -math.inf)
-    padded = [
-        torch.nn.functional.pad(each.double(), (0, 1))
-        for each in (logits, logits[:, :0] if direction is None else direction)
-    ]
-    results, log_partitions = torch.zeros_like(padded[0]), torch.empty_like(scale)
+    arcs, logits = graph_and_logits(scores, mask, scale, ends, kind, height, width)
+    directions = torch.nn.functional.pad(logits[:, :0] if direction is None else direction.double(), (0, 1))
+    results, log_partitions = torch.zeros_like(logits), torch.empty_like(scale)
     over_rows(
         _pass_rows,
         len(scores),
         30 * len(arcs.tails),
         arcs,
         ends,
-        *padded,
+        logits,
+        directions,
         direction is not None,
         results,
         log_partitions,

@@ -1,0 +1,84 @@
+"""Problems whose one recursion gives the best answer, the marginals and samples."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..kernels.runtime import Kernel, guard, widest
+from ..kernels.selection import stable_argsort
+from .base import LinearProblem, Problem
+from .partition import logits_of, value_and_gradient
+from .rows import is_known_to_be_full
+
+Combine = Callable[[Tensor], Tensor]
+
+
+def log_sum(alternatives: Tensor) -> Tensor:
+    """Along the last dimension. Its gradient sums to 1 even where the scores are too large for `logsumexp`'s to."""
+    top = alternatives.detach().amax(-1, keepdim=True)
+    return (alternatives - top).exp().sum(-1).log() + top[..., 0]
+
+
+def _best(alternatives: Tensor) -> Tensor:
+    return alternatives.max(-1).values
+
+
+def _drawn(alternatives: Tensor) -> Tensor:
+    """The log-sum, whose gradient is one alternative, drawn by its share."""
+    known = alternatives.detach()
+    noisy = (known - known.amax(-1, keepdim=True)) - torch.empty_like(known).exponential_().log()
+    return log_sum(known) + (alternatives - known).gather(-1, noisy.argmax(-1, keepdim=True))[..., 0]
+
+
+class DynamicProgram(LinearProblem):
+    """A problem that writes `log_partition` with a choice of how alternatives combine, and nothing else.
+
+    The gradient of the recursion is then the marginals under a log-sum, the best answer under a maximum, and an exact
+    sample under a random choice.
+    """
+
+    @abstractmethod
+    def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
+        """(rows,). It may only add and rearrange scores, and `combine` the alternatives along a last dimension."""
+
+    def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return _BEST(scores.detach(), mask, *self.pack())[0]
+
+    def checked(self, scores: Tensor, mask: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+        if is_known_to_be_full(mask):
+            return scores
+        message = f"{type(self).__name__}: the entries that {{instance}} allows make no answer."
+        return guard(scores, self.has_answer(mask) | ~mask.flatten(1).any(1), "error", message, batch_shape)
+
+    def has_answer(self, mask: Tensor) -> Tensor:
+        """(rows,): whether the entries that are True make one."""
+        return _HAS_ANSWER(mask, *self.pack())[0]
+
+    def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+        _, drawn = value_and_gradient(lambda x: self.log_partition(x, mask, _drawn), logits_of(scores, mask, scale))
+        return drawn.to(scores.dtype)
+
+
+def real_words_first(pairs: Tensor, is_word: Tensor) -> Tensor:
+    """(rows, n, n) scores with the padding moved to the end, and the words in their order."""
+    order = stable_argsort((~is_word).long())
+    return pairs.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+
+
+def _solve(scores: Tensor, mask: Tensor, *packed: Any) -> list[Tensor]:
+    problem, precise = Problem.unpack(*packed), scores.to(widest(scores.device))
+    limit = min(torch.finfo(precise.dtype).max, 1e290) / (4 * math.prod(scores.shape[1:]))  # So that no sum overflows.
+    given = (problem.sign * precise).clamp(-limit, limit).masked_fill(~mask, -math.inf)
+    return [value_and_gradient(lambda x: problem.log_partition(x, mask, _best), given)[1].to(scores.dtype) * mask]
+
+
+def _has_answer(mask: Tensor, *packed: Any) -> list[Tensor]:
+    return [Problem.unpack(*packed).log_partition(torch.where(mask, 0, -math.inf), mask, _best) == 0]
+
+
+_BEST = Kernel("dynamic_program", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], portable=_solve)
+_HAS_ANSWER = Kernel("has_answer", allocate=lambda mask, *_: [mask.new_empty(mask.shape[0])], portable=_has_answer)

@@ -1,0 +1,39 @@
+"""Dependency trees whose arcs do not cross, by Eisner's algorithm."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..kernels.gibbs import IMPOSSIBLE
+from .dynamic_program import Combine, DynamicProgram, log_sum, real_words_first
+
+
+class ProjectiveTree(DynamicProgram):
+    """What `DependencyTree(projective=True)` runs. The root is one more word, before the first."""
+
+    event_dims = 2
+
+    def __init__(self, single_root: bool) -> None:
+        self.single_root = single_root
+
+    def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
+        is_word, never = mask.any(1), max(IMPOSSIBLE, torch.finfo(scores.dtype).min)
+        arcs = real_words_first(scores, is_word)
+        arcs = pad(torch.cat([arcs.diagonal(0, 1, 2)[:, None], arcs], 1), (1, 0), value=never)
+        # A span is headed by its first word or by its last, and is open if an arc joins those two. Each table holds the
+        # spans so far: from the shortest up by their start, or from the longest down by their end.
+        first_by_start = first_by_end = last_by_start = last_by_end = torch.zeros_like(arcs[:, :, :1])
+        open_by_start = open_by_end = arcs[:, :, :0]
+        for width in range(1, arcs.shape[1]):
+            first_by_start, last_by_end = first_by_start[:, :-1], last_by_end[:, 1:]
+            halves = first_by_start + last_by_end
+            if self.single_root:  # The root takes an arc only while it has none.
+                halves = halves + pad(halves.new_full((1, width - 1), never), (1, 0, 0, halves.shape[1] - 1))
+            joined = combine(halves)[:, :, None]
+            open_by_start = torch.cat([open_by_start[:, :-1], joined + arcs.diagonal(width, 1, 2)[:, :, None]], 2)
+            open_by_end = torch.cat([joined + arcs.diagonal(-width, 1, 2)[:, :, None], open_by_end[:, 1:]], 2)
+            first_by_end, last_by_start = first_by_end[:, 1:], last_by_start[:, :-1]
+            first, last = combine(torch.stack([open_by_start + first_by_end, last_by_start + open_by_end]))[..., None]
+            first_by_start, first_by_end = torch.cat([first_by_start, first], 2), torch.cat([first, first_by_end], 2)
+            last_by_start, last_by_end = torch.cat([last_by_start, last], 2), torch.cat([last, last_by_end], 2)
+        return first_by_start[:, 0].gather(1, is_word.sum(1, keepdim=True))[:, 0]
