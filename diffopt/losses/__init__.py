@@ -10,6 +10,7 @@ from .fenchel_young import FenchelYoungLoss
 from .margins import MaxMarginLoss, PerceptronLoss
 from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
 from .pairwise import LambdaRankLoss, RankNetLoss
+from .partial import PartialAnswerLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import HuberLoss, LeastQuantileLoss, LeastTrimmedSquaresLoss
 from .soft_dtw import SoftDTWLoss
@@ -38,6 +39,7 @@ __all__ = [
     "MaxMarginLoss",
     "MetricLoss",
     "NDCGLoss",
+    "PartialAnswerLoss",
     "PerceptronLoss",
     "PermutationCrossEntropyLoss",
     "PerturbationGradientLoss",

@@ -17,9 +17,12 @@ from ..problems.ties import mean_over_ties
 from ..solvers.base import DifferentiableSolver, checked_solver
 
 Reduction = Literal["mean", "sum", "none"]
-TargetKind = Literal["answer", "indicator", "costs", "relevance", "order", "class", "values", "tokens", "series"]
+TargetKind = Literal[
+    "answer", "allowed", "indicator", "costs", "relevance", "order", "class", "values", "tokens", "series"
+]
 TARGET_KINDS: dict[TargetKind, str] = {
     "answer": "an answer to the problem",
+    "allowed": "the entries that the true answer may use",
     "indicator": "a 0 or 1 for each score",
     "costs": "the true costs or scores",
     "relevance": "each item's relevance",

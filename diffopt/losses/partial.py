@@ -1,0 +1,52 @@
+"""Learning from answers that are known only in part."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..problems import Problem
+from ..problems.rows import Rows, by_row
+from ..solvers import DifferentiableSolver, Gibbs
+from .base import Reduction, StructuredLoss, linear, masked_like
+from .fenchel_young import FenchelYoungLoss
+
+
+class PartialAnswerLoss(StructuredLoss):
+    """The smoothed maximum over all answers, less that over the answers which use only the allowed entries.
+
+    The target has the shape of the scores. It is 1 for every entry that the true answer may use, and 0 for those that
+    it is known not to. With `Gibbs` the loss is epsilon times minus the log-probability of all that is allowed. If one
+    answer is, it equals the Fenchel-Young loss. A target that allows no answer is refused.
+
+    Args:
+        solver: One that has a Fenchel-Young loss. By default `Gibbs()`.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> import torch
+        >>> from diffopt.problems import Argmax
+        >>> PartialAnswerLoss()(Argmax(), torch.zeros(4), torch.tensor([1.0, 1.0, 0.0, 0.0]))
+        tensor(0.6931)
+    """
+
+    target_kinds = ("allowed",)
+
+    def __init__(self, solver: DifferentiableSolver | None = None, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        self.each_loss = FenchelYoungLoss(Gibbs() if solver is None else solver, "none")
+
+    @property
+    def solver(self) -> DifferentiableSolver:
+        return self.each_loss.solver
+
+    def clean_rows(self, problem: Problem, scores: Tensor, mask: Tensor | None) -> Rows[Problem]:
+        return self.solver.clean_rows(problem, scores, mask)
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        problem, is_sound = linear(rows.problem, self), by_row(rows.are_sound(), rows.scores)
+        allowed = rows.mask & ((masked_like(target, rows.mask) != 0) | ~is_sound)
+        # Both maxima are measured from one allowed answer, which keeps their digits. The first call checks that answer.
+        known = problem.solve(rows.scores.detach(), allowed)
+        losses: Tensor = self.each_loss(problem, rows.scores, known, rows.mask)
+        losses = losses - self.each_loss(problem, rows.scores, known, allowed)
+        return losses - losses.detach().clamp(max=0)
