@@ -65,14 +65,22 @@ def checked_scheduler(scheduler: Any) -> Any:
 
 
 def configure(
-    given: Any, scheduler: Any, parameters: list[nn.Parameter], trainer: Trainer, monitor: tuple[str, str]
+    given: Any,
+    scheduler: Any,
+    parameters: list[nn.Parameter],
+    trainer: Trainer,
+    monitor: tuple[str, str],
+    own_rates: dict[nn.Module, float],
 ) -> dict[str, Any]:
     """What `configure_optimizers` returns. `monitor` is the validation metric, with "max" or "min"."""
     optimizer: torch.optim.Optimizer
+    apart = {id(each) for part in own_rates for each in part.parameters()}
+    groups: list[Any] = [{"params": list(part.parameters()), "lr": rate} for part, rate in own_rates.items()]
+    groups = [{"params": [each for each in parameters if id(each) not in apart]}, *groups] if groups else parameters
     if isinstance(given, Optimizer):
         # Lightning refuses to clip for a fused optimizer under mixed precision.
         fused = not (trainer.gradient_clip_val and "mixed" in str(trainer.precision))
-        optimizer = torch.optim.AdamW(parameters, given.lr, weight_decay=given.weight_decay, fused=fused)
+        optimizer = torch.optim.AdamW(groups, given.lr, weight_decay=given.weight_decay, fused=fused)
     elif isinstance(given, torch.optim.Optimizer):
         optimizer, known = given, {id(each) for group in given.param_groups for each in group["params"]}
         if not known <= set(map(id, parameters)):
@@ -80,7 +88,7 @@ def configure(
                 "This optimizer holds weights that are not the task's. Build it on the network that you pass."
             )
     else:
-        optimizer = _made(given, "model.optimizer", torch.optim.Optimizer, params=parameters)
+        optimizer = _made(given, "model.optimizer", torch.optim.Optimizer, params=groups)
 
     if scheduler is None:
         if not isinstance(given, Optimizer) or given.schedule == "constant" or trainer.max_epochs == 0:

@@ -231,7 +231,13 @@ class Task(RemembersArguments, LightningModule, ABC):
         parameters = list(self.parameters()) or [nn.Parameter(torch.zeros(0, device=self.device))]
         monitor = f"val/{self.headline}", "max" if self.higher_is_better else "min"
         with opening(self._trust):
-            return optimizers.configure(self.optimizer, self.scheduler, parameters, self.trainer, monitor)  # type: ignore[return-value]
+            return optimizers.configure(
+                self.optimizer, self.scheduler, parameters, self.trainer, monitor, self._own_rates()
+            )  # type: ignore[return-value]
+
+    def _own_rates(self) -> dict[nn.Module, float]:
+        """The parts of the network that have a learning rate of their own."""
+        return {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         settings, lost = stored_arguments(self, as_given=("network",))

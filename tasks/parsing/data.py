@@ -16,7 +16,7 @@ def relation_numbers(labels: Iterable[str], known: list[str]) -> dict[str, int]:
 
 @dataclass(eq=False, kw_only=True)
 class TreeData(WordData):
-    """Batches are (parts of words, line numbers, heads, labels, relations).
+    """Batches are (parts of words, line numbers, heads, labels, relations, text).
 
     Heads count from 1, and 0 is the root. A relation is a label without its subtype, as nmod is for nmod:poss.
 
@@ -36,6 +36,8 @@ class TreeData(WordData):
         head = self.head or (7 if file.is_conllu else schema.get("head_column") or self._last_whole_numbers(file))
         label = self.label or (head + 1 if head < file.width else None)
         heads = [own for each in files for own in each.heads(file.column(head, "data.head"))]
+        for column in filter(None, (head, label)):
+            self.refuse_as_feature(file, column - 1, schema)
         labels = [["_"] * len(own) for own in heads]
         if label is not None:
             labels = [own for each in files for own in each.values(file.column(label, "data.label"))]

@@ -16,6 +16,8 @@ from ..core.data import Schema
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec
 from ..core.words import WordEncoder, WordTask
+from ..core.words.encoder import encoded
+from ..core.words.pretrained import Words
 from ..core.words.spelling import FIRST_KNOWN
 from ..core.words.task import WordAccuracy
 from .data import relation_numbers
@@ -33,9 +35,9 @@ class _Biaffine(nn.Module):
         self.lengths = nn.Parameter(torch.zeros(2 * _FARTHEST + 1))
         self.labels = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, labels))
 
-    def forward(self, parts: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, parts: Tensor, words: Words) -> tuple[Tensor, Tensor]:
         """The scores [head, word], and each word's vector for `label_scores`."""
-        as_head, as_dependent, for_labels = self.roles(self.encoder(parts)).chunk(3, 2)
+        as_head, as_dependent, for_labels = self.roles(encoded(self.encoder, parts, words)).chunk(3, 2)
         places = torch.arange(parts.shape[1], device=parts.device)
         offsets = (places[:, None] - places).clamp(-_FARTHEST, _FARTHEST)
         arcs = as_head @ self.query(as_dependent).mT + self.lengths[offsets + _FARTHEST]
@@ -62,7 +64,9 @@ class Parsing(WordTask):
         layers: Of LSTMs.
         dropout: After the vectors and after each layer.
         network: Your own encoder, from (sentences, words, parts) indices below `inputs` to (sentences, words,
-            `outputs`).
+            `outputs`). An argument `words` of its `forward` gets each sentence's words as they are written.
+        encoder: A Hugging Face encoder, by its name or folder. The LSTMs read its vectors beside our own.
+        encoder_lr: Its learning rate. 0 freezes it.
         scheduler: Any torch scheduler.
     """
 
@@ -80,9 +84,12 @@ class Parsing(WordTask):
         dropout: float = 0.2,
         *,
         network: NetworkSpec = None,
+        encoder: str | None = None,
+        encoder_lr: float = 2e-4,
         scheduler: SchedulerSpec = None,
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
+        self._use_encoder(encoder, encoder_lr)
         self.width, self.layers = whole_number("width", width, 1), whole_number("layers", layers, 1)
         self.dropout = dropout
 
@@ -91,14 +98,14 @@ class Parsing(WordTask):
         self.problem = DependencyTree(schema["single_root"])
         encoder = self.users_network(schema, inputs=len(schema["parts"]) + FIRST_KNOWN, outputs=2 * self.width)
         if encoder is None:
-            encoder = WordEncoder(schema, self.width, self.layers, self.dropout, bidirectional=True)
+            encoder = WordEncoder(schema, self.width, self.layers, self.dropout, True, self._new_pretrained())
         return _Biaffine(encoder, 2 * self.width, self.width, len(schema["labels"]))
 
     def make_metrics(self) -> Metric:
         return WordAccuracy([self.headline, "labelled_attachment"])
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        (scores, vectors), mask = self.network(batch[0]), self.real_words(batch)
+        (scores, vectors), mask = self.network(batch[0], self.written_words(batch)), self.real_words(batch)
         places = torch.arange(mask.shape[1], device=mask.device)
         heads, arcs = torch.where(batch[2] == 0, places, batch[2] - 1), mask[:, :, None] & mask[:, None]
         tree, words_per_sentence = (heads[:, None] == places[:, None]) & arcs, mask.sum() / len(mask)
@@ -111,7 +118,7 @@ class Parsing(WordTask):
 
     def parse(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each word's head, counted from 1 with 0 for the root, and the index of its label."""
-        (scores, vectors), mask = self.network(batch[0]), self.real_words(batch)
+        (scores, vectors), mask = self.network(batch[0], self.written_words(batch)), self.real_words(batch)
         scores = scores.masked_fill(~(mask[:, :, None] & mask[:, None]), -math.inf)
         heads = (scores if self.decides_words_alone else self.problem.solve(scores)).argmax(1)
         is_root = heads == torch.arange(mask.shape[1], device=mask.device)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..core.data import Schema
 from ..core.words.data import WordData, numbered
 from ..readers.sentences import SentenceFile
+from .schemes import scheme_of
 from .spans import numbered_spans, span_kinds
 
 _MOST_TAGS = 2000
@@ -12,9 +13,9 @@ _MOST_TAGS = 2000
 
 @dataclass(eq=False, kw_only=True)
 class TagData(WordData):
-    """Batches are (parts of words, line numbers, tags). A tag that the model does not know counts as a mistake.
+    """Batches are (parts of words, line numbers, tags, text). A tag that the model does not know counts as a mistake.
 
-    Tags that mark spans are followed by their `numbered_spans`.
+    Tags that mark spans are followed by their `numbered_spans`, before the text.
 
     Args:
         tag: The column of the tags, by its number from 1 or its name in CoNLL-U. By default XPOS, or UPOS if that is
@@ -31,7 +32,7 @@ class TagData(WordData):
             self.assumed.append(f"the tags are in column {name} (data.tag)")
         column, schema["tag_column"] = file.column(name, "data.tag"), name
         written = [tags for each in files for tags in each.values(column)]
-        tags = numbered(written, schema, "classes")
+        is_new, tags = "classes" not in schema, numbered(written, schema, "classes")
         if file.width == 1 or not 1 < len(schema["classes"]) <= _MOST_TAGS:
             raise ValueError(
                 f"Column {name} of {file.path} has {len(schema['classes']):,} distinct values and cannot be the tags. "
@@ -39,7 +40,11 @@ class TagData(WordData):
             )
         if max(map(max, tags)) < 0:
             raise ValueError(f"Column {name} of {file.path} has none of the model's tags. Set data.tag.")
+        self.refuse_as_feature(file, column, schema)
         kinds = span_kinds(schema["classes"])
+        if kinds and is_new:
+            schema["scheme"] = scheme_of(written)
+            self.assumed.append(f"the tags mark spans, and their scheme is {schema['scheme'] or 'unknown'}")
         return [tags, [numbered_spans(own, kinds) for own in written]] if kinds else [tags]
 
     def output_columns(self, file: SentenceFile, schema: Schema) -> dict[str, int]:

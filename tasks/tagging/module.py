@@ -16,8 +16,11 @@ from ..core.data import Schema
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec
 from ..core.words import WordEncoder, WordTask
+from ..core.words.encoder import encoded
+from ..core.words.pretrained import Words
 from ..core.words.spelling import FIRST_KNOWN
 from ..core.words.task import WordAccuracy
+from .schemes import penalties
 from .spans import SpanScores, numbered_spans, span_kinds
 
 
@@ -28,7 +31,9 @@ class Tagger(WordTask):
     """
 
     headline = "accuracy"
+    keep_scheme = True
     _span_kinds: Sequence[str] = ()
+    _penalties: Tensor | None = None  # On tags that break the scheme.
 
     def tags(self, batch: Batch) -> Tensor:
         """(sentences, words) indices."""
@@ -37,6 +42,8 @@ class Tagger(WordTask):
     def adopt(self, schema: Schema) -> None:
         super().adopt(schema)
         self._span_kinds = span_kinds(schema["classes"])
+        scheme = schema.get("scheme")
+        self._penalties = penalties(schema["classes"], scheme) if scheme and self.keep_scheme else None
         self.headline = "span_f1" if self._span_kinds else "accuracy"
         self.validation_metrics, self.test_metrics = (self.make_metrics().to(self.device) for _ in range(2))
 
@@ -63,13 +70,19 @@ class Tagger(WordTask):
         return self.by_line(batch, tag=self.tags(batch)).map(self.schema["classes"].__getitem__)
 
 
+class _Emissions(nn.Sequential):
+    def forward(self, parts: Tensor, words: Words) -> Tensor:  # type: ignore[override]
+        scores: Tensor = self[1](self[0](parts, words))
+        return scores
+
+
 class _ChainScores(nn.Module):
     def __init__(self, emissions: nn.Module, tags: int) -> None:
         super().__init__()
         self.emissions, self.transitions = emissions, nn.Parameter(torch.zeros(tags, tags))
 
-    def forward(self, parts: Tensor) -> Tensor:
-        return Chain.join(self.emissions(parts).float(), self.transitions.float())
+    def forward(self, parts: Tensor, words: Words | None = None) -> Tensor:
+        return Chain.join(encoded(self.emissions, parts, words or []).float(), self.transitions.float())
 
 
 class Tagging(Tagger):
@@ -85,7 +98,10 @@ class Tagging(Tagger):
         dropout: After the vectors and after each layer.
         bidirectional: False lets a word's scores see only the words up to it.
         network: Your own, from (sentences, words, parts) indices below `inputs` to (sentences, words, `outputs`)
-            scores.
+            scores. An argument `words` of its `forward` gets each sentence's words as they are written.
+        keep_scheme: Whether tags of spans are decoded only into sequences that their scheme, such as BIO, allows.
+        encoder: A Hugging Face encoder, by its name or folder. The LSTMs read its vectors beside our own.
+        encoder_lr: Its learning rate. 0 freezes it.
         scheduler: Any torch scheduler.
     """
 
@@ -102,9 +118,14 @@ class Tagging(Tagger):
         bidirectional: bool = True,
         *,
         network: NetworkSpec = None,
+        keep_scheme: bool = True,
+        encoder: str | None = None,
+        encoder_lr: float = 2e-4,
         scheduler: SchedulerSpec = None,
     ) -> None:
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
+        self._use_encoder(encoder, encoder_lr)
+        self.keep_scheme = boolean("keep_scheme", keep_scheme)
         self.width, self.layers = whole_number("width", width, 1), whole_number("layers", layers, 1)
         self.dropout, self.bidirectional = dropout, boolean("bidirectional", bidirectional)
 
@@ -112,12 +133,14 @@ class Tagging(Tagger):
         tags = len(schema["classes"])
         emissions = self.users_network(schema, inputs=len(schema["parts"]) + FIRST_KNOWN, outputs=tags)
         if emissions is None:
-            encoder = WordEncoder(schema, self.width, self.layers, self.dropout, self.bidirectional)
-            emissions = nn.Sequential(encoder, nn.Linear(encoder.outputs, tags))
+            encoder = WordEncoder(
+                schema, self.width, self.layers, self.dropout, self.bidirectional, self._new_pretrained()
+            )
+            emissions = _Emissions(encoder, nn.Linear(encoder.outputs, tags))
         return _ChainScores(emissions, tags)
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        scores, mask = self(batch[0]), self.real_words(batch)
+        scores, mask = self.network(batch[0], self.written_words(batch)), self.real_words(batch)
         target = Chain.answer(batch[2], scores.shape[2], mask)
         if self.decides_words_alone:
             return (
@@ -128,7 +151,13 @@ class Tagging(Tagger):
         return self.apply_loss(Chain(), scores, target, Chain.mask_of(mask, scores.shape[2]))
 
     def tags(self, batch: Batch) -> Tensor:
-        scores = self(batch[0])
-        if not self.decides_words_alone:
-            scores = Chain().solve(scores, Chain.mask_of(self.real_words(batch), scores.shape[2]))
+        scores, mask = self.network(batch[0], self.written_words(batch)), self.real_words(batch)
+        if self._penalties is not None:
+            table, (emissions, transitions) = self._penalties.to(scores.device), Chain.split(scores)
+            places = torch.arange(mask.shape[1], device=mask.device)[:, None]
+            is_last = places == mask.sum(1)[:, None, None] - 1
+            emissions = emissions + (places == 0) * table[-1, :-1] + is_last * table[:-1, -1]
+            scores = Chain.join(emissions, transitions + table[:-1, :-1])
+        if self._penalties is not None or not self.decides_words_alone:
+            scores = Chain().solve(scores, Chain.mask_of(mask, scores.shape[2]))
         return Chain.split(scores)[0].argmax(2)

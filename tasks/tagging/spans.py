@@ -19,7 +19,7 @@ def span_kinds(tags: Sequence[str]) -> list[str]:
     matches = [_SPAN_TAG.fullmatch(tag) for tag in tags if tag != "O"]
     has_kinds = 2 * sum(bool(match and match[2]) for match in matches) > len(matches)
     is_plain_bio = "O" in tags and all(matches) and any(tag in ("B", "I") for tag in tags)
-    return sorted({_role_and_kind(tag)[1] for tag in tags if tag != "O"}) if has_kinds or is_plain_bio else []
+    return sorted({role_and_kind(tag)[1] for tag in tags if tag != "O"}) if has_kinds or is_plain_bio else []
 
 
 def numbered_spans(tags: Sequence[str], kinds: Sequence[str]) -> list[int]:
@@ -29,7 +29,7 @@ def numbered_spans(tags: Sequence[str], kinds: Sequence[str]) -> list[int]:
         if tag == "O":
             open_kind = None
             continue
-        role, kind = _role_and_kind(tag)
+        role, kind = role_and_kind(tag)
         if role in _OPENING or kind != open_kind:
             start = place
             numbers[start] = kinds.index(kind) if kind in kinds else len(kinds)
@@ -39,7 +39,7 @@ def numbered_spans(tags: Sequence[str], kinds: Sequence[str]) -> list[int]:
 
 
 @cache
-def _role_and_kind(tag: str) -> tuple[str, str]:
+def role_and_kind(tag: str) -> tuple[str, str]:
     """A stray tag without a role continues a span of its own kind."""
     match = _SPAN_TAG.fullmatch(tag)
     return (match[1], match[2] or "") if match else ("I", tag)

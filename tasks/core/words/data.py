@@ -1,6 +1,7 @@
-"""Annotated sentences: the English Web Treebank, or a user's file."""
+"""Annotated sentences: the English Web Treebank, the chunks of CoNLL-2000, or a user's file."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
@@ -19,7 +20,7 @@ from ..batches import Batch, held_or_lazy, rows_of_like_length, take
 from ..data import Schema, Splits, TaskData
 from ..files import write_atomically
 from ..sources import Source, fetch
-from .spelling import PADDING, known_parts, spelled
+from .spelling import PADDING, feature_parts, known_parts, numbers_of, spelled
 
 _SITE = (
     "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/824b3145bb46afc2f8ac7f175ef034d17be26f57"
@@ -29,6 +30,10 @@ _EWT_MD5 = {
     "dev": "0d4639a1f70d87b32d5e70dc0762db1f",
     "test": "ad86a8e60f9e2b3da85a00e83de4c537",
 }
+_CONLL2000_SITE = (
+    "https://raw.githubusercontent.com/teropa/nlp/f89bc5a15b516208de1cfe2abe9692b7ed9a43e2/resources/corpora/conll2000"
+)
+_CONLL2000_MD5 = {"train": "2e2f24e90e20fcb910ab2251b5ed8cd0", "test": "56944df34be553b72a2a634e539a0951"}
 _LONG_SENTENCE = 1000
 
 
@@ -42,15 +47,23 @@ def _ewt(split: str) -> SentenceFile:
     return _treebank(fetch(Source(f"ud-ewt/{name}", f"{_SITE}/{name}", f"md5:{_EWT_MD5[split]}")))
 
 
+def _conll2000(split: str) -> SentenceFile:
+    source = Source(f"conll2000/{split}.txt", f"{_CONLL2000_SITE}/{split}.txt", f"md5:{_CONLL2000_MD5[split]}")
+    return _treebank(fetch(source))
+
+
 @dataclass(eq=False, kw_only=True)
 class WordData(TaskData):
-    """Batches are (parts of words, line numbers, *annotations). Sentences of like length go together.
+    """Batches are (parts of words, line numbers, *annotations, text). Sentences of like length go together.
+
+    The text has each sentence's words in UTF-8, with a line break between them.
 
     Args:
-        dataset: "ud-ewt", with its own splits.
+        dataset: "ud-ewt", with its own splits, or for tagging "conll2000", with its own test set.
         file: CoNLL-U, or columns with a word on each line and an empty line after each sentence. Its sentences are cut
             into folds.
         word: The column of the words, by its number from 1. By default CoNLL-U's FORM, or else the first.
+        features: Further columns that are inputs, such as parts of speech: by number, or by name in CoNLL-U.
         encoding: If it is not UTF-8, UTF-16 or Windows-1252.
     """
 
@@ -58,11 +71,17 @@ class WordData(TaskData):
     batch_size: int = 64
     folds: int = 10
     word: int | None = None
+    features: Sequence[int | str] = ()
     encoding: str | None = None
 
     evaluation_batch_size = 128
     examples = "sentences"
     longest_sentence = 20_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._word_numbers: dict[str, int] = {}  # Of every file that was read. Splits hold these in place of the text.
+        self._written: list[str] = []
 
     @abstractmethod
     def annotations(self, files: list[SentenceFile], schema: Schema) -> list[list[list[int]]]:
@@ -74,26 +93,43 @@ class WordData(TaskData):
 
     def load(self) -> Splits:
         if self.file is None:
-            one_of("dataset", self.dataset, ("ud-ewt",))
-            files = [_ewt(split) for split in _EWT_MD5]
+            is_ewt = one_of("dataset", self.dataset, ("ud-ewt", "conll2000")) == "ud-ewt"
+            files = list(map(_ewt, _EWT_MD5) if is_ewt else map(_conll2000, _CONLL2000_MD5))
         else:
             files = [read_sentences(self.file, self.encoding)]
             self.preview = pd.DataFrame(map(files[0].fields, files[0].sentences[0])).rename(
                 columns=lambda place: place + 1
             )
         self.assumed, self._predicted, schema = list(files[0].assumed), files[-1], dict(self.stored_schema or {})
+        if self.features and not self.stored_schema:
+            schema["feature_columns"] = list(self.features)
         words, annotations = self._words(files), self.annotations(files, schema)
         if self.file is None:
             parts = torch.arange(len(words)).split([len(file.sentences) for file in files])
+            parts = parts if len(parts) == 3 else (*self.hold_out(parts[0]), parts[1])
         else:
             contents = ("\n".join(sentence).encode() for sentence in words)
             parts = self.split_examples(contents)
         if "parts" not in schema:
-            schema["parts"] = known_parts(words[row] for row in parts[0].tolist())
+            training = parts[0].tolist()
+            schema["parts"] = known_parts(words[row] for row in training)
+            for place, values in enumerate(self._features(files, schema)):
+                schema["parts"] += feature_parts(sorted({value for row in training for value in values[row]}), place)
         tensors, lengths = self._tensors(files, words, schema, annotations)
         train, validation, test = (rows[lengths[rows].argsort(stable=True)] for rows in parts)
         self._training_lengths = lengths[train]
         return Splits(take(tensors, train), take(tensors, validation), take(tensors, test), schema)
+
+    def refuse_as_feature(self, file: SentenceFile, column: int, schema: Schema) -> None:
+        """For a column, from 0, that holds answers."""
+        if column in [file.column(name, "data.features") for name in schema.get("feature_columns", ())]:
+            raise ValueError(f"Column {column + 1} of {file.path} is to be predicted, so it cannot be in data.features")
+
+    def _features(self, files: list[SentenceFile], schema: Schema) -> list[list[list[str]]]:
+        return [
+            [values for file in files for values in file.values(file.column(name, "data.features"))]
+            for name in schema.get("feature_columns", ())
+        ]
 
     def _words(self, files: list[SentenceFile]) -> list[list[str]]:
         """A sentence may be long, but if most of them are, the file lacks its empty lines."""
@@ -120,7 +156,12 @@ class WordData(TaskData):
         self.evaluation_batch_size = max(1, min(type(self).evaluation_batch_size, 2**24 // longest**2))
         lines: list[Any] = [sentence for file in files for sentence in file.sentences]
         columns = [torch.from_numpy(np.fromiter(chain.from_iterable(each), np.int64)) for each in (lines, *annotations)]
-        columns.insert(0, spelled(list(chain.from_iterable(words)), schema["parts"]))
+        flat, known = list(chain.from_iterable(words)), self._word_numbers
+        parts = [spelled(flat, schema["parts"])]
+        for place, values in enumerate(self._features(files, schema)):
+            parts.append(numbers_of(feature_parts(chain.from_iterable(values), place), schema["parts"])[:, None])
+        text = torch.from_numpy(np.fromiter((known.setdefault(word, len(known)) for word in flat), np.int32))
+        columns, self._written[:] = [parts[0] if len(parts) == 1 else torch.cat(parts, 1), *columns, text], known
         size = longest * sum(column[0].nbytes for column in columns)
         return tuple(
             held_or_lazy(partial(_padded, column, starts, lengths), len(words), size) for column in columns
@@ -147,8 +188,11 @@ class WordData(TaskData):
         return [*alone, *rows_of_like_length(lengths[:usual], 4, min(steps, usual), generator)]
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
-        longest = int((batch[1] != PADDING).sum(1).max())
-        return tuple(tensor[:, :longest] for tensor in batch)
+        lengths = (batch[1] != PADDING).sum(1).tolist()
+        *tensors, numbers = (tensor[:, : max(lengths)] for tensor in batch)
+        rows = zip(numbers.tolist(), lengths, strict=True)
+        texts = np.array(["\n".join([self._written[each] for each in row[:length]]).encode() for row, length in rows])
+        return *tensors, torch.from_numpy(texts.view(np.uint8).reshape(len(lengths), -1))
 
 
 def numbered(values: list[list[str]], schema: Schema, key: str) -> list[list[int]]:

@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from diffopt.arguments import signature_of
+
 from ..data import Schema
 from ..networks import run_lstm, run_lstm_leftward
+from .pretrained import PretrainedWords, Words
 from .spelling import FIRST_KNOWN, PADDING, UNKNOWN
 
 _WORD_DROPOUT = 0.1
+_PRETRAINED_SCALE = 0.3  # That of `WordVectors` at the start.
 
 
 class WordVectors(nn.Module):
@@ -27,22 +31,42 @@ class WordVectors(nn.Module):
 
 
 class WordEncoder(nn.Module):
-    """LSTMs over `WordVectors`. Its result is (sentences, words, `outputs`)."""
+    """LSTMs over `WordVectors`, and any pretrained encoder's. Its result is (sentences, words, `outputs`)."""
 
-    def __init__(self, schema: Schema, width: int, layers: int, dropout: float, bidirectional: bool) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        width: int,
+        layers: int,
+        dropout: float,
+        bidirectional: bool,
+        pretrained: PretrainedWords | None = None,
+    ) -> None:
         super().__init__()
+        self.pretrained, inputs = pretrained, width + (pretrained.outputs if pretrained else 0)
         self.words, self.dropout = WordVectors(schema, width, dropout), nn.Dropout(dropout)
         self.outputs, directions = width * (1 + bidirectional), range(1 + bidirectional)
         self.layers = nn.ModuleList(
-            nn.ModuleList(nn.LSTM(self.outputs if layer else width, width, batch_first=True) for _ in directions)
+            nn.ModuleList(nn.LSTM(self.outputs if layer else inputs, width, batch_first=True) for _ in directions)
             for layer in range(layers)
         )
 
-    def forward(self, parts: Tensor) -> Tensor:
+    def forward(self, parts: Tensor, words: Words) -> Tensor:
         vectors: Tensor = self.words(parts)
+        if self.pretrained is not None:
+            normalised = nn.functional.layer_norm(self.pretrained(words), [self.pretrained.outputs])
+            vectors = torch.cat([vectors, self.dropout(normalised * _PRETRAINED_SCALE).to(vectors.dtype)], 2)
         mask = parts[:, :, 0] != PADDING
         for layer in self.layers:
             rightward, *leftward = layer.children()
             halves = [run_lstm_leftward(each, vectors, mask) for each in leftward]
             vectors = self.dropout(torch.cat([run_lstm(rightward, vectors)[0], *halves], 2))
         return vectors
+
+
+def encoded(network: nn.Module, parts: Tensor, words: Words) -> Tensor:
+    """Call a network, with the words as they are written if its `forward` has an argument `words`."""
+    takes = signature_of(network.forward).parameters
+    given = [] if list(takes) == ["words"] else [parts]
+    result: Tensor = network(*given, **{"words": words} if "words" in takes else {})
+    return result

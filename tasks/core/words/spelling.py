@@ -34,6 +34,16 @@ def known_parts(sentences: Iterable[list[str]]) -> list[str]:
     return sorted(part for part, count in counts.most_common(_MOST_PARTS) if count > 1)
 
 
+def feature_parts(values: Iterable[str], place: int) -> list[str]:
+    """The parts that stand for the values of a further column, which is at this place among such columns."""
+    return [f"c{place}:{value}" for value in values]
+
+
+def numbers_of(names: Iterable[str], parts: list[str]) -> Tensor:
+    numbers = {part: number for number, part in enumerate(parts, FIRST_KNOWN)}
+    return torch.tensor([numbers.get(name, UNKNOWN) for name in names], dtype=torch.int32)
+
+
 def spelled(words: list[str], parts: list[str]) -> Tensor:
     """(words, parts) indices."""
     numbers = {part: number for number, part in enumerate(parts, FIRST_KNOWN)}

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from diffopt.arguments import ArgumentTypeError
+from diffopt.arguments import ArgumentTypeError, real_number
 from diffopt.losses import CrossEntropyLoss
 
 from ..batches import Batch
+from ..data import Schema
 from ..task import Task
 from .data import WordData
+from .pretrained import PretrainedWords, Words
 from .spelling import PADDING
 
 
@@ -46,6 +49,39 @@ class WordTask(Task):
 
     score_range = (0.0, 1.0)
     prediction_file = "predictions.txt"
+
+    encoder: str | None = None
+    _stored_encoder: dict[str, Any] | None = None
+
+    def _use_encoder(self, encoder: str | None, encoder_lr: float) -> None:
+        if encoder is not None and self._network_spec is not None:
+            raise ValueError("model.encoder is read by our own network, so give either it or model.network")
+        self.encoder, self.encoder_lr = encoder, real_number("encoder_lr", encoder_lr, 0)
+
+    def _new_pretrained(self) -> PretrainedWords | None:
+        return (
+            None if self.encoder is None else PretrainedWords(self.encoder, self.encoder_lr > 0, self._stored_encoder)
+        )
+
+    def _pretrained(self) -> list[PretrainedWords]:
+        return [each for each in self.modules() if isinstance(each, PretrainedWords)] if self.encoder else []
+
+    def _own_rates(self) -> dict[nn.Module, float]:
+        return dict.fromkeys(self._pretrained(), self.encoder_lr) if self.encoder else {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        for pretrained in self._pretrained():
+            checkpoint["diffopt"]["schema"] = (self.schema or {}) | {"encoder": pretrained.description}
+
+    def adopt(self, schema: Schema) -> None:
+        """A checkpoint's schema also describes its pretrained encoder, so that it opens without the original."""
+        self._stored_encoder = schema.get("encoder")
+        super().adopt({name: value for name, value in schema.items() if name != "encoder"})
+
+    @staticmethod
+    def written_words(batch: Batch) -> Words:
+        return [row.tobytes().rstrip(b"\0").decode().split("\n") for row in batch[-1].numpy(force=True)]
 
     @property
     def decides_words_alone(self) -> bool:

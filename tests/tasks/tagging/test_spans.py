@@ -58,7 +58,9 @@ def test_which_tags_mark_spans(tags, kinds):
 @pytest.mark.parametrize("kind", [Tagging, BeamTagging])
 def test_tagging_nothing_scores_nothing(kind, cases, monkeypatch):
     task, data = kind(loss="CrossEntropyLoss", width=2), TagData(file="rare-entities.conll", find_copies=False, folds=2)
-    monkeypatch.setattr(kind, "tags", lambda self, batch, *_: torch.ones_like(batch[1]))
+    monkeypatch.setattr(
+        kind, "tags" if kind is Tagging else "decisions", lambda self, batch, *_: torch.ones_like(batch[1])
+    )
     trainer = Trainer(logger=False, enable_progress_bar=False)
     for stage, run in (("val", trainer.validate), ("test", trainer.test)):
         (scores,) = run(task, data, verbose=False)

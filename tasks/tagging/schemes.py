@@ -1,0 +1,43 @@
+"""Which scheme a file's span tags follow, and which tags that scheme lets follow each other."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from .spans import role_and_kind
+
+_SCHEMES = ("BIO", "IOB1", "BIOES")
+_PENALTY = -1e9  # Not `-inf`, so that a sentence has tags even if the known ones cannot keep the scheme.
+
+
+def may_follow(before: str, tag: str, scheme: str) -> bool:
+    """A sentence has an "O" before it and after it."""
+    (earlier, earlier_kind), (role, kind) = (
+        ("O", None) if each == "O" else role_and_kind(each) for each in (before, tag)
+    )
+    is_open = earlier in "BIM"
+    continues = is_open and kind == earlier_kind
+    if scheme == "IOB1":
+        return role != "B" or continues
+    if role in "IMEL":
+        return continues
+    return scheme == "BIO" or not is_open
+
+
+def scheme_of(sentences: Iterable[Sequence[str]]) -> str | None:
+    """The one that the fewest pairs of neighbours break. None if that is more than stray mistakes would."""
+    pairs = Counter(pair for tags in sentences for pair in pairwise(["O", *tags, "O"]) if pair != ("O", "O"))
+    closes = any(tag != "O" and role_and_kind(tag)[0] in "ESLU" for _, tag in pairs)
+    schemes = _SCHEMES[2:] if closes else _SCHEMES[:2]
+    breaks = {scheme: sum(n for pair, n in pairs.items() if not may_follow(*pair, scheme)) for scheme in schemes}
+    best = min(breaks, key=breaks.__getitem__)
+    return best if breaks[best] <= pairs.total() / 20 else None
+
+
+def penalties(tags: Sequence[str], scheme: str) -> Tensor:
+    """(tags + 1, tags + 1): 0 where [from, to] keeps the scheme. The last place is the sentence's start or end."""
+    names = [*tags, "O"]
+    return torch.where(torch.tensor([[may_follow(a, b, scheme) for b in names] for a in names]), 0, _PENALTY)
