@@ -105,6 +105,7 @@ def tends_to_exact(trial: Trial) -> None:
         same(trial.at(1e-8).value(scores.float(), mask), exact.float(), "epsilon 1e-8 in float32", 1e-4)
         tied = scores.round()
         same(trial.at(0).value(tied, mask), trial.problem.solve(tied, mask), "epsilon 0 on ties")
+    require(trial.at(1e-8).value(trial.case.inputs(32).round()).isfinite(), "epsilon 1e-8 on ties: NaN or infinity")
 
 
 def reports_convergence(trial: Trial) -> None:
