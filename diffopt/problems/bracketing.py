@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .dynamic_program import Combine, DynamicProgram, log_sum, real_words_first
+from .dynamic_program import Combine, DynamicProgram, by_width, log_sum
 from .rows import row_sums
 from .shares import are_shares, is_near
 
@@ -33,13 +33,13 @@ class Bracketing(DynamicProgram):
 
     def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
         is_word = mask.diagonal(dim1=1, dim2=2)
-        spans, words = real_words_first(scores, is_word), is_word.sum(1, keepdim=True)
+        spans, words = by_width(scores, is_word), is_word.sum(1, keepdim=True)
         # The totals of the spans so far: from the shortest up by their first word, and from the longest down by their
         # last.
-        by_first = by_last = spans.diagonal(0, 1, 2)[:, :, None]
-        for width in range(1, spans.shape[1]):
+        by_first = by_last = spans[0][:, :, None]
+        for own in spans[1:]:
             left, right = by_first[:, :-1], by_last[:, 1:]
-            totals = (combine(left + right) + spans.diagonal(width, 1, 2))[:, :, None]
+            totals = (combine(left + right) + own)[:, :, None]
             by_first, by_last = torch.cat([left, totals], 2), torch.cat([totals, right], 2)
         return torch.where(words > 0, by_first[:, 0].gather(1, (words - 1).clamp(min=0)), 0)[:, 0]
 

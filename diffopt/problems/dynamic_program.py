@@ -63,10 +63,13 @@ class DynamicProgram(LinearProblem):
         return drawn.to(scores.dtype)
 
 
-def real_words_first(pairs: Tensor, is_word: Tensor) -> Tensor:
-    """(rows, n, n) scores with the padding moved to the end, and the words in their order."""
-    order = stable_argsort((~is_word).long())
-    return pairs.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+def by_width(pairs: Tensor, is_word: Tensor) -> list[Tensor]:
+    """For each width w, the (rows, n - w) scores [i, i + w], once the padding has moved behind the words."""
+    n, order = pairs.shape[1], stable_argsort((~is_word).long())
+    places = torch.arange(n, device=pairs.device)
+    entries = order[:, None] * n + order[:, (places[:, None] + places).clamp(max=n - 1)]
+    skewed = pairs.flatten(1).gather(1, entries.flatten(1)).view_as(pairs)
+    return [line[:, : n - width] for width, line in enumerate(skewed.unbind(1))]
 
 
 def _solve(scores: Tensor, mask: Tensor, *packed: Any) -> list[Tensor]:

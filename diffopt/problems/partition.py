@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.gibbs import IMPOSSIBLE
-from ..kernels.runtime import GradientRule
+from ..kernels.runtime import GradientRule, is_readable
 from .rows import by_row
 
 
@@ -35,8 +35,13 @@ def marginals_by_autograd(unpack: Callable[..., Any]) -> GradientRule:
 
     def forward(scores: Tensor, mask: Tensor, scale: Tensor, *packed: Any) -> Sequence[Tensor]:
         problem = unpack(*packed)
-        total, marginals = value_and_gradient(lambda x: problem.log_partition(x, mask), logits_of(scores, mask, scale))
-        return marginals.to(scores.dtype), total
+        logits = logits_of(scores, mask, scale)
+        if not is_readable(logits) or torch.is_inference_mode_enabled():
+            total, marginals = value_and_gradient(lambda x: problem.log_partition(x, mask), logits)
+            return marginals.to(scores.dtype), total
+        with torch.enable_grad():  # Plain autograd takes half the time of `torch.func`.
+            total = problem.log_partition(logits.requires_grad_(), mask)
+            return torch.autograd.grad(total.sum(), logits)[0].to(scores.dtype), total.detach()
 
     def backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Any]) -> list[Tensor]:
         (scores, *rest), (direction, weight) = arguments, upstream

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..kernels.gibbs import IMPOSSIBLE
-from .dynamic_program import Combine, DynamicProgram, log_sum, real_words_first
+from .dynamic_program import Combine, DynamicProgram, by_width, log_sum
 
 
 class ProjectiveTree(DynamicProgram):
@@ -18,8 +18,9 @@ class ProjectiveTree(DynamicProgram):
 
     def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
         is_word, never = mask.any(1), max(IMPOSSIBLE, torch.finfo(scores.dtype).min)
-        arcs = real_words_first(scores, is_word)
-        arcs = pad(torch.cat([arcs.diagonal(0, 1, 2)[:, None], arcs], 1), (1, 0), value=never)
+        arcs = pad(torch.cat([scores.diagonal(0, 1, 2)[:, None], scores], 1), (1, 0), value=never)
+        with_root = pad(is_word, (1, 0), value=True)
+        rightward, leftward = by_width(arcs, with_root), by_width(arcs.mT, with_root)
         # A span is headed by its first word or by its last, and is open if an arc joins those two. Each table holds the
         # spans so far: from the shortest up by their start, or from the longest down by their end.
         first_by_start = first_by_end = last_by_start = last_by_end = torch.zeros_like(arcs[:, :, :1])
@@ -30,8 +31,8 @@ class ProjectiveTree(DynamicProgram):
             if self.single_root:  # The root takes an arc only while it has none.
                 halves = halves + pad(halves.new_full((1, width - 1), never), (1, 0, 0, halves.shape[1] - 1))
             joined = combine(halves)[:, :, None]
-            open_by_start = torch.cat([open_by_start[:, :-1], joined + arcs.diagonal(width, 1, 2)[:, :, None]], 2)
-            open_by_end = torch.cat([joined + arcs.diagonal(-width, 1, 2)[:, :, None], open_by_end[:, 1:]], 2)
+            open_by_start = torch.cat([open_by_start[:, :-1], joined + rightward[width][:, :, None]], 2)
+            open_by_end = torch.cat([joined + leftward[width][:, :, None], open_by_end[:, 1:]], 2)
             first_by_end, last_by_start = first_by_end[:, 1:], last_by_start[:, :-1]
             first, last = combine(torch.stack([open_by_start + first_by_end, last_by_start + open_by_end]))[..., None]
             first_by_start, first_by_end = torch.cat([first_by_start, first], 2), torch.cat([first, first_by_end], 2)
