@@ -1,5 +1,6 @@
 """Every row of docs/migrating.md, against the peer itself. `make bench` installs the peers and runs this."""
 
+import math
 from functools import partial
 
 import jax
@@ -7,6 +8,7 @@ import networkx
 import numpy as np
 import pytest
 import torch
+import torch_struct
 import torchsort
 from diffopt.tasks.decisions import generate_grid, generate_knapsack
 from diffsort import DiffSortNet
@@ -15,10 +17,22 @@ from pyepo import data, func
 from pyepo.data.dataset import optDataset
 from pyepo.model.ort import shortestPathModel
 from torch.testing import assert_close
+from torchcrf import CRF
 
 import diffopt
 from diffopt import losses, solvers
-from diffopt.problems import AnswerPool, GraphPath, Oracle, Permutation, Sort, SortedTopK
+from diffopt.problems import (
+    AnswerPool,
+    Bracketing,
+    Chain,
+    DependencyTree,
+    GraphPath,
+    Oracle,
+    Permutation,
+    Segmentation,
+    Sort,
+    SortedTopK,
+)
 
 N, EPSILON = 12, 0.05
 X = torch.randn(3, N, generator=torch.Generator().manual_seed(0))
@@ -200,3 +214,89 @@ def test_pyepos_generators():
         (generate_knapsack(50, 5, 16, 2, 4, 0.5, 1), data.knapsack.genData(50, 5, 16, 2, 4, 0.5, 1)),
     ):
         assert_close(ours, theirs, atol=0, rtol=0)
+
+
+STEPS = torch.arange(6) < torch.tensor([[6], [4], [3]])
+LENGTHS, PAIRS, GIBBS = STEPS.sum(1), STEPS[:, :, None] & STEPS[:, None], solvers.Gibbs()
+
+
+def test_pytorch_crf():
+    crf, emissions, tags = CRF(4, batch_first=True), torch.randn(3, 6, 4), torch.randint(4, (3, 6))
+    with_ends = emissions.clone()
+    with_ends[:, 0] += crf.start_transitions
+    with_ends[torch.arange(3), LENGTHS - 1] += crf.end_transitions
+    given = Chain.join(with_ends, crf.transitions), Chain.answer(tags, 4, STEPS), Chain.mask_of(STEPS, 4)
+    assert_close(losses.FenchelYoungLoss(GIBBS, "sum")(Chain(), *given), -crf(emissions, tags, STEPS))
+    best = diffopt.best_sequence(with_ends, crf.transitions, STEPS, solvers.Hard()).argmax(2)
+    assert [row[:length] for row, length in zip(best.tolist(), LENGTHS, strict=True)] == crf.decode(emissions, STEPS)
+
+
+def chains():
+    emissions, links = torch.randn(3, 6, 4), torch.randn(4, 4)
+    edges = emissions[:, 1:, :, None] + links.T + (torch.arange(5) == 0).view(5, 1, 1) * emissions[:, :1, None]
+
+    def as_ours(edges):
+        tags = torch.cat([edges[..., :1, :, :].sum(-2), edges.sum(-1)], -2)
+        return Chain.join(tags, edges.sum(-3).mT)
+
+    return (
+        Chain(),
+        Chain.join(emissions, links),
+        Chain.mask_of(STEPS, 4),
+        torch_struct.LinearChainCRF(edges.contiguous(), LENGTHS),
+        as_ours,
+    )
+
+
+def projective_trees(single_root=True):
+    scores = torch.randn(3, 6, 6)
+    theirs = torch_struct.DependencyCRF(scores.clone().requires_grad_().clone(), LENGTHS, multiroot=not single_root)
+    return DependencyTree(single_root, projective=True), scores, PAIRS, theirs, lambda arcs: arcs
+
+
+def bracketings():
+    scores = torch.randn(3, 6, 6)
+    return (
+        Bracketing(),
+        scores,
+        PAIRS,
+        torch_struct.TreeCRF(scores[..., None].clone(), LENGTHS),
+        lambda spans: spans[..., 0],
+    )
+
+
+@pytest.mark.parametrize("make", [chains, projective_trees, partial(projective_trees, False), bracketings])
+def test_pytorch_struct(make):
+    problem, scores, mask, theirs, as_ours = make()
+    ours = [
+        GIBBS.log_partition(problem, scores, mask),
+        GIBBS.entropy(problem, scores, mask),
+        GIBBS(problem, scores, mask),
+    ]
+    assert_close(ours, [theirs.partition, theirs.entropy, as_ours(theirs.marginals)], atol=1e-4, rtol=1e-4)
+    assert_close(best := problem.solve(scores, mask), as_ours(theirs.argmax))
+    assert_close(-losses.FenchelYoungLoss(GIBBS, "none")(problem, scores, best, mask), theirs.log_prob(theirs.argmax))
+    means = GIBBS.sample(problem, scores, 1000, mask).mean(0), as_ours(theirs.sample((1000,))).mean(0)
+    assert_close(*means, atol=0.15, rtol=0)
+
+
+def test_pytorch_structs_k_best():
+    problem, scores, mask, theirs, as_ours = chains()
+    assert_close(problem.best(scores, 5, mask), as_ours(theirs.topk(5)))
+
+
+def test_pytorch_structs_trees_with_crossing_arcs():
+    scores = torch.randn(3, 6, 6)
+    theirs = torch_struct.NonProjectiveDependencyCRF(scores.clone())
+    ours = GIBBS.log_partition(DependencyTree(), scores), GIBBS(DependencyTree(), scores)
+    assert_close(ours, (theirs.partition, theirs.marginals), atol=1e-3, rtol=1e-3)
+
+
+def test_pytorch_structs_segments():
+    """Its first segment follows any label at no cost, so it counts each answer once for every label."""
+    problem, segments, links = Segmentation(3), torch.randn(3, 6, 3, 4), torch.randn(4, 4)
+    edges = segments[..., None] + links.T * (torch.arange(6) > 0).view(6, 1, 1, 1)
+    theirs = torch_struct.SemiMarkovCRF(torch.nn.functional.pad(edges, (0, 0, 0, 0, 1, 0)))
+    scores = problem.join(segments, links)
+    assert_close(GIBBS.log_partition(problem, scores), theirs.partition - math.log(4))
+    assert_close(problem.split(GIBBS(problem, scores))[0], theirs.marginals[:, :, 1:].sum(4), atol=1e-5, rtol=0)

@@ -1,6 +1,6 @@
 """What is measured against what. Each function yields races on one device."""
 
-from . import decisions, orders, pruning, runtime, structures
+from . import beams, decisions, orders, pruning, runtime, structures
 
 RACES = [
     orders.soft_topk,
@@ -21,6 +21,8 @@ RACES = [
     structures.crf,
     structures.soft_dtw,
     structures.trees,
+    structures.charts,
+    beams.transformers_search,
     runtime.threads,
     runtime.twins,
     runtime.triton_kernels,

@@ -1,14 +1,16 @@
 """Chains, alignments and trees."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 import diffopt
 from diffopt.losses import FenchelYoungLoss, SoftDTWLoss
-from diffopt.problems import Chain, DependencyTree
+from diffopt.problems import Bracketing, Chain, DependencyTree, Segmentation
 from diffopt.solvers import Gibbs, Hard
 
 from ..harness import Side, with_backward
@@ -74,3 +76,40 @@ def trees(device: torch.device) -> Iterator[Race]:
         ours = both_ways("diffopt", partial(Gibbs().log_partition, DependencyTree()), scores)
         peer = Side("torch-struct", with_backward(partial(deptree_part, multi_root=False), scores), ours.truth)
         yield Race("Tree log-partition", f"32 x 30 x 30, scores of size {scale}", ours, peer, target)
+
+
+def charts(device: torch.device) -> Iterator[Race]:
+    """The problems that are written in plain torch. torch-struct takes the same scores in its own layouts."""
+    import torch_struct
+
+    segmentation, links = Segmentation(4), torch.randn(5, 5, device=device)
+
+    def as_edges(segments: Tensor) -> Tensor:
+        """By [start, length, label, the label before]. The first segment has none before it."""
+        into = links.T * (torch.arange(30, device=device) > 0).view(-1, 1, 1, 1)
+        return pad(segments[..., None] + into, (0, 0, 0, 0, 1, 0))
+
+    for name, shape, ours, theirs in (
+        (
+            "Projective tree",
+            (32, 30, 30),
+            partial(Gibbs().log_partition, DependencyTree(projective=True)),
+            lambda scores: torch_struct.DependencyCRF(scores, multiroot=False).partition,
+        ),
+        (
+            "`Bracketing`",
+            (32, 30, 30),
+            partial(Gibbs().log_partition, Bracketing()),
+            lambda scores: torch_struct.TreeCRF(scores[..., None]).partition,
+        ),
+        (
+            "`Segmentation`",
+            (32, 30, 4, 5),
+            lambda scores: Gibbs().log_partition(segmentation, segmentation.join(scores, links.to(scores.dtype))),
+            lambda scores: torch_struct.SemiMarkov().sum(as_edges(scores)) - math.log(5),
+        ),
+    ):
+        scores = torch.randn(shape, device=device)
+        side = both_ways("diffopt", ours, scores)
+        peer = Side("torch-struct", with_backward(theirs, scores), side.truth)
+        yield Race(f"{name} log-partition", " x ".join(map(str, shape)), side, peer, 1)
