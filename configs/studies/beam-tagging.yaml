@@ -4,31 +4,25 @@ task: beam-tagging
 note: Every method takes one more epoch from one model that had four of teacher forcing, and decodes in the way that is best for it on validation.
 datasets: [ud-ewt]
 pretrain: {trainer.check_val_every_n_epoch: 4}
-settings: {trainer.max_epochs: 1}
+settings: {optimizer.lr: 0.004, trainer.max_epochs: 1}
 seeds: 3
-trials: 3
-search:
-  optimizer.lr: {low: 0.002, high: 0.008, log: true}
+trials: all
 methods:
-  teacher-forcing: {}
-  likelihood-hard: {loss: BeamLikelihoodLoss, solver: Hard}
-  cost-hard: {loss: BeamCostLoss, solver: Hard}
-  weight-hard: {loss: BeamWeightLoss, solver: Hard}
-  likelihood-soft:
+  teacher-forcing:
+    search: &rates {optimizer.lr: [0.002, 0.006]}
+  likelihood-hard: {loss: BeamLikelihoodLoss, search: *rates}
+  cost-hard: {loss: BeamCostLoss, search: *rates}
+  likelihood-soft-scores:
     loss: BeamLikelihoodLoss
     solver: SoftTopK
-    merge: logsumexp
-    search: {solver.epsilon: {low: 0.002, high: 0.05, log: true}}
-  cost-soft:
-    loss: BeamCostLoss
-    solver: SoftTopK
-    search: {solver.epsilon: {low: 0.05, high: 1.0, log: true}}
-  weight-soft:
-    loss: BeamWeightLoss
-    solver: SoftTopK
-    search: {solver.epsilon: {low: 0.2, high: 4.0, log: true}}
+    merge: scores
+    search: {solver.epsilon: [0.1, 1.0]}
   cost-soft-backward:
     loss: BeamCostLoss
     solver: {class_path: StraightThrough, init_args: {inner: {class_path: SoftTopK}}}
     merge: exact
-    search: {solver.inner.epsilon: {low: 1.0, high: 20.0, log: true}}
+    search: {solver.inner.epsilon: [2.0, 10.0]}
+  weight-soft:
+    loss: BeamWeightLoss
+    solver: SoftTopK
+    search: {solver.epsilon: [0.5, 2.0]}

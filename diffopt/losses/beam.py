@@ -54,7 +54,8 @@ class BeamLoss(Loss, ABC):
         if mask.shape != target.shape or (mask[:, 1:] & ~mask[:, :-1]).any():
             raise ValueError("mask must have the target's shape, with each row's real tokens first")
         defaults: dict[str, Any] = {"max_length": target.shape[1], "lengths": None if end else mask.sum(1)}
-        settings = Search(solver=self.solver or self._default_solver(), **defaults | search | {"rules": None})
+        search.pop("rules", None)
+        settings = Search(solver=self.solver or self._default_solver(), **defaults | search)
         losses = self.input_losses(model, state, target.masked_fill(~mask, settings.padding), mask, settings)
         return self._reduced(torch.where(mask[:, 0], losses, 0), mask[:, 0])
 

@@ -47,6 +47,6 @@ class PartialAnswerLoss(StructuredLoss):
         allowed = rows.mask & ((masked_like(target, rows.mask) != 0) | ~is_sound)
         # Both maxima are measured from one allowed answer, which keeps their digits. The first call checks that answer.
         known = problem.solve(rows.scores.detach(), allowed)
-        losses: Tensor = self.each_loss(problem, rows.scores, known, rows.mask)
-        losses = losses - self.each_loss(problem, rows.scores, known, allowed)
+        among_all, among_allowed = (self.each_loss(problem, rows.scores, known, mask) for mask in (rows.mask, allowed))
+        losses: Tensor = among_all - among_allowed
         return losses - losses.detach().clamp(max=0)

@@ -51,7 +51,8 @@ class PretrainedWords(nn.Module):
         device, longest = next(self.parameters()).device, max(map(len, sentences))
         before, after = self.description["around"]
         size = self.description["window"] - len(before) - len(after)
-        windows, rows, columns, owners = [], [], [], []
+        windows: list[list[int]] = []
+        rows, columns, owners = list[int](), list[int](), list[int]()  # Of each piece: its window, place and word.
         for number, by_word in enumerate(self._pieces(sentences)):
             pieces = list(chain.from_iterable(by_word))
             owners += [number * longest + word for word, own in enumerate(by_word) for _ in own]

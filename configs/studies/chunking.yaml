@@ -1,0 +1,14 @@
+# A CRF against deciding each word alone, on the chunks of CoNLL-2000
+format: 2
+task: chunking
+note: The inputs are the words and the parts of speech that come with the data. A tenth of the training sentences validate.
+datasets: [conll2000]
+settings: {trainer.check_val_every_n_epoch: 6}
+seeds: 3
+trials: all
+search:
+  optimizer.lr: [0.005, 0.012]
+methods:
+  gibbs: {}
+  each-word-within-scheme: {solver: null, loss: CrossEntropyLoss}
+  each-word-alone: {solver: null, loss: CrossEntropyLoss, keep_scheme: false}

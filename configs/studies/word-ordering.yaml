@@ -1,0 +1,36 @@
+# Further training through the beam, against further teacher forcing, to put the words of a sentence in order
+format: 2
+task: word-ordering
+note: Every method takes 200 more steps from one model that had five epochs of teacher forcing.
+datasets:
+  beam-5: {beam: 5}
+  beam-2: {beam: 2, methods: &few [teacher-forcing, likelihood-hard]}
+  beam-10: {beam: 10, methods: *few}
+pretrain: {loss: CrossEntropyLoss, self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
+settings: {optimizer.lr: 0.001, trainer.max_steps: 200, trainer.val_check_interval: 200}
+seeds: 3
+trials: all
+methods:
+  teacher-forcing:
+    loss: CrossEntropyLoss
+    self_normalise: 0.1
+    search: &rates {optimizer.lr: [0.0005, 0.002]}
+  teacher-forcing-log-probabilities: {loss: CrossEntropyLoss, decoding: log-probabilities, search: *rates}
+  likelihood-hard: {search: *rates}
+  likelihood-soft:
+    solver: SoftTopK
+    merge: logsumexp
+    search: {solver.epsilon: [0.02, 0.2]}
+  likelihood-soft-annealed:
+    solver: SoftTopK
+    merge: logsumexp
+    annealing: 0.02
+    search: {solver.epsilon: [0.2, 1.0]}
+  likelihood-soft-backward:
+    solver: {class_path: StraightThrough, init_args: {inner: {class_path: SoftTopK}}}
+    merge: logsumexp
+    search: {solver.inner.epsilon: [0.3, 3.0]}
+  likelihood-soft-scores:
+    solver: SoftTopK
+    merge: scores
+    search: {solver.epsilon: [0.1, 1.0]}
