@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import Kernel, guard, widest
+from ..kernels.runtime import Kernel, guard
+from ..kernels.runtime.threads import with_autograd
 from ..kernels.selection import stable_argsort
 from .base import LinearProblem, Problem
 from .partition import logits_of, value_and_gradient
@@ -40,6 +41,8 @@ class DynamicProgram(LinearProblem):
     The gradient of the recursion is then the marginals under a log-sum, the best answer under a maximum, and an exact
     sample under a random choice.
     """
+
+    solves_on_host = True
 
     @abstractmethod
     def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
@@ -73,15 +76,18 @@ def by_width(pairs: Tensor, is_word: Tensor) -> list[Tensor]:
 
 
 def _solve(scores: Tensor, mask: Tensor, *packed: Any) -> list[Tensor]:
-    problem, precise = Problem.unpack(*packed), scores.to(widest(scores.device))
-    limit = min(torch.finfo(precise.dtype).max, 1e290) / (4 * math.prod(scores.shape[1:]))  # So that no sum overflows.
-    given = (problem.sign * precise).clamp(-limit, limit).masked_fill(~mask, -math.inf)
-    return [value_and_gradient(lambda x: problem.log_partition(x, mask, _best), given)[1].to(scores.dtype) * mask]
+    problem, limit = Problem.unpack(*packed), 1e290 / math.prod(scores.shape[1:])  # So that no sum overflows.
+
+    def solve() -> Tensor:
+        given = (problem.sign * scores.double()).clamp(-limit, limit).masked_fill(~mask, -math.inf).requires_grad_()
+        return torch.autograd.grad(problem.log_partition(given, mask.clone(), _best).sum(), given)[0]
+
+    return [with_autograd(solve).to(scores.dtype) * mask]
 
 
 def _has_answer(mask: Tensor, *packed: Any) -> list[Tensor]:
-    return [Problem.unpack(*packed).log_partition(torch.where(mask, 0, -math.inf), mask, _best) == 0]
+    return [Problem.unpack(*packed).log_partition(torch.where(mask, 0, -math.inf).double(), mask, _best) == 0]
 
 
-_BEST = Kernel("dynamic_program", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], portable=_solve)
-_HAS_ANSWER = Kernel("has_answer", allocate=lambda mask, *_: [mask.new_empty(mask.shape[0])], portable=_has_answer)
+_BEST = Kernel("dynamic_program", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], cpu=_solve)
+_HAS_ANSWER = Kernel("has_answer", allocate=lambda mask, *_: [mask.new_empty(mask.shape[0])], cpu=_has_answer)

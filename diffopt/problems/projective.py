@@ -17,8 +17,8 @@ class ProjectiveTree(DynamicProgram):
         self.single_root = single_root
 
     def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
-        is_word, never = mask.any(1), max(IMPOSSIBLE, torch.finfo(scores.dtype).min)
-        arcs = pad(torch.cat([scores.diagonal(0, 1, 2)[:, None], scores], 1), (1, 0), value=never)
+        is_word = mask.any(1)
+        arcs = pad(torch.cat([scores.diagonal(0, 1, 2)[:, None], scores], 1), (1, 0), value=IMPOSSIBLE)
         with_root = pad(is_word, (1, 0), value=True)
         rightward, leftward = by_width(arcs, with_root), by_width(arcs.mT, with_root)
         # A span is headed by its first word or by its last, and is open if an arc joins those two. Each table holds the
@@ -29,7 +29,7 @@ class ProjectiveTree(DynamicProgram):
             first_by_start, last_by_end = first_by_start[:, :-1], last_by_end[:, 1:]
             halves = first_by_start + last_by_end
             if self.single_root:  # The root takes an arc only while it has none.
-                halves = halves + pad(halves.new_full((1, width - 1), never), (1, 0, 0, halves.shape[1] - 1))
+                halves = halves + pad(halves.new_full((1, width - 1), IMPOSSIBLE), (1, 0, 0, halves.shape[1] - 1))
             joined = combine(halves)[:, :, None]
             open_by_start = torch.cat([open_by_start[:, :-1], joined + rightward[width][:, :, None]], 2)
             open_by_end = torch.cat([joined + leftward[width][:, :, None], open_by_end[:, 1:]], 2)

@@ -79,15 +79,12 @@ class Segmentation(DynamicProgram):
 
     def log_partition(self, scores: Tensor, mask: Tensor, combine: Combine = log_sum) -> Tensor:
         segments, transitions = self.split(scores)
-        is_real, never = (
-            self._uses(mask.to(scores.dtype))[:, :, None] > 0,
-            max(IMPOSSIBLE, torch.finfo(scores.dtype).min),
-        )
+        is_real = self._uses(mask.to(scores.dtype))[:, :, None] > 0
         # For each label: the total before a segment starts, after one has ended, and of those that are under way, by
         # the step at which they will end.
         before = ended = torch.zeros_like(transitions[:, 0])
-        by_end, into = self._by_end(segments, never).transpose(2, 3), transitions.mT
-        recent = torch.full_like(by_end[:, 0], never)
+        by_end, into = self._by_end(segments, IMPOSSIBLE).transpose(2, 3), transitions.mT
+        recent = torch.full_like(by_end[:, 0], IMPOSSIBLE)
         for own, counts in zip(by_end.unbind(1), is_real.unbind(1), strict=True):
             recent = torch.cat([before[:, :, None], recent[:, :, :-1]], 2)
             ended = torch.where(counts, combine(recent + own), ended)

@@ -35,6 +35,11 @@ def run_together(jobs: Sequence[Callable[[], None]]) -> None:
         raise errors[0]
 
 
+def with_autograd(job: Callable[[], Any]) -> Any:
+    """Run a job where autograd works. Inside a custom operator it is off for the whole thread, so another one serves."""
+    return _pool(os.getpid()).submit(job).result()
+
+
 def _take_jobs(work: Any) -> None:
     jobs, errors = work
     try:
