@@ -13,22 +13,17 @@ import torch
 from torch import Tensor
 
 from ..gibbs import IMPOSSIBLE, marginals_rule
-from ..runtime import Array, jit, jit_inner, jit_inner_vectorised, over_rows
-from ..runtime.vector_math import exp, larger, log
-from . import best
+from ..runtime import Array, jit, jit_inner_vectorised, over_rows
+from ..runtime.vector_math import larger, log
+from .covariance import covariance
+from .logits import fill_logits, last_words, weight_of
 
-_REACH = 300.0  # Weights below exp(-_REACH) are dropped, which is harmless while the total stays far above that.
 _LEAST_LOG_TOTAL = -200.0
 
 
 def _solve(scores: Tensor, mask: Tensor, scale: Tensor, single_root: bool) -> list[Tensor]:
     results, (rows, n, _) = [scores.new_zeros(scores.shape), torch.empty_like(scale)], scores.shape
-    # The word that goes last must reach all others, as any tree's root does.
-    is_open = mask.any(1)
-    if single_root and not torch.equal(mask, is_open[:, None] & is_open[:, :, None]):
-        roots = best.solve(scores, mask, True)[0].diagonal(dim1=1, dim2=2).argmax(1)
-    else:
-        roots = torch.full((rows,), -1)
+    roots = last_words(scores, mask, single_root)
     over_rows(_marginal_rows, rows, n**2 * (10 + n / 2), scores, mask, scale, roots, single_root, *results)
     return results
 
@@ -45,27 +40,15 @@ def _marginal_rows(
     marginals: Array,
     log_partitions: Array,
 ) -> None:
-    """Row 0 of each table is the root's and row h + 1 is word h's. Words are removed from the last to the first."""
+    """Words are removed from the last to the first."""
     size = scores.shape[1]
     words, tables, lines = np.empty(size, np.int64), np.empty((3, size + 1, size)), np.empty((3, size))
     logits, weights, counts, tops, pivots = tables[0], tables[1], tables[2], lines[0], lines[1]
     for row in range(first, stop):
-        n = best.real_words(mask[row], words)
-        for place in range(n):
-            if words[place] == roots[row]:
-                words[0], words[place] = words[place], words[0]
-        tops[:] = IMPOSSIBLE
+        n = fill_logits(scores[row], mask[row], scales[row], roots[row], words, logits, tops)
         for i in range(n + 1):
             for j in range(n):
-                head, word = words[i - 1 if i else j], words[j]
-                logits[i, j] = (
-                    scores[row, head, word] * scales[row] if mask[row, head, word] and i != j + 1 else IMPOSSIBLE
-                )
-                tops[j] = larger(tops[j], logits[i, j])
-        for i in range(n + 1):
-            for j in range(n):
-                logits[i, j] -= tops[j]
-                weights[i, j] = _weight(logits[i, j])
+                weights[i, j] = weight_of(logits[i, j])
         log_total = _eliminate(weights, n, single_root, pivots, counts, lines[2])
         is_plain = log_total > -math.inf
         if not is_plain:
@@ -78,15 +61,9 @@ def _marginal_rows(
         log_partitions[row] = log_total
         for i in range(n + 1):
             for j in range(n):
-                chance = counts[i, j] * _weight(logits[i, j] - (0.0 if is_plain else weights[i, j]))
+                chance = counts[i, j] * weight_of(logits[i, j] - (0.0 if is_plain else weights[i, j]))
                 if i != j + 1:
                     marginals[row, words[i - 1 if i else j], words[j]] = min(chance, 1.0) if chance > 1e-30 else 0.0
-
-
-@jit_inner
-def _weight(logit: float) -> float:
-    weight: float = exp(min(logit, 0.0)) if logit > -_REACH else 0.0
-    return weight
 
 
 @jit_inner_vectorised
@@ -132,28 +109,28 @@ def _eliminate_in_logs(logits: Array, n: int, single_root: bool, pivots: Array, 
         for i in range(single_root and k > 0, k + 1):
             top = max(top, logits[i, k])
         for i in range(single_root and k > 0, k + 1):
-            total += _weight(logits[i, k] - top)
+            total += weight_of(logits[i, k] - top)
         pivots[k] = top + math.log(max(total, 1.0))
         log_total += pivots[k]
         for i in range(k + 1):
             own, into, outgoing = logits[i], logits[i, k] - pivots[k], logits[k + 1]
             for j in range(k):
                 detour = into + outgoing[j]
-                own[j] = larger(own[j], detour) + log(1 + _weight(-abs(own[j] - detour)))
+                own[j] = larger(own[j], detour) + log(1 + weight_of(-abs(own[j] - detour)))
     for k in range(n):
         through, outgoing = 0.0, logits[k + 1]
         spare[:], counts[k + 1, k] = 0, 0
         for i in range(k + 1):
             own, into, onward = counts[i], logits[i, k] - pivots[k], 0.0
             for j in range(k):
-                part = own[j] * _weight((into + outgoing[j]) - logits[i, j])
+                part = own[j] * weight_of((into + outgoing[j]) - logits[i, j])
                 onward += part
                 spare[j] += part
             own[k], through = onward, through + onward
         for j in range(k):
             counts[k + 1, j] = spare[j]
         for i in range(single_root and k > 0, k + 1):
-            counts[i, k] += (1 - through) * _weight(logits[i, k] - pivots[k])
+            counts[i, k] += (1 - through) * weight_of(logits[i, k] - pivots[k])
     return log_total
 
 
@@ -174,4 +151,4 @@ def _definition(logits: Tensor, mask: Tensor, marginals: Tensor, single_root: bo
 
 
 # (scores, mask, scale, single_root) -> (marginals, log-partition)
-tree_marginals = marginals_rule("tree_marginals", _solve, _definition)
+tree_marginals = marginals_rule("tree_marginals", _solve, _definition, covariance)
