@@ -1,16 +1,22 @@
 """Soft dynamic time warping between series."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..arguments import boolean
+from ..kernels.alignment.series import cells_in_band, warp_series
 from ..kernels.distances import squared_distances
-from ..kernels.runtime import guard
+from ..kernels.runtime import GradientRule, guard, is_last_derivative, is_readable, uses_numba
+from ..kernels.runtime.limits import require_memory
 from ..problems import Alignment
 from ..problems.rows import check_input
 from ..solvers import Gibbs
+from ..solvers.base import is_watched, tensor_epsilon_of
 from .base import Loss, Reduction
 
 
@@ -18,7 +24,8 @@ class SoftDTWLoss(Loss):
     """The soft minimum, over alignments, of the summed squared distances between two series.
 
     Called as `loss(x, y, x_mask=None, y_mask=None)`, for x (..., n, features) and y (..., m, features). Each mask is
-    True for real steps, which lie together. Both series get gradients.
+    True for real steps, which lie together. Both series get gradients. Their batch shapes broadcast, so
+    `loss(x[:, None], y)` compares all pairs of two sets.
 
     Args:
         epsilon: The papers' gamma. 0 gives plain dynamic time warping.
@@ -54,11 +61,14 @@ class SoftDTWLoss(Loss):
     def forward(self, x: Tensor, y: Tensor, x_mask: Tensor | None = None, y_mask: Tensor | None = None) -> Tensor:
         for series in (x, y):
             check_input(series, None)
-        if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-1] or x.shape[:-2] != y.shape[:-2]:
+        sizes = zip(x.shape[:-2][::-1], y.shape[:-2][::-1], strict=False)
+        if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-1] or any(1 != a != b != 1 for a, b in sizes):
             raise ValueError(
                 f"The series must be (..., steps, features), alike but for their steps; got {tuple(x.shape)} and "
                 f"{tuple(y.shape)}. For series of single numbers, pass x[..., None]."
             )
+        batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        x, y = (each.expand(*batch, -1, -1) for each in (x, y))
         dtype, masks = torch.promote_types(torch.promote_types(x.dtype, y.dtype), torch.float32), None
         x, y, counted = x.to(dtype), y.to(dtype), x.new_ones(x.shape[:-2], dtype=torch.bool)
         if x_mask is not None or y_mask is not None:
@@ -71,10 +81,47 @@ class SoftDTWLoss(Loss):
         return self._reduced(losses, counted)
 
     def _warp(self, x: Tensor, y: Tensor, masks: tuple[Tensor, Tensor] | None) -> Tensor:
-        rows = math.prod(x.shape[:-2])
-        (costs,) = squared_distances(x.reshape(rows, *x.shape[-2:]), y.reshape(rows, *y.shape[-2:]))
-        costs = costs.reshape(*x.shape[:-1], y.shape[-2])
-        return self.solver.log_partition(self.problem, costs, masks and masks[0][..., None] & masks[1][..., None, :])
+        batch, solver = x.shape[:-2], self.solver
+        x, y = (each.reshape(math.prod(batch), *each.shape[-2:]) for each in (x, y))
+        x_mask, y_mask = (
+            torch.ones_like(each[..., 0], dtype=torch.bool) if masks is None else masks[side].reshape(each.shape[:2])
+            for side, each in enumerate((x, y))
+        )
+        is_plain = tensor_epsilon_of(solver) is None and not is_watched(solver)
+        if not (
+            is_plain and is_readable(x, y) and uses_numba(x) and math.isfinite(x.detach().sum() + y.detach().sum())
+        ):
+            return _by_cost_matrix(solver, self.problem, x, y, masks and (x_mask, y_mask)).view(batch)
+        pulls = torch.is_grad_enabled() and (x.requires_grad or y.requires_grad)
+        cells = cells_in_band(x.shape[1], y.shape[1], self.band) * min(len(x), torch.get_num_threads())
+        require_memory("SoftDTWLoss", 3 * cells * x.element_size() * pulls, x, "Give it a band.")
+        return _WARP(x, y, x_mask, y_mask, 0.0 if solver.is_exact else solver.epsilon, self.band, pulls)[0].view(batch)
+
+
+def _by_cost_matrix(solver: Gibbs, problem: Alignment, x: Tensor, y: Tensor, masks: Sequence[Tensor] | None) -> Tensor:
+    """The definition. It serves other devices, transforms, second derivatives, NaN, and whatever watches the solver."""
+    require_memory("SoftDTWLoss", 8 * x.shape[0] * x.shape[1] * y.shape[1], x, "Use fewer or shorter series.")
+    mask = None if masks is None else masks[0][:, :, None] & masks[1][:, None]
+    return solver.log_partition(problem, squared_distances(x, y)[0], mask)
+
+
+def _forward(x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor, *settings: Any) -> list[Tensor]:
+    spans = torch.stack([part for mask in (x_mask, y_mask) for part in (mask.byte().argmax(1), mask.sum(1))], 1)
+    values, *gradients = warp_series(x, y, spans, *settings)
+    return [values.to(x.dtype), *gradients]
+
+
+def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> Sequence[Tensor]:
+    if is_last_derivative(*upstream):
+        return [upstream[0][:, None, None] * each for each in outputs[1:]]
+    x, y, *masks, epsilon, band, _ = arguments
+    definition = partial(_by_cost_matrix, Gibbs(epsilon), Alignment(band), masks=masks)
+    gradients: Sequence[Tensor] = torch.func.vjp(definition, x, y)[1](upstream[0])
+    return gradients
+
+
+# (x, y, their masks, epsilon, band, whether gradients are wanted) -> (distances, their gradients by x and by y)
+_WARP = GradientRule("warp_series", _forward, _backward)
 
 
 def _without_padding(series: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

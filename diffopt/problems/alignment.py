@@ -8,9 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..arguments import whole_number
-from ..kernels.alignment import alignment_marginals, cheapest_alignment
-from ..kernels.noise import draw_seeds
-from ..kernels.paths.samples import path_samples
+from ..kernels.alignment import alignment_marginals, alignment_samples, cheapest_alignment
 from .base import Problem, example_input
 from .layout import per_instance, replaced
 from .paths import PathProblem, corner
@@ -89,9 +87,8 @@ class Alignment(PathProblem):
 
     def samples(self, scores: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
         mask, ends = self._open_cells_and_ends(scores, mask)
-        flat = scores.flatten(1), mask.flatten(1), scale
-        (later_cells,) = path_samples(*flat, draw_seeds(scores), ends, "alignment", *scores.shape[1:])
-        return later_cells.scatter(1, ends[:, :1], 1.0).view_as(scores)
+        draws = torch.rand(len(scores), sum(scores.shape[1:]), dtype=scale.dtype, device=scores.device)
+        return alignment_samples(scores, mask, scale, ends, draws)[0]
 
     def __repr__(self) -> str:
         return f"Alignment(band={self.band})"

@@ -261,6 +261,11 @@ def checked_solver(solver: DifferentiableSolver, name: str = "solver") -> Differ
     return solver
 
 
+def is_watched(solver: DifferentiableSolver) -> bool:
+    """Whether an input hook waits for its inputs, so that a loss may not take a short cut past it."""
+    return bool(vars(solver)["_input_hooks"])
+
+
 def tensor_epsilon_of(solver: DifferentiableSolver) -> Tensor | None:
     """None if its epsilon is a number, or counts for nothing since its answers are exact."""
     epsilon = getattr(solver, "epsilon", None)

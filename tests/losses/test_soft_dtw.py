@@ -9,6 +9,9 @@ from torch.testing import assert_close
 
 import diffopt
 from diffopt import losses
+from diffopt.losses import SoftDTWLoss
+from diffopt.problems import Alignment
+from diffopt.solvers import Gibbs
 
 
 def test_soft_dtw_of_padded_series():
@@ -73,3 +76,27 @@ def test_nearest_neighbours_by_dtw_have_the_published_accuracy(real_data, name):
     ]
     published = pd.read_csv(real_data / "ucr" / "published.csv", index_col=[0, 1])
     assert 100 * sum(hits) / len(hits) == pytest.approx(published.loc[(name, "1nn"), "dtw"], abs=0.006)
+
+
+@pytest.mark.parametrize("epsilon", [0.0, 0.3])
+@pytest.mark.parametrize("band", [None, 0, 1, 4])
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 5), (12, 12), (7, 23), (40, 9)])
+def test_all_pairs_without_a_cost_matrix_equal_those_with_one(epsilon, band, n, m):
+    x, y = (torch.randn(count, steps, 2).round().double().requires_grad_() for count, steps in ((3, n), (2, m)))
+    x_mask = (torch.arange(n) >= torch.tensor([0, n // 3, n]).view(3, 1, 1)).expand(3, 2, n)
+    y_mask = torch.arange(m) <= torch.tensor([[m], [m // 2]])
+    found = SoftDTWLoss(epsilon, band, reduction="none")(x[:, None], y, x_mask, y_mask)
+    costs = (x[:, None, :, None] - y[:, None]).square().sum(4)
+    expected = Gibbs(epsilon).log_partition(Alignment(band), costs, x_mask[..., None] & y_mask[:, None])
+    assert_close(found, expected)
+    upstream = torch.randn(3, 2).double()
+    assert_close(*(torch.autograd.grad(each, (x, y), upstream) for each in (found, expected)))
+
+
+def test_a_band_needs_no_room_for_all_pairs_of_steps(monkeypatch):
+    monkeypatch.setenv("DIFFOPT_MAX_BYTES", "3e8")
+    x = torch.randn(1, 100_000, 1, requires_grad=True)
+    SoftDTWLoss(band=2)(x, x.detach().flip(1)).backward()
+    assert x.grad.all()
+    with pytest.raises(ValueError, match="Give it a band"):
+        SoftDTWLoss()(x, x)

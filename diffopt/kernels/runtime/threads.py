@@ -36,7 +36,7 @@ def run_together(jobs: Sequence[Callable[[], None]]) -> None:
 
 
 def with_autograd(job: Callable[[], Any]) -> Any:
-    """Run a job where autograd works. Inside a custom operator it is off for the whole thread, so another one serves."""
+    """Run a job where autograd works. A custom operator turns it off for its whole thread, so another serves."""
     return _pool(os.getpid()).submit(job).result()
 
 

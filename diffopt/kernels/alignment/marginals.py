@@ -1,7 +1,4 @@
-"""Monotone paths between two corners of a matrix: dynamic time warping, and its soft form.
-
-`ends` holds each row's first and last cell, counted row by row.
-"""
+"""The marginals of the cells, by one pass in each direction."""
 
 import math
 
@@ -9,46 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .gibbs import IMPOSSIBLE, marginals_rule
-from .paths import marginals as lattice
-from .runtime import Array, Kernel, jit, jit_inner, over_rows, unsigned
-from .runtime.vector_math import exp, larger, log, smaller
+from ..gibbs import IMPOSSIBLE, marginals_rule
+from ..paths import marginals as lattice
+from ..runtime import Array, jit, jit_inner, over_rows, unsigned
+from ..runtime.vector_math import exp, larger, log
+from .cell_by_cell import covariance
 
-_LARGEST_COST = 1e290
 _NEGLIGIBLE = -60.0  # Lower exponents count as no share at all, so that denormal numbers cannot slow the passes.
-
-
-def _allocate(costs: Tensor, *_: Tensor) -> list[Tensor]:
-    return [costs.new_zeros(costs.shape), costs.new_empty(costs.shape[0], dtype=torch.bool)]
-
-
-def _cheapest(costs: Tensor, mask: Tensor, ends: Tensor) -> list[Tensor]:
-    results = _allocate(costs)
-    over_rows(_warp_rows, len(costs), 3 * math.prod(costs.shape[1:]), costs, mask, ends, *results)
-    return results
-
-
-@jit
-def _warp_rows(first: int, stop: int, costs: Array, mask: Array, ends: Array, paths: Array, reached: Array) -> None:
-    totals = np.empty((costs.shape[1] + 1, costs.shape[2] + 1))
-    for row in range(first, stop):
-        (top, left), (bottom, right) = divmod(ends[row, 0], costs.shape[2]), divmod(ends[row, 1], costs.shape[2])
-        totals[top, :], totals[:, left] = math.inf, math.inf
-        totals[top, left] = 0
-        for i in range(top, bottom + 1):
-            above, here, latest = totals[i], totals[i + 1], math.inf
-            for column in range(left, right + 1):
-                j = unsigned(column)
-                cost = min(costs[row, i, j], _LARGEST_COST) if costs[row, i, j] > -_LARGEST_COST else -_LARGEST_COST
-                latest = smaller(smaller(above[j], above[j + unsigned(1)]), latest) + (
-                    cost if mask[row, i, j] else math.inf
-                )
-                here[j + unsigned(1)] = latest
-        i, j = bottom, right
-        reached[row] = totals[i + 1, j + 1] < math.inf
-        while reached[row] and i >= top:
-            paths[row, i, j], diagonal, up, back = 1, totals[i, j], totals[i, j + 1], totals[i + 1, j]
-            i, j = i - (min(diagonal, up) <= back), j - (diagonal <= up or back < up)
 
 
 def _soft(costs: Tensor, mask: Tensor, scale: Tensor, ends: Tensor) -> list[Tensor]:
@@ -84,7 +48,7 @@ def _soft_rows(
                 cell = unsigned(ends[row, 0] + line + i * (width - 1))
                 logits[unsigned(i - low)] = flat[cell] * scale if is_real[cell] else IMPOSSIBLE
             older, old, new = lines[line % 3], lines[(line + 1) % 3], lines[(line + 2) % 3]
-            _merge(
+            merge(
                 older[low:high], old[low:], logits, new[low + 1 :], shares[0, used:], shares[1, used:], shares[2, used:]
             )
             new[0], used = IMPOSSIBLE, used + high - low
@@ -95,16 +59,16 @@ def _soft_rows(
             low, high = max(0, line - m + 1), min(line, n - 1) + 1
             older, old, new, used = lines[line % 3], lines[(line + 1) % 3], lines[(line + 2) % 3], used - high + low
             own = new[low + 1 : high + 1]
-            _hand_back(own, shares[0, used:], older[low:])
-            _hand_back(own, shares[1, used:], old[low:])
-            _hand_back(own, shares[2, used:], old[low + 1 :])
+            hand_back(own, shares[0, used:], older[low:])
+            hand_back(own, shares[1, used:], old[low:])
+            hand_back(own, shares[2, used:], old[low + 1 :])
             for i in range(low, high):
                 chances[unsigned(ends[row, 0] + line + i * (width - 1))] = own[unsigned(i - low)]
             own[:] = 0
 
 
 @jit_inner
-def _merge(older: Array, old: Array, logits: Array, new: Array, diagonal: Array, up: Array, back: Array) -> None:
+def merge(older: Array, old: Array, logits: Array, new: Array, diagonal: Array, up: Array, back: Array) -> None:
     """Each cell's log-sum over its three predecessors, and their shares, which have the costs' precision.
 
     In one loop, each vector would wait for its long chain of exponential, logarithm and division.
@@ -125,7 +89,7 @@ def _merge(older: Array, old: Array, logits: Array, new: Array, diagonal: Array,
 
 
 @jit_inner
-def _hand_back(chances: Array, shares: Array, earlier: Array) -> None:
+def hand_back(chances: Array, shares: Array, earlier: Array) -> None:
     for i in range(len(chances)):
         part = chances[i] * shares[i]
         earlier[i] += part if part > 1e-30 else 0.0
@@ -138,12 +102,5 @@ def _definition(logits: Tensor, mask: Tensor, marginals: Tensor, ends: Tensor) -
     )
 
 
-def _covariance(direction: Tensor, costs: Tensor, mask: Tensor, scale: Tensor, ends: Tensor) -> list[Tensor]:
-    flat = [each.flatten(1) for each in (direction, costs, mask)]
-    return [lattice.covariance(*flat, scale, ends, "alignment", *costs.shape[1:])[0].view(costs.shape)]
-
-
-# (costs, mask, ends) -> (paths, reached)
-cheapest_alignment = Kernel("alignment", allocate=_allocate, cpu=_cheapest)
 # (costs, mask, scale, ends) -> (marginals, log-partition)
-alignment_marginals = marginals_rule("alignment_marginals", _soft, _definition, _covariance)
+alignment_marginals = marginals_rule("alignment_marginals", _soft, _definition, covariance)
