@@ -85,11 +85,13 @@ def gradient_noise(device: torch.device) -> Iterator[Row]:
 def start_up(device: torch.device) -> Iterator[Row]:
     program = (
         "import time, torch; started = time.perf_counter();"
-        "from diffopt.problems import *; from diffopt.solvers import *;"
+        "from diffopt import *; from diffopt.problems import *; from diffopt.solvers import *;"
         "x = torch.rand(40, 12, 12, device='{}', requires_grad=True); {}.sum().backward();"
         "print(time.perf_counter() - started)"
     )
     for call in (
+        "rank(x)",
+        "topk_mask(x, 3)",
         "SoftTopK()(TopK(3), x)",
         "EntropicOT()(Ranks(), x)",
         "Projection()(Ranks(), x)",

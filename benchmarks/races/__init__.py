@@ -20,6 +20,8 @@ RACES = [
     decisions.spo_plus_epochs,
     structures.crf,
     structures.soft_dtw,
+    structures.banded_dtw,
+    structures.all_pairs_dtw,
     structures.trees,
     structures.charts,
     beams.transformers_search,

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+import numba
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -66,6 +68,33 @@ def soft_dtw(device: torch.device) -> Iterator[Race]:
         Side("pysdtw", with_backward(lambda series: peer(series, y), x), ours.truth),
         5,
     )
+
+
+def banded_dtw(device: torch.device) -> Iterator[Race]:
+    x, y = torch.randn(2, 4, 2000, 1, device=device)
+    banded, whole = (partial(SoftDTWLoss(band=band, reduction="none"), y=y) for band in (10, None))
+    sides = both_ways("diffopt", banded, x), both_ways("itself with no band", whole, x)
+    yield Race("Soft-DTW, band 10", "4 x 2,000 x 2,000", *sides, 10)
+
+
+@numba.njit
+def _plain_dtw(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    distances, totals = np.empty((len(xs), len(ys))), np.empty(ys.shape[1] + 1)
+    for a, b in np.ndindex(*distances.shape):
+        totals[0], totals[1:] = 0, np.inf
+        for value in xs[a]:
+            diagonal, totals[0] = totals[0], np.inf
+            for j, other in enumerate(ys[b]):
+                diagonal, totals[j + 1] = totals[j + 1], (value - other) ** 2 + min(diagonal, totals[j + 1], totals[j])
+        distances[a, b] = totals[-1]
+    return distances
+
+
+def all_pairs_dtw(device: torch.device) -> Iterator[Race]:
+    x, y = torch.randn(2, 60, 577, 1, device=device)
+    plain = partial(_plain_dtw, x[..., 0].cpu().numpy(), y[..., 0].cpu().numpy())
+    ours = Side("diffopt", partial(SoftDTWLoss(0.0, reduction="none"), x[:, None], y), torch.from_numpy(plain()))
+    yield Race("Plain DTW, all pairs", "60 x 60 series of 577", ours, Side("a plain Numba loop", plain, slow=True), 1)
 
 
 def trees(device: torch.device) -> Iterator[Race]:
