@@ -22,8 +22,8 @@ class Assignment(LinearProblem):
     pairs as are still possible.
 
     Args:
-        capacity: How many rows a column may take: a whole number, or one for each column as (..., m). There are then
-            as many pairs as the rows or the capacities allow.
+        capacity: How many rows a column may take, if not one: a whole number, or one for each column as (..., m). There
+            are then as many pairs as the rows or the capacities allow.
 
     Example:
         >>> Assignment().solve(torch.tensor([[5.0, 4.0, 0.0], [9.0, 1.0, 0.0]]))
@@ -34,12 +34,11 @@ class Assignment(LinearProblem):
     event_dims = 2
     solves_on_host = True
     instance_tensors: ClassVar[Mapping[str, int]] = {"capacity": 1}
+    capacity: Tensor | None = None
 
-    def __init__(self, capacity: int | Sequence[int] | Tensor = 1) -> None:
-        if not isinstance(capacity, Sequence | Tensor) and whole_number("capacity", capacity, 1) == 1:
-            self.capacity: Tensor | None = None
-        else:
-            self.capacity = torch.atleast_1d(torch.as_tensor(capacity))
+    def __init__(self, capacity: int | Sequence[int] | Tensor | None = None) -> None:
+        is_one = capacity is None or (isinstance(capacity, int) and whole_number("capacity", capacity, 1) == 1)
+        self.capacity = None if is_one else torch.atleast_1d(torch.as_tensor(capacity))
 
     @classmethod
     def example(cls, n: int = 6) -> tuple[Problem, Tensor]:

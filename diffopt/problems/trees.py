@@ -33,6 +33,7 @@ class DependencyTree(LinearProblem):
 
     event_dims = 2
     solves_on_host = True
+    projective = False
 
     def __init__(self, single_root: bool = True, projective: bool = False) -> None:
         self.single_root = boolean("single_root", single_root)

@@ -35,9 +35,9 @@ class _Biaffine(nn.Module):
         self.lengths = nn.Parameter(torch.zeros(2 * _FARTHEST + 1))
         self.labels = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, labels))
 
-    def forward(self, parts: Tensor, words: Words) -> tuple[Tensor, Tensor]:
+    def forward(self, parts: Tensor, words: Words | None = None) -> tuple[Tensor, Tensor]:
         """The scores [head, word], and each word's vector for `label_scores`."""
-        as_head, as_dependent, for_labels = self.roles(encoded(self.encoder, parts, words)).chunk(3, 2)
+        as_head, as_dependent, for_labels = self.roles(encoded(self.encoder, parts, words or [])).chunk(3, 2)
         places = torch.arange(parts.shape[1], device=parts.device)
         offsets = (places[:, None] - places).clamp(-_FARTHEST, _FARTHEST)
         arcs = as_head @ self.query(as_dependent).mT + self.lengths[offsets + _FARTHEST]

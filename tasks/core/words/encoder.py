@@ -54,7 +54,10 @@ class WordEncoder(nn.Module):
     def forward(self, parts: Tensor, words: Words) -> Tensor:
         vectors: Tensor = self.words(parts)
         if self.pretrained is not None:
-            normalised = nn.functional.layer_norm(self.pretrained(words), [self.pretrained.outputs])
+            read = vectors.new_zeros(*parts.shape[:2], self.pretrained.outputs)
+            if len(parts):  # One of several processes may get no sentence, or not the longest.
+                read = nn.functional.pad(own := self.pretrained(words), (0, 0, 0, parts.shape[1] - own.shape[1]))
+            normalised = nn.functional.layer_norm(read, [self.pretrained.outputs])
             vectors = torch.cat([vectors, self.dropout(normalised * _PRETRAINED_SCALE).to(vectors.dtype)], 2)
         mask = parts[:, :, 0] != PADDING
         for layer in self.layers:
