@@ -5,9 +5,6 @@ note: The inputs are the words and the parts of speech that come with the data. 
 datasets: [conll2000]
 settings: {trainer.check_val_every_n_epoch: 6}
 seeds: 3
-trials: all
-search:
-  optimizer.lr: [0.005, 0.012]
 methods:
   gibbs: {}
   each-word-within-scheme: {solver: null, loss: CrossEntropyLoss}

@@ -6,16 +6,15 @@ datasets:
   beam-5: {beam: 5}
   beam-2: {beam: 2, methods: &few [teacher-forcing, likelihood-hard]}
   beam-10: {beam: 10, methods: *few}
-pretrain: {loss: CrossEntropyLoss, self_normalise: 0.1, trainer.check_val_every_n_epoch: 5}
+pretrain: {loss: CrossEntropyLoss, trainer.check_val_every_n_epoch: 5}
 settings: {optimizer.lr: 0.001, trainer.max_steps: 200, trainer.val_check_interval: 200}
 seeds: 3
 trials: all
 methods:
   teacher-forcing:
     loss: CrossEntropyLoss
-    self_normalise: 0.1
     search: &rates {optimizer.lr: [0.0005, 0.002]}
-  teacher-forcing-log-probabilities: {loss: CrossEntropyLoss, decoding: log-probabilities, search: *rates}
+  teacher-forcing-log-probabilities: {loss: CrossEntropyLoss, self_normalise: 0.0, decoding: log-probabilities, search: *rates}
   likelihood-hard: {search: *rates}
   likelihood-soft:
     solver: SoftTopK

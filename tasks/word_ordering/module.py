@@ -53,7 +53,7 @@ class WordOrdering(BeamTask):
         optimizer: OptimizerSpec = Optimizer(lr=0.01),
         beam: int = 5,
         merge: Merge = "mean",
-        self_normalise: float = 0.0,
+        self_normalise: float = 0.1,
         decoding: Decoding = "best",
         width: int = 96,
         dropout: float = 0.1,
