@@ -67,8 +67,8 @@ def compare(
     cells = plan.cells(file, datasets, None if plan.methods == "auto" else methods, settings)
     if real_number("gpus", gpus, 0) and cluster is None:
         raise ValueError("gpus is for a cluster; on one machine, set trainer.accelerator")
-    may_use_cuda = any(cell.run.may_use_cuda for cell in cells)
-    with start_workers(workers, plan.threads, cluster, gpus, may_use_cuda, plan.timeout) as pool:
+    may_use_gpu = any(cell.run.may_use_gpu for cell in cells)
+    with start_workers(workers, plan.threads, cluster, gpus, may_use_gpu, plan.timeout) as pool:
         store, earlier = Store(out, pool.execute), [(row["dataset"], row["method"]) for row in opened(out)["results"]]
         # It takes more seeds to tell the many methods of `auto` apart.
         preparer = Preparer(store.identify, seeds=5 if plan.methods == "auto" else 3)

@@ -65,8 +65,8 @@ class Run:
         return dataclasses.replace(self.with_settings({"data.fold": fold}), fold=fold, start=start)
 
     @property
-    def may_use_cuda(self) -> bool:
-        return (self.config.get("trainer") or {}).get("accelerator", "auto") in ("auto", "gpu", "cuda")
+    def may_use_gpu(self) -> bool:
+        return (self.config.get("trainer") or {}).get("accelerator", "auto") in ("auto", "gpu", "cuda", "mps")
 
     @property
     def runnable_config(self) -> Config:

@@ -54,6 +54,7 @@ class Job(NamedTuple):
         with_figure: Whether to draw the task's picture.
         with_checkpoint: Whether to hand back the trained model.
         gpu: Which of this machine's GPUs it gets, if it takes one and does not choose.
+        cores: Its share of this machine's cores. On a GPU, the kernels that run on the host use them all.
     """
 
     run: Run
@@ -62,6 +63,7 @@ class Job(NamedTuple):
     with_figure: bool = False
     with_checkpoint: bool = False
     gpu: int | None = None
+    cores: int = 1
 
 
 @contextmanager
@@ -78,7 +80,7 @@ def on_its_own() -> Iterator[None]:
 
 def assemble_run(run: Run, *callbacks: Callback, gpu: int | None = None) -> Parts:
     """Build a run's parts, which checks its settings."""
-    devices = {"devices": [gpu]} if gpu is not None and run.may_use_cuda else {}
+    devices = {"devices": [gpu]} if gpu is not None and run.may_use_gpu else {}
     return assemble(run.runnable_config, _TRAINER | devices, callbacks)
 
 
@@ -118,6 +120,8 @@ def _train_and_score(job: Job) -> Outcome:
     # Our data modules draw from generators of their own.
     callbacks += [] if run.data_takes_seed else [SameBatches(run.seed)]
     model, data, trainer = parts = assemble_run(run, *callbacks, gpu=job.gpu)
+    if trainer.strategy.root_device.type != "cpu":
+        torch.set_num_threads(max(run.threads, job.cores))
     seed_everything(run.seed, verbose=False)
     if isinstance(model, Task) and isinstance(data, TaskData):
         if not len(data.splits.validation[0]) and (run.split == "val" or run.select == "best"):

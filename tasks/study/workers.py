@@ -31,7 +31,7 @@ class Workers(NamedTuple):
 
 @contextmanager
 def start_workers(
-    count: int | None, threads: int, cluster: str | None, gpus: float, may_use_cuda: bool, timeout: float | None = None
+    count: int | None, threads: int, cluster: str | None, gpus: float, may_use_gpu: bool, timeout: float | None = None
 ) -> Iterator[Workers]:
     """Without a count, one for each GPU, or else as many as fill the cores. Local workers get the GPUs in turn."""
     count = None if count is None else whole_number("workers", count, 1)
@@ -39,10 +39,11 @@ def start_workers(
         with on_ray(cluster, threads, gpus, timeout) as (execute_remotely, room):
             yield Workers(execute_remotely, count or room)
         return
-    local_gpus = torch.cuda.device_count() if may_use_cuda else 0
+    local_gpus = (torch.cuda.device_count() or int(torch.backends.mps.is_available())) if may_use_gpu else 0
     count = count or local_gpus or max(1, joblib.cpu_count() // threads)
+    cores = joblib.cpu_count() // count
     if count == 1 and timeout is None:  # Only another process can be ended wherever it hangs.
-        yield Workers(execute, 1)
+        yield Workers(lambda job: execute(job._replace(cores=cores)), 1)
         return
 
     # A worker that dies takes its whole pool down, so each has a pool of its own.
@@ -54,7 +55,7 @@ def start_workers(
 
     def execute_in_a_worker(job: Job) -> Outcome:
         number, is_late = idle.get(), threading.Event()
-        pool, job = pools[number], job._replace(gpu=number % local_gpus if local_gpus else None)
+        pool, job = pools[number], job._replace(gpu=number % local_gpus if local_gpus else None, cores=cores)
 
         def end_it() -> None:
             is_late.set()

@@ -111,5 +111,13 @@ def test_a_local_study_shares_the_gpus(monkeypatch, count, accelerator, expected
     monkeypatch.setattr(workers, "WorkerPool", lambda _: InThisProcess(close=lambda: None))
     monkeypatch.setattr(training, "assemble", lambda config, defaults, callbacks: defaults["devices"])
     run = Study.load("quickstart").cells(None, None, None, {"trainer.accelerator": accelerator})[0].run
-    with workers.start_workers(count, 1, None, 0, run.may_use_cuda) as pool:
+    with workers.start_workers(count, 1, None, 0, run.may_use_gpu) as pool:
         assert [pool.execute(training.Job(run)) for _ in range(pool.capacity)] == expected
+
+
+def test_a_macs_one_gpu_gets_one_worker_with_all_the_cores(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(workers.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(workers, "execute", lambda job: job.cores)
+    with workers.start_workers(None, 1, None, 0, may_use_gpu=True) as pool:
+        assert (pool.capacity, pool.execute(training.Job(None))) == (1, 8)
