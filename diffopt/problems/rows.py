@@ -11,6 +11,7 @@ from torch import Tensor
 from ..arguments import ArgumentTypeError
 from ..kernels.products import precise_products
 from ..kernels.runtime import has_float64, is_readable, uses_numba, widest
+from ..kernels.runtime.dispatch import chosen_backend
 from ..kernels.runtime.limits import fits, refusal
 from .layout import Layout, absent_value, check_declared
 
@@ -94,6 +95,7 @@ class Rows(Generic[Bound]):
         allow_infinite: Whether an infinite score is kept, as exact answers can, rather than counted as NaN.
         raw: Only set the shape and precision, for a kernel that does the rest.
         needs_float64: Whether the rows go to the host if their device has no float64. Results come back.
+        on_host: Whether they go there in any case, unless a graph is being traced or Triton's kernels are chosen.
 
     Attributes:
         problem: The problem, bound to these rows.
@@ -110,6 +112,7 @@ class Rows(Generic[Bound]):
         allow_infinite: bool = False,
         raw: bool = False,
         needs_float64: bool = False,
+        on_host: bool = False,
     ) -> None:
         check_problem_type(problem)
         check_declared(problem)
@@ -121,7 +124,8 @@ class Rows(Generic[Bound]):
                 f"got shape {tuple(scores.shape)}"
             )
         self.device = scores.device
-        if needs_float64 and not has_float64(scores.device):
+        on_host = on_host and not scores.is_cpu and is_readable(scores) and chosen_backend() != "triton"
+        if on_host or (needs_float64 and not has_float64(scores.device)):
             scores, mask = scores.cpu(), None if mask is None else mask.cpu()
         self.problem = problem.bind(scores, mask)
         self.batch_shape = tuple(scores.shape[:split])

@@ -159,7 +159,15 @@ class DifferentiableSolver(nn.Module, ABC):
             )
         traits, is_exact = self.traits(problem), self.is_exact
         raw = allow_raw and traits.takes_raw_scores and not (is_exact or self._has_tensor_epsilon)
-        rows = Rows(problem, scores, mask, allow_infinite=is_exact, raw=raw, needs_float64=traits.needs_float64)
+        rows = Rows(
+            problem,
+            scores,
+            mask,
+            allow_infinite=is_exact,
+            raw=raw,
+            needs_float64=traits.needs_float64,
+            on_host=traits.on_host,
+        )
         if (epsilon := tensor_epsilon_of(self)) is not None:
             check_fits_the_batch(epsilon, rows.batch_shape, traits, type(self).__name__)
         if rows.scores.dtype == torch.float64 and not (is_exact or raw):

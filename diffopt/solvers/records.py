@@ -55,6 +55,7 @@ class Traits(NamedTuple):
         tends_to_exact: The answer becomes the exact one as epsilon falls.
         scale_free: The solver measures each row against itself, so its epsilon has no unit.
         needs_float64: `relax` computes in float64, so it gets CPU tensors in place of those of a device without.
+        on_host: `relax` gets CPU tensors from any device, since it would otherwise send far more than the scores there.
         takes_raw_scores: `relax` itself keeps the contract on padding, infinities and NaN, so a call need not clean.
         tensor_epsilon: How a tensor epsilon is served, unless it is refused. If epsilon only "divides" or "multiplies"
             the scores, the base class rescales them, and `epsilon_tensor` gives 1. With "own", `relax` reads `epsilon`.
@@ -71,3 +72,4 @@ class Traits(NamedTuple):
     takes_raw_scores: bool = False
     tensor_epsilon: Literal["divides", "multiplies", "own"] | None = None
     remedy: str = "Raise max_iterations, or raise epsilon."
+    on_host: bool = False

@@ -182,6 +182,14 @@ def test_top_k_does_not_sort_whole_rows(device, simulator, call):
     assert simulator.SIZES["sorted"] <= 500
 
 
+@pytest.mark.parametrize("name", ["GridPath", "Assignment", "Knapsack"])
+def test_perturbed_sends_the_scores_to_the_host_and_not_their_samples(device, simulator, name):
+    problem, example = LARGER[name]
+    scores = example.repeat(4, *[1] * example.ndim).to(device).requires_grad_()
+    solvers.Perturbed()(problem, scores).square().sum().backward()
+    assert simulator.SIZES["sent"] == 2 * scores.nbytes  # The scores, and then the upstream gradient.
+
+
 class Careless(solvers.DifferentiableSolver):
     problems = (problems.Argmax,)
 

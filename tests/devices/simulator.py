@@ -24,7 +24,7 @@ RULES = SimpleNamespace(has_float64=True)
 READS = Counter()
 """By operation, how often the host has had to wait."""
 SIZES = Counter()
-"""The entries of the `largest` tensor so far, and the length of the longest row that was `sorted`."""
+"""The entries of the `largest` tensor, the length of the longest row that was `sorted`, and the bytes `sent` away."""
 
 _READING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}
 _READING |= {aten.unique_consecutive, aten._linalg_check_errors, aten.allclose}
@@ -112,6 +112,7 @@ def _run(operation, arguments, options):
         results = operation(*tree_map(_held, arguments), **tree_map(_held, options))
     if options.get("device") == torch.device("cpu"):
         READS["to the host"] += operation is aten._to_copy.default
+        SIZES["sent"] += results.nbytes
         return results.clone() if results is arguments[0].held else results
     if operation is aten.copy_.default:
         return arguments[0]

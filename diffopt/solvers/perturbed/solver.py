@@ -61,6 +61,7 @@ class Perturbed(DifferentiableSolver):
             deterministic=self._has_closed_form(problem, 1),
             feasible=not problem.answers_are_scores,
             tensor_epsilon="divides" if self.noise != "multiplicative" and ignores_scale(problem) else None,
+            on_host=problem.solves_on_host,
         )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
