@@ -3,9 +3,9 @@ format: 2
 task: word-ordering
 note: Every method takes 200 more steps from one model that had five epochs of teacher forcing.
 datasets:
-  beam-5: {beam: 5}
-  beam-2: {beam: 2, methods: &few [teacher-forcing, likelihood-hard]}
-  beam-10: {beam: 10, methods: *few}
+  beam-5: {data.dataset: multi30k, beam: 5}
+  beam-2: {data.dataset: multi30k, beam: 2, methods: &few [teacher-forcing, likelihood-hard]}
+  beam-10: {data.dataset: multi30k, beam: 10, methods: *few}
 pretrain: {loss: CrossEntropyLoss, trainer.check_val_every_n_epoch: 5}
 settings: {optimizer.lr: 0.001, trainer.max_steps: 200, trainer.val_check_interval: 200}
 seeds: 3
