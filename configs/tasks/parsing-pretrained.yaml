@@ -13,5 +13,5 @@ data:
   class_path: diffopt.tasks.parsing.TreeData
   init_args: {dataset: ud-ewt, batch_size: 32}
 trainer:
-  max_epochs: 4
+  max_epochs: 2
   gradient_clip_val: 5.0
