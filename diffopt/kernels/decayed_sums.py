@@ -24,7 +24,7 @@ def _torch_sums(loads: Tensor, links: Tensor, backwards: bool) -> list[Tensor]:
         return [_torch_sums(loads.flip(1), _shifted(links.flip(1), 1), False)[0].flip(1)]
     sums, reach = loads.clone(), 1
     while reach < loads.shape[1]:
-        sums, links, reach = sums + links * _shifted(sums, reach), links * _shifted(links, reach), 2 * reach
+        sums, links, reach = sums.addcmul(links, _shifted(sums, reach)), links * _shifted(links, reach), 2 * reach
     return [sums]
 
 

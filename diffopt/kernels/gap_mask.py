@@ -17,13 +17,13 @@ from .boundary import copy_bounded, kth_and_next
 from .runtime import Array, Fused, Kernel, jit, jit_inner, jit_vectorised, over_rows, widest
 from .runtime.vector_math import smaller
 from .selection import LONGEST_SHORTLIST, fill_shortlist, largest
-from .soft_topk import numba_pull_back, numba_solve, soft_topk
+from .soft_topk import for_each_row, most_of, numba_pull_back, numba_solve, soft_topk
 
 _LARGEST_LOGIT = 1e4
 _MOST_STEPS = 100  # Bisection alone would need fewer.
 
 
-def soft_mask(scores: Tensor, mask: Tensor, k: Tensor, epsilon: Tensor) -> Tensor:
+def soft_mask(scores: Tensor, mask: Tensor | int, k: Tensor | int, epsilon: Tensor) -> Tensor:
     return _MASK(scores, mask, k, epsilon, *_STRETCHES(scores, mask, k))
 
 
@@ -36,21 +36,21 @@ def _steepest(scores: Tensor) -> float:
     return min(torch.finfo(scores.dtype).max / 1e3, 1e150)
 
 
-def _allocate(scores: Tensor, mask: Tensor, k: Tensor) -> list[Tensor]:
+def _allocate(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
     """For each row: its stretches' upper and lower ends as indices, their weights, and the stand-in for a length."""
     rows = scores.shape[0]
-    return [k.new_empty((rows, 6), dtype=torch.int64), scores.new_empty((rows, 3)), scores.new_empty(rows)]
+    return [scores.new_empty((rows, 6), dtype=torch.int64), scores.new_empty((rows, 3)), scores.new_empty(rows)]
 
 
-def _torch_stretches(scores: Tensor, mask: Tensor, k: Tensor) -> list[Tensor]:
-    count = mask.sum(1)
+def _torch_stretches(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
+    count, most = mask.sum(1), min(3 * max(most_of(k), 1) + 1, mask.shape[1])  # No stretch reaches further.
+    k = k if isinstance(k, Tensor) else torch.full_like(count, k)
     fewer = k.minimum(count - k).clamp(min=1)
     near, far = (fewer // 3).clamp(min=1), torch.where(2 * k <= count, 2 * fewer, -2 * fewer)
     # A short stretch that does not fit in the row is replaced by the other.
     reaches = torch.stack([torch.where(k > near, -near, near), torch.where(k + near < count, near, -near), far], 1)
     places = k[:, None] + torch.cat([reaches.clamp(max=0) - 1, reaches.clamp(min=0)], 1)
     places = torch.cat([places, k[:, None] - 1], 1).clamp(min=0).minimum(count[:, None] - 1)
-    most = int(places.max()) + 1 if len(places) else 1  # One read spares a sort of whole rows.
     ends, anchor = largest(scores.masked_fill(~mask, -math.inf), most).gather(1, places).split(6, 1)
     distances = (scores - scores.gather(1, anchor)).abs()
     nearest = distances.masked_fill(~mask | (distances == 0), math.inf).amin(1).nan_to_num(posinf=1)
@@ -58,9 +58,9 @@ def _torch_stretches(scores: Tensor, mask: Tensor, k: Tensor) -> list[Tensor]:
     return [ends.contiguous(), torch.stack([2 + 2 / fewer, 2 + 2 / fewer, (count / fewer).log()], 1), nearest]
 
 
-def _numba_stretches(scores: Tensor, mask: Tensor, k: Tensor) -> list[Tensor]:
-    results = _allocate(scores, mask, k)
-    over_rows(_stretch_rows, len(scores), 1000 + 4 * scores.shape[1], scores, mask, k, *results)
+def _numba_stretches(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
+    results, ks = _allocate(scores, mask, k), for_each_row(k, len(scores), np.int64)
+    over_rows(_stretch_rows, len(scores), 1000 + 4 * scores.shape[1], scores, mask, ks, *results)
     return results
 
 
@@ -106,7 +106,7 @@ def _index_at(place: int, scores: Array, count: int, best: Array, is_listed: boo
 
 
 def _definition(
-    scores: Tensor, mask: Tensor, k: Tensor, epsilon: Tensor, ends: Tensor, weights: Tensor, nearest: Tensor
+    scores: Tensor, mask: Tensor | int, k: Tensor | int, epsilon: Tensor, ends: Tensor, weights: Tensor, nearest: Tensor
 ) -> Tensor:
     """Everything is halved first, so that no difference overflows."""
     upper, lower = (scores.gather(1, ends).to(widest(scores.device)) / 2).chunk(2, 1)
@@ -149,11 +149,13 @@ def _measure_rows(
             rates[row, stretch] *= 1 / total if total / epsilon < steepest else 0.0
 
 
-def _forward(scores: Tensor, mask: Tensor, k: Tensor, *rest: Any) -> Tensor:
+def _forward(scores: Tensor, mask: Tensor | int, k: Tensor | int, *rest: Any) -> Tensor:
     return numba_solve(scores, mask, k, _measured(scores, *rest)[0], *_stopping(scores))[0]
 
 
-def _backward(upstream: Tensor, chosen: Tensor, scores: Tensor, mask: Tensor, k: Tensor, *rest: Any) -> list[Tensor]:
+def _backward(
+    upstream: Tensor, chosen: Tensor, scores: Tensor, mask: Tensor | int, k: Tensor | int, *rest: Any
+) -> list[Tensor]:
     epsilons, rates = _measured(scores, *rest)
     (gradient,) = numba_pull_back(chosen, upstream, epsilons)
     over_rows(_through_the_steepness, len(scores), scores.shape[1] / 2, scores, rest[1], rates, gradient)

@@ -2,7 +2,8 @@
 
 Scores are measured from the midpoint between the k-th and the next, so t stays within log n of zero however small
 epsilon is. The mask sums to k when the weight that leaks to scores below that midpoint equals the weight missing
-above it. Newton's method runs on the logarithm of their ratio, which is nearly linear in t.
+above it. Newton's method runs on the logarithm of their ratio, which is nearly linear in t. Scores that tie at the
+midpoint are shared out so that exactly k count as above. That keeps the logarithm's slope from 1/2 to 2.
 
 Scores come as the user gave them. Padding, `-inf` and rows with NaN or `+inf` are dealt with in the same pass.
 """
@@ -16,7 +17,6 @@ import torch
 from torch import Tensor
 
 from .boundary import kth_and_next
-from .newton_settings import is_time_to_look
 from .runtime import (
     Array,
     GradientRule,
@@ -30,7 +30,11 @@ from .runtime import (
 )
 from .runtime.vector_math import exp
 
-_BLOCK = 4096  # Sums over more entries than this go on in float64, since float32 would drop their small terms.
+_BLOCK = 512  # Sums over more entries than this go on in float64, since float32 would drop their small terms.
+# Newton's method reaches the last digit in this many steps, on clusters of any size and distance.
+_STEPS = {torch.float32: 5, torch.float64: 7}
+# Beyond this logit a weight is 0 or 1 to every digit, and denormal numbers would slow each later pass.
+_SINGLE_REACH, _DOUBLE_REACH = 50, 300
 
 
 def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:
@@ -42,40 +46,39 @@ def _allocate(scores: Tensor, *_: Any) -> list[Tensor]:
 def _torch_solve(
     scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor | float, tolerance: float, max_iterations: int
 ) -> list[Tensor]:
-    length = min(1 + (k if isinstance(k, int) else int(k.max()) if len(k) else 0), scores.shape[1])
-    mask, k = (
-        mask & (scores != -math.inf),
-        k if isinstance(k, Tensor) else torch.full(mask.shape[:1], k, device=mask.device),
-    )
-    broken = (mask & ~scores.isfinite()).any(1, keepdim=True)
-    scores, count = torch.where(mask & ~broken, scores, 0), mask.sum(1)
-    trivial = (k == 0) | (k >= count)
-    descending = scores.masked_fill(~mask, -math.inf).topk(length).values
-    boundary = descending.gather(1, torch.stack([k - 1, k], 1).clamp(0, length - 1))
-    offsets = (scores - boundary[:, :1]) + (boundary[:, :1] / 2 - boundary[:, 1:] / 2)
-    logits = (offsets * _slope(epsilon, scores)).masked_fill(~mask | trivial[:, None], -math.inf)
-    above = logits > 0
-    surplus = above.sum(1) - k
+    """A fixed number of steps, so that the host never has to ask a device whether it is done."""
+    length = min(1 + most_of(k), scores.shape[1])
+    k = k[:, None] if isinstance(k, Tensor) else torch.full((len(mask), 1), k, device=mask.device)
+    scores = scores.masked_fill(~mask, -math.inf)
+    absent, (best, order) = scores == -math.inf, scores.topk(length)
+    last_in, first_out = best.gather(1, torch.cat([k - 1, k], 1).clamp(0, length - 1)).chunk(2, 1)
+    logits = ((scores - last_in) + (last_in / 2).sub(first_out, alpha=0.5)) * _slope(epsilon, scores)
+    places = torch.arange(length, device=k.device)
+    above = torch.zeros_like(absent).scatter_(1, order, places < k).masked_fill_(absent, False)
+    sides = torch.stack([above == absent, above], 1)
+    reach = _SINGLE_REACH if scores.dtype == torch.float32 else _DOUBLE_REACH
+    depths = logits.copysign(-1).clamp_(min=-reach)[:, None].where(sides, -math.inf)
 
-    shift, high = torch.zeros_like(scores[:, 0]), count.to(scores.dtype).log() + 1
-    low, iterations = -high, torch.zeros_like(k)
-    for step in range(max_iterations + 1):
-        shifted = logits - shift[:, None]
-        stray = torch.where(above, -shifted, shifted).sigmoid()
-        spread = stray * (1 - stray)
-        leaked = (stray * ~above).sum(1) + surplus.clamp(min=0)
-        missing = (stray * above).sum(1) - surplus.clamp(max=0)
-        residual = torch.where(trivial, 0, (leaked - missing).abs() / torch.minimum(k, count - k))
-        unfinished = residual > tolerance
-        if step == max_iterations or (is_time_to_look(step, scores) and not unfinished.any()):
-            break
-        low, high = torch.where(leaked > missing, shift, low), torch.where(leaked > missing, high, shift)
-        rate = (spread * ~above).sum(1) / leaked + (spread * above).sum(1) / missing
-        proposal = shift + (leaked / missing).log() / rate
-        proposal = torch.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
-        shift, iterations = torch.where(unfinished, proposal, shift), iterations + unfinished
-    weights = torch.where(trivial[:, None], mask & (k > 0)[:, None], shifted.sigmoid())
-    return [weights.masked_fill(broken & mask, math.nan), residual <= tolerance, residual, iterations]
+    steps = min(max_iterations, _STEPS[scores.dtype])
+    shift, directions = torch.zeros_like(last_in)[:, None], torch.arange(-1, 2, 2, device=k.device)[:, None]
+    for _ in range(steps):
+        stray = depths.addcmul(directions, shift).sigmoid_()
+        sums = stray.sum(2, keepdim=True)
+        rate = (stray.addcmul(stray, stray, value=-1).sum(2, keepdim=True) / sums).sum(1, keepdim=True)
+        shift = shift.addcdiv(sums.log().diff(dim=1), rate, value=-1)
+
+    fewer = sides.sum(2).amin(1, keepdim=True)
+    is_trivial, is_broken = fewer == 0, ~(best[:, :1] < math.inf)  # `topk` puts NaN first.
+    excess = depths.addcmul(directions, shift).sigmoid_().sum(2).diff().abs()
+    residual = (excess / fewer).masked_fill_(is_trivial | is_broken, 0)[:, 0]
+    weights = torch.where(is_trivial, above, (logits - shift[:, 0]).sigmoid_())
+    weights = weights.masked_fill_(is_broken, math.nan).masked_fill_(absent, 0)
+    return [weights, residual <= tolerance, residual, torch.full_like(k[:, 0], steps)]
+
+
+def most_of(k: Tensor | int) -> int:
+    """The largest k. For a tensor that is one wait, which spares a sort of whole rows."""
+    return k if isinstance(k, int) else int(k.max()) if len(k) else 0
 
 
 def _slope(epsilon: Tensor | float, like: Tensor) -> Tensor | float:
@@ -91,12 +94,12 @@ def numba_solve(
     results = weights, np.empty(rows, np.bool_), residual, np.empty(rows, np.int64)
     masks = mask.numpy()
     masks = np.array(masks[:1]) if masks.strides[0] == 0 else np.ascontiguousarray(masks)
-    settings = _by_row(k, rows, np.int64), _by_row(epsilon, rows, np.float64), tolerance, max_iterations
+    settings = for_each_row(k, rows, np.int64), for_each_row(epsilon, rows, np.float64), tolerance, max_iterations
     over_rows(_solve_rows, rows, 300 + 5 * n, given, masks, *settings, *results)
     return [torch.from_numpy(result) for result in results]
 
 
-def _by_row(values: Tensor | float, rows: int, dtype: type) -> Tensor | Array:
+def for_each_row(values: Tensor | float, rows: int, dtype: type) -> Tensor | Array:
     if isinstance(values, Tensor):
         return values
     array: Array = np.empty(rows, dtype)
@@ -128,13 +131,12 @@ def _solve_rows(
                 odds[i] = 0 if odds[i] == -np.inf else np.nan if is_broken else min(k, 1)
             continue
         last_in, first_out = kth_and_next(odds, k)
-        surplus = _to_odds(odds, last_in, first_out, 2 / epsilons[row]) - k
+        above, tied = _to_odds(odds, last_in, first_out, 2 / epsilons[row])
 
         shift, high = 0.0, math.log(count) + 1
         low = -high
         while True:
-            leaked, missing, leak_rate, miss_rate = _stray_weight(odds, math.exp(shift))
-            leaked, missing = leaked + max(surplus, 0), missing - min(surplus, 0)
+            leaked, missing, leak_rate, miss_rate = _stray_weight(odds, math.exp(shift), k - above, above + tied - k)
             residuals[row] = abs(leaked - missing) / min(k, count - k)
             converged[row] = residuals[row] <= tolerance
             if converged[row] or iterations[row] == max_iterations:
@@ -162,24 +164,26 @@ def _copy_real(scores: Array, mask: Array, copy: Array) -> tuple[int, bool]:
 
 
 @jit_inner
-def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> int:
-    """Overwrite scores with the exponentials of their logits, and count those above 1."""
+def _to_odds(scores: Array, last_in: Any, first_out: Any, slope: float) -> tuple[int, int]:
+    """Overwrite scores with the exponentials of their logits, and count those above 1 and those at it."""
     real = scores.dtype.type
-    # Beyond this a weight is 0 or 1 to every digit, and denormal numbers would slow each later pass.
-    reach = real(50 if scores.itemsize == 4 else 300)
-    half_gap, steepness, above = last_in / real(2) - first_out / real(2), real(slope), np.int32(0)
+    reach = real(_SINGLE_REACH if scores.itemsize == 4 else _DOUBLE_REACH)
+    half_gap, steepness = last_in / real(2) - first_out / real(2), real(slope)
+    above = tied = np.int32(0)
     for i in range(len(scores)):
         logit = ((scores[i] - last_in) + half_gap) * steepness
         odds = exp(min(logit, reach)) if logit > -reach else real(0)
         scores[i] = odds
-        above = np.int32(above + (odds > real(1)))
-    return int(above)
+        above, tied = np.int32(above + (odds > real(1))), np.int32(tied + (odds == real(1)))
+    return int(above), int(tied)
 
 
 @jit_inner
-def _stray_weight(odds: Array, threshold: float) -> tuple[float, float, float, float]:
+def _stray_weight(odds: Array, threshold: float, tied_above: int, tied_below: int) -> tuple[float, float, float, float]:
     """The weight leaked below the midpoint, the weight missing above it, and how fast each moves with t."""
-    leaked = missing = leak_rate = miss_rate = 0.0
+    share, rest = 1 / (1 + threshold), threshold / (1 + threshold)
+    leaked, missing = tied_below * share, tied_above * rest
+    leak_rate, miss_rate = leaked * rest, missing * share
     for start in range(0, len(odds), _BLOCK):
         sums = _stray_weight_of_block(odds[start : start + _BLOCK], threshold)
         leaked, missing = leaked + sums[0], missing + sums[1]
@@ -193,12 +197,12 @@ def _stray_weight_of_block(odds: Array, threshold: float) -> tuple[float, float,
     zero, one, bar = real(0), real(1), real(threshold)
     leaked = missing = leak_rate = miss_rate = zero
     for i in range(len(odds)):
-        above = odds[i] > one
+        above, below = odds[i] > one, odds[i] < one
         stray = (bar if above else odds[i]) / (odds[i] + bar)
         spread = stray * (one - stray)
-        leaked += zero if above else stray
+        leaked += stray if below else zero
         missing += stray if above else zero
-        leak_rate += zero if above else spread
+        leak_rate += spread if below else zero
         miss_rate += spread if above else zero
     return np.float64(leaked), np.float64(missing), np.float64(leak_rate), np.float64(miss_rate)
 
@@ -213,7 +217,7 @@ def _torch_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float)
 def numba_pull_back(weights: Tensor, upstream: Tensor, epsilon: Tensor | float) -> list[Tensor]:
     given, (rows, n) = weights.contiguous().numpy(), weights.shape
     gradient = np.empty_like(given)
-    over_rows(_pull_back_rows, rows, 2 * n, given, upstream, _by_row(epsilon, rows, np.float64), gradient)
+    over_rows(_pull_back_rows, rows, 2 * n, given, upstream, for_each_row(epsilon, rows, np.float64), gradient)
     return [torch.from_numpy(gradient)]
 
 

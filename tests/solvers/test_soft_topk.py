@@ -33,6 +33,18 @@ def test_against_a_root_finder(backend, k):
     assert_close(SoftTopK(0.3)(TopK(k), scores), ((2 * scores - threshold) / 0.3).sigmoid(), rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.float64, 1e-11)])
+@pytest.mark.parametrize("k", [1, 3, 1000, 1999])
+def test_both_kernels_converge_on_clusters_of_ties(k, dtype, tolerance):
+    sizes = torch.rand(300, 1, 5) ** 8
+    clusters = (torch.rand(300, 2000, 1) > sizes.cumsum(2) / sizes.sum(2, keepdim=True)).sum(2)
+    scores = (10 ** (3.3 * torch.rand(300, 6) - 2)).cumsum(1).gather(1, clusters).to(dtype)
+    with diffopt.backend("torch"):
+        solution = SoftTopK(2.0).solve(TopK(k), scores)
+    assert solution.residual.max() <= tolerance
+    assert_close(solution.value, SoftTopK(2.0)(TopK(k), scores), rtol=0, atol=10 * tolerance)
+
+
 def test_a_call_on_raw_scores_equals_solve_and_has_its_derivatives():
     scores, solver = torch.randn(5, 9, dtype=torch.float64, requires_grad=True), SoftTopK(0.5)
     assert torch.equal(solver(TopK(3), scores), solver.solve(TopK(3), scores).value)

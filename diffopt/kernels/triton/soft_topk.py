@@ -112,18 +112,22 @@ def solve_rows(
         high = tl.log(count.to(slope.dtype)) + 1
         low, is_searching = -high, is_contested
         while is_searching:
-            leaked, missing, leak_rate, miss_rate, surplus = zero, zero, zero, zero, -k
+            leaked, missing, leak_rate, miss_rate = zero, zero, zero, zero
+            tied, tied_above = tl.zeros_like(k), k
             for start in range(0, n, BLOCK):
                 logits = _logits(_real_scores(scores, mask, start + tl.arange(0, BLOCK), n), last_in, first_out, slope)
-                is_above = logits > 0
+                is_above, is_below = logits > 0, logits < 0
                 stray = 1 / (1 + tl.exp(tl.where(is_above, logits - shift, shift - logits)))
-                leaked += tl.sum(tl.where(is_above, 0, stray))
+                leaked += tl.sum(tl.where(is_below, stray, 0))
                 missing += tl.sum(tl.where(is_above, stray, 0))
-                leak_rate += tl.sum(tl.where(is_above, 0, stray * (1 - stray)))
+                leak_rate += tl.sum(tl.where(is_below, stray * (1 - stray), 0))
                 miss_rate += tl.sum(tl.where(is_above, stray * (1 - stray), 0))
-                surplus += tl.sum(is_above.to(tl.int32))
-            leaked += tl.maximum(surplus, 0).to(slope.dtype)
-            missing -= tl.minimum(surplus, 0).to(slope.dtype)
+                tied += tl.sum((logits == 0).to(tl.int32))
+                tied_above -= tl.sum(is_above.to(tl.int32))
+            share, rest = 1 / (1 + tl.exp(shift)), 1 / (1 + tl.exp(-shift))
+            ties_leak, ties_miss = (tied - tied_above).to(slope.dtype) * share, tied_above.to(slope.dtype) * rest
+            leaked, leak_rate = leaked + ties_leak, leak_rate + ties_leak * rest
+            missing, miss_rate = missing + ties_miss, miss_rate + ties_miss * share
             residual = tl.abs(leaked - missing) / tl.minimum(k, count - k).to(slope.dtype)
             is_searching = (residual > tolerance) & (steps < max_iterations)
             low, high = tl.where(leaked > missing, shift, low), tl.where(leaked > missing, high, shift)
