@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import real_number
-from ..kernels.runtime import is_exporting, widest
+from ..kernels.runtime import is_exporting, sent_to, widest
 from ..kernels.selection import stable_argsort
 from ..kernels.sorting import sorting_order
 from .base import LinearProblem, Problem, example_input
@@ -128,7 +128,7 @@ class Quantiles(Problem):
 
     def places_among(self, counts: Tensor) -> Tensor:
         """The same for rows of (..., 1) real entries."""
-        return torch.tensor(self.levels, dtype=widest(counts.device)).to(counts.device) * (counts - 1)
+        return sent_to(counts.device, torch.tensor(self.levels, dtype=widest(counts.device))) * (counts - 1)
 
     def exact(self, scores: Tensor, mask: Tensor) -> Tensor:
         return interpolate(Sort().exact(scores, mask), self.positions(mask))

@@ -1,6 +1,6 @@
 """What every kernel runs on: dispatch, gradients, compiling, threads and processes."""
 
-from .devices import has_float64, moved, through_host, to_host, widest
+from .devices import has_float64, moved, sent_to, through_host, to_device, to_host, widest
 from .dispatch import Kernel, backend, uses_numba
 from .fused import Fused
 from .gradient import GradientRule, bounded_gradient, is_last_derivative, without_derivative
@@ -32,8 +32,10 @@ __all__ = [
     "map_leaves",
     "moved",
     "over_rows",
+    "sent_to",
     "target_of",
     "through_host",
+    "to_device",
     "to_host",
     "unsigned",
     "uses_numba",

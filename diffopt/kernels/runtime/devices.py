@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _WITHOUT_FLOAT64 = {"mps"}
+_HOST = torch.device("cpu")
 
 
 def has_float64(device: torch.device) -> bool:
@@ -23,25 +24,36 @@ def moved(tensor: Tensor, device: torch.device) -> Tensor:
     return (tensor.to(widest(device)) if tensor.dtype == torch.float64 else tensor).to(device)
 
 
+def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """A tensor that nothing will change, moved with no wait where that is safe. MPS might read it once it is freed."""
+    return tensor.to(device, non_blocking=device.type not in ("cpu", "mps"))
+
+
 def to_host(*arguments: Any) -> list[Any]:
-    """Move the tensors among these to the host as one array of bytes, since every transfer waits for the device."""
-    away = [each for each in arguments if isinstance(each, Tensor) and not each.is_cpu]
-    if not away:
-        return list(arguments)
-    as_bytes = [each.detach().flatten().contiguous().view(torch.uint8) for each in away if each.numel()]
-    parts = iter(torch.cat(as_bytes).cpu().split([len(each) for each in as_bytes]) if as_bytes else ())
+    """These arguments, with their tensors on the host."""
+    return to_device(_HOST, *arguments)
 
-    def arrived(tensor: Tensor) -> Tensor:
-        if tensor.numel() == 0:
-            return torch.empty(tensor.shape, dtype=tensor.dtype)
-        own: Tensor = next(parts)
-        return own.clone().view(tensor.dtype).view(tensor.shape)
 
-    return [arrived(each) if isinstance(each, Tensor) and not each.is_cpu else each for each in arguments]
+def to_device(device: torch.device, *arguments: Any) -> list[Any]:
+    """Move the tensors among these as one array of bytes, since every transfer costs. They lose their gradients."""
+    results = list(arguments)
+    away = {i: each for i, each in enumerate(arguments) if isinstance(each, Tensor) and each.device != device}
+    if not has_float64(device):
+        away = {i: each.float() if each.dtype == torch.float64 else each for i, each in away.items()}
+    as_bytes = {i: each.detach().flatten().contiguous().view(torch.uint8) for i, each in away.items() if each.numel()}
+    if as_bytes:
+        parts = sent_to(device, torch.cat([*as_bytes.values()])).split([len(each) for each in as_bytes.values()])
+        as_bytes = dict(zip(as_bytes, parts, strict=True))
+    for i, each in away.items():
+        if i in as_bytes:
+            results[i] = as_bytes[i].clone().view(each.dtype).view(each.shape)
+        else:
+            results[i] = torch.empty(each.shape, dtype=each.dtype, device=device)
+    return results
 
 
 def through_host(function: Callable[..., Sequence[Tensor]], *arguments: Any) -> Sequence[Tensor]:
     """Call a function of CPU tensors, and bring its results to the first argument's device."""
     if arguments[0].is_cpu:
         return function(*arguments)
-    return [moved(result, arguments[0].device) for result in function(*to_host(*arguments))]
+    return to_device(arguments[0].device, *function(*to_host(*arguments)))

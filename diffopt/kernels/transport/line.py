@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..runtime import sent_to
+
 MASS_ROUNDING = 1e-9
 
 
@@ -22,7 +24,7 @@ class Transport(NamedTuple):
 
 def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
     """The rows with these ascending indices, without a copy if they are all."""
-    return tensor if len(rows) == len(tensor) else tensor.index_select(0, rows.to(tensor.device))
+    return tensor if len(rows) == len(tensor) else tensor.index_select(0, sent_to(tensor.device, rows))
 
 
 class Line(NamedTuple):

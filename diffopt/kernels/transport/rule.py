@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..runtime import GradientRule, Kernel, is_last_derivative, to_host
+from ..runtime import GradientRule, Kernel, is_last_derivative, sent_to, to_device, to_host
 from . import direct, portable, quadrature
 from .line import Line, Transport, take_rows
 
@@ -58,12 +58,10 @@ def _allocate(*arguments: Any) -> list[Tensor]:
 def _gathered(parts: list[tuple[Tensor, Sequence[Tensor]]], like: Tensor) -> list[Tensor]:
     """Put results for some rows each, whose indices come with them, into whole tensors."""
     parts = [part for part in parts if len(part[0])]
-    columns = [
-        [piece.to(like.device) for piece in column] for column in zip(*(results for _, results in parts), strict=True)
-    ]
+    columns = list(zip(*(to_device(like.device, *results) for _, results in parts), strict=True))
     if len(parts) == 1:
         return [column[0] for column in columns]
-    order = torch.cat([rows for rows, _ in parts]).argsort().to(like.device)
+    order = sent_to(like.device, torch.cat([rows for rows, _ in parts]).argsort())
     return [torch.cat(column).index_select(0, order) for column in columns]
 
 
@@ -76,8 +74,10 @@ def _solve(*arguments: Any) -> list[Tensor]:
     is_left = torch.ones(len(payload), dtype=torch.bool)
     for rows, solved, own in quadrature.settle(line, payload, settings.reads == "means", *settings[1:3]):
         parts.append((rows, solved))
-        is_left[rows], rows = False, rows.to(payload.device)
-        counts[rows], potentials[rows, : own.shape[1]] = own.shape[1], own.to(payload.device)
+        is_left[rows] = False
+        rows, own = to_device(payload.device, rows, own)
+        counts.index_fill_(0, rows, own.shape[1])
+        potentials[rows, : own.shape[1]] = own
     if len(rest := is_left.nonzero()[:, 0]):
         if settings.has_room:
             solved = direct.solve(line.of(rest), take_rows(payload, rest), *settings[:3])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...runtime import to_host
+from ...runtime import to_device, to_host
 from ..direct import solve_on_band
 from ..line import Line, Transport, take_rows
 from .interpolation import interpolate
@@ -98,13 +98,14 @@ def _solve_on_nodes(
         (guessed,) = interpolate(at_nodes, probes, nodes, barycentric, False)
         distances = (at_probes - at_probes.median(1, keepdim=True).values).abs()
         errors.append((guessed - at_probes) / (distances + distances.mean(1, keepdim=True)).clamp(min=1e-300))
-        moved = [each.to(device) for each in (at_nodes, nodes, barycentric)]
+        moved = to_device(device, at_nodes, nodes, barycentric)
         means = interpolate(moved[0], line.targets.clamp(max=1), *moved[1:], False)[0] * line.demands
+    gaps = (line.demands > 0).sum(1, keepdim=True).double() - 1
     solved = Transport(
-        ranks=of_points.centres.mul_(lengths.to(device) - 1).add_(1),
+        ranks=of_points.centres.mul_(gaps).add_(1),
         means=means,
         shifts=pad(of_targets.log_normalisers.diff().neg_(), (1, 0)),
-        cuts=line.targets - 0.5 / (lengths.to(device) - 1),
+        cuts=line.targets - 0.5 / gaps,
         residual=torch.cat(errors, 1).abs().amax(1),
         iterations=small.iterations,
     )
@@ -115,7 +116,7 @@ def pull_back(
     line: Line, payload: Tensor, lengths: Tensor, potentials: Tensor, to_ranks: Tensor, to_means: Tensor | None
 ) -> list[Tensor]:
     """The gradients of the points and the payload, for rows that `settle` solved with as many nodes."""
-    rule = _GridRules(*(part.to(payload.device) for part in _grid_rules(lengths, potentials.shape[1])))
+    rule = _GridRules(*to_device(payload.device, *_grid_rules(lengths, potentials.shape[1])))
     to_totals = torch.zeros_like(potentials)
     if to_means is not None:
         positions = line.targets.clamp(max=1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ... import newton_settings as settings
 from ...balancing import solve_laplacian, through_softmax
-from ...runtime import Array, Kernel, jit_inner_vectorised, jit_vectorised, over_rows, unsigned
+from ...runtime import Array, Kernel, jit_inner_vectorised, jit_vectorised, over_rows, to_device, unsigned
 from ...runtime.vector_math import exp, log
 from ..laplacian import eliminate
 
@@ -32,7 +32,7 @@ class Spread(NamedTuple):
 def spread(
     points: Tensor, masses: Tensor, payload: Tensor, nodes: Tensor, potentials: Tensor, epsilon: Tensor
 ) -> Spread:
-    return Spread(*_SPREAD(points, masses, payload, *(each.to(points.device) for each in (nodes, potentials, epsilon))))
+    return Spread(*_SPREAD(points, masses, payload, *to_device(points.device, nodes, potentials, epsilon)))
 
 
 def _allocate(points: Tensor, masses: Tensor, payload: Tensor, nodes: Tensor, *_: Any) -> list[Tensor]:
