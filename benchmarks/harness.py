@@ -57,7 +57,7 @@ def measure(device: torch.device, *sides: Side) -> list[Measurement]:
     for side in sides:
         if not side.slow:
             side.run()
-        peak = _start_watching_memory(device)
+        peak = start_watching_memory(device)
         seconds, answer = _timed(side.run, device)
         firsts.append(Measurement(seconds, peak(), _largest_error(answer, side.truth)))
     times: list[list[float]] = [[] for _ in sides]
@@ -79,7 +79,7 @@ def _timed(run: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
     return time.perf_counter() - started, answer
 
 
-def _start_watching_memory(device: torch.device) -> Callable[[], float]:
+def start_watching_memory(device: torch.device) -> Callable[[], float]:
     """Returns a function that tells by how many megabytes the peak has risen. NaN for a CPU outside Linux."""
     if device.type != "cpu":
         torch.accelerator.reset_peak_memory_stats()

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .runtime.limits import require_memory
+
 _ROUNDING = 1e-15
 _RIDGE = 1e-14
 _NEW_DIRECTION = 1e-7
@@ -39,6 +41,12 @@ class Mixture(NamedTuple):
         return (self.weights[:, None] @ self.vertices)[:, 0]
 
 
+def _require_room_to_grow(vectors: Tensor, scores: Tensor) -> None:
+    """How many vectors a row will need is not known beforehand. A step holds several copies of them."""
+    needed = 14 * vectors.nbytes + 16 * scores.nbytes
+    require_memory("SparseMAP", needed, scores, "Use fewer rows or a smaller epsilon.")
+
+
 def face_basis(oracle: Maximiser, slope: Tensor, nudge: Tensor) -> Tensor:
     """(rows, ., dimensions): orthonormal or zero directions that span the face of vertices best for `slope`.
 
@@ -53,6 +61,7 @@ def face_basis(oracle: Maximiser, slope: Tensor, nudge: Tensor) -> Tensor:
         return vectors - (basis.mT @ (basis @ vectors[:, :, None]))[:, :, 0]
 
     for _ in range(dimensions):
+        _require_room_to_grow(basis, slope)
         probe = torch.randn(dimensions, generator=generator, dtype=slope.dtype, device=slope.device)
         tilt = nudge[:, None] * across(probe.expand_as(slope))
         chord = oracle(slope + tilt, rows) - oracle(slope - tilt, rows)
@@ -81,6 +90,7 @@ def nearest_mixture(
     active = weights > 0
     finished: list[tuple[Tensor, Mixture]] = []
     for step in range(1, max_iterations + 1):
+        _require_room_to_grow(vertices, scores)
         weights, is_mixture = _move_on_span(vertices, weights, active, scores, epsilon)
         point = (weights[:, None] @ vertices)[:, 0]
         slope = scores - epsilon[:, None] * point

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .flags import two_flags
 from .runtime import Array, Kernel, jit, jit_inner, over_rows
+from .runtime.limits import require_workspace
 from .sorting import INDEX_BITS, sorted_keys
 
 _MOST_STATES = 2**22
@@ -33,6 +34,7 @@ def _slack(weights: Tensor, capacity: Tensor) -> float:
 def _pack(values: Tensor, mask: Tensor, weights: Tensor, capacity: Tensor) -> list[Tensor]:
     slack = _slack(weights, capacity)
     (chosen,), (rows, n) = _allocate(values), values.shape
+    require_workspace("Knapsack", 100 * n, values)
     over_rows(_sort_and_pack, rows, 60 * n, slack, values, mask, weights.double(), capacity.double(), chosen)
     return [chosen]
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.runtime import Kernel, guard
+from ..kernels.runtime.limits import require_memory
 from ..kernels.runtime.threads import with_autograd
 from ..kernels.selection import stable_argsort
 from .base import LinearProblem, Problem
@@ -77,6 +78,9 @@ def by_width(pairs: Tensor, is_word: Tensor) -> list[Tensor]:
 
 def _solve(scores: Tensor, mask: Tensor, *packed: Any) -> list[Tensor]:
     problem, limit = Problem.unpack(*packed), 1e290 / math.prod(scores.shape[1:])  # So that no sum overflows.
+    # Autograd keeps a few arrays of the input's size, and a record of each step.
+    needed = 150 * scores.numel() + 6000 * scores.shape[1]
+    require_memory(type(problem).__name__, needed, scores, "Pass fewer or shorter rows at a time.")
 
     def solve() -> Tensor:
         given = (problem.sign * scores.double()).clamp(-limit, limit).masked_fill(~mask, -math.inf).requires_grad_()

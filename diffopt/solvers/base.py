@@ -14,7 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from ..arguments import ArgumentTypeError, signature_of
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
 from ..kernels.runtime.limits import fits, refusal, require_memory
-from ..problems import LinearProblem, Problem, SortedTopK
+from ..problems import LinearProblem, Problem, SortedTopK, TopK
 from ..problems.base import check_answer_shape, signed
 from ..problems.rows import Rows, by_row, check_problem_type, inner_products
 from .records import CONVERGED, Conjugate, Solution, Traits
@@ -227,7 +227,10 @@ class DifferentiableSolver(nn.Module, ABC):
         return 0
 
     def bytes_per_entry(self, problem: Problem) -> float:
-        """The peak memory of a forward and backward pass in float32, for each entry of the largest array or answer."""
+        """The peak of a forward and backward pass in float32, for each score and each entry of the largest array.
+
+        An answer that is larger than the scores counts as such an array.
+        """
         return 56
 
     def answer_mask(self, problem: Problem, mask: Tensor) -> Tensor:
@@ -298,16 +301,22 @@ def row_epsilons(solver: DifferentiableSolver, scores: Tensor) -> Tensor:
 
 def check_size(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -> None:
     """Refuse clean rows whose solve would pass the limit on entries, or need more memory than is free."""
-    entries = 0 if solver.is_exact else solver.largest_array(problem, scores)
-    most = max(entries, scores.shape[0] * problem.answer_size(scores.shape[1:]))
-    if is_exporting() or most <= scores.numel():
+    if is_exporting():
         return
+    given, entries = scores.numel(), 0 if solver.is_exact else solver.largest_array(problem, scores)
     what = f"{type(solver).__name__}'s {type(problem).__name__}"
-    if not fits(entries, scores.numel()):
+    if not fits(entries, given):
         raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
-    size = 10 if solver.is_exact else solver.bytes_per_entry(problem)
-    factor = 1.5 if scores.dtype == torch.float64 else 1
-    require_memory(what, most * size * factor, scores, LINEAR_MEMORY)
+    if torch.compiler.is_compiling():
+        return
+    answers = scores.shape[0] * problem.answer_size(scores.shape[1:])
+    further = max(entries, answers if answers > given else 0)
+    if solver.is_exact:
+        needed = given * (16 if isinstance(problem, TopK) else 44) + further * 10.0
+    else:
+        needed = (given + further) * solver.bytes_per_entry(problem)
+    remedy = LINEAR_MEMORY if further >= given * math.prod(scores.shape[1:]) else "Pass fewer rows at a time."
+    require_memory(what, needed * (1.5 if scores.dtype == torch.float64 else 1), scores, remedy)
 
 
 def warn_if_unconverged(solver: DifferentiableSolver, problem: Problem, solution: Solution) -> Solution:

@@ -52,6 +52,9 @@ class Blackbox(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=False, shares_ties=False)
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 88
+
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         step = self.epsilon_tensor() / self.loss_scale if hasattr(self, "epsilon") else None
         return Solution(interpolated(problem, scores, mask, step))

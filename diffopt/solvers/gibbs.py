@@ -64,7 +64,9 @@ class Gibbs(DifferentiableSolver):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         if isinstance(problem, Bracketing) or (isinstance(problem, DependencyTree) and problem.projective):
             return scores.numel() * scores.shape[1] // (4 if isinstance(problem, Bracketing) else 1)
-        return subset_lattice_size(problem, scores)
+        if isinstance(problem, Segmentation):  # Autograd's record of a step costs as much as hundreds of entries.
+            return 2 * scores.numel() + 1500 * scores.shape[1] // problem.longest
+        return subset_lattice_size(problem, scores) if type(problem) is TopK else 0
 
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         return Solution(self._marginals(problem, scores, mask)[0])
@@ -131,8 +133,8 @@ class Gibbs(DifferentiableSolver):
 
 
 def subset_lattice_size(problem: Problem, scores: Tensor) -> int:
-    is_lattice = type(problem) is TopK and not isinstance(problem.k, Tensor)
-    return 4 * scores.shape[1] * problem.most_k(scores) if is_lattice else 0  # type: ignore[attr-defined]
+    is_lattice = isinstance(problem, TopK) and not isinstance(problem.k, Tensor)
+    return 4 * scores.shape[1] * (problem.most_k(scores) + 1) if is_lattice else 0  # type: ignore[attr-defined]
 
 
 def _for_each_instance(values: Tensor, rows: Rows[Any]) -> Tensor:

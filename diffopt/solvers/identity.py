@@ -40,6 +40,9 @@ class Identity(DifferentiableSolver):
     def traits(self, problem: Problem) -> Traits:
         return Traits(true_gradient=False, shares_ties=False)
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 72
+
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         projected = scores.to(widest(scores.device)) * mask
         if self.center:

@@ -46,6 +46,9 @@ class LapSum(DifferentiableSolver):
             feasible=not problem.answers_are_scores, needs_float64=not self.is_exact, tensor_epsilon="divides"
         )
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 80
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(device=scores.device)
         if isinstance(problem, TopK):

@@ -1,10 +1,14 @@
 """Softness that is measured in places, not in the units of the scores."""
 
+from typing import cast
+
+import torch
 from torch import Tensor
 
 from ..arguments import real_number
 from ..kernels.gap_links import WINDOW, soft_permutation, soft_ranks, soft_sorted
 from ..kernels.gap_mask import soft_mask
+from ..kernels.runtime import is_readable, uses_numba
 from ..problems import Argmax, Permutation, Problem, Quantiles, Ranks, Sort, TopK
 from ..problems.order import interpolate
 from .base import DifferentiableSolver, row_epsilons
@@ -25,7 +29,6 @@ class LocalGaps(DifferentiableSolver):
         window: The share of a row that a gap is measured against, on each side.
 
     Example:
-        >>> import torch
         >>> LocalGaps()(Sort(), torch.tensor([1000.0, 1.0, 2.0, 3.0, 4.0])).round(decimals=1)
         tensor([   1.,    2.,    3.,    4., 1000.])
     """
@@ -40,12 +43,21 @@ class LocalGaps(DifferentiableSolver):
         return Traits(scale_free=True, tensor_epsilon="own")
 
     def bytes_per_entry(self, problem: Problem) -> float:
-        return 160
+        return 128 if isinstance(problem, Permutation) else 16 if isinstance(problem, TopK) else 32
+
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
+        """Its many working arrays count as one. The compiled loops hold those of just one row for each thread."""
+        if isinstance(problem, Permutation):
+            return 0
+        if not (is_readable(scores) and uses_numba(scores)):
+            return (5 if isinstance(problem, TopK) else 12) * scores.numel()
+        return 0 if isinstance(problem, TopK) else 9 * min(len(scores), torch.get_num_threads()) * scores.shape[1]
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = row_epsilons(self, scores)
         if isinstance(problem, TopK):
-            return Solution(soft_mask(scores, mask, problem.row_k(mask), epsilon))
+            k = problem.row_k(mask) if torch.compiler.is_compiling() else problem.k  # A graph would bake a number in.
+            return Solution(soft_mask(scores, mask, cast("Tensor | int", k), epsilon))
         if isinstance(problem, Ranks | Permutation):
             solve = soft_ranks if isinstance(problem, Ranks) else soft_permutation
             return Solution(solve(scores, mask, epsilon, self.window))

@@ -44,6 +44,9 @@ class Projection(DifferentiableSolver):
         role: Literal["multiplies", "divides"] = "multiplies" if problem.answers_are_scores else "divides"
         return Traits(needs_float64=not self.is_exact, tensor_epsilon=role)
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 80
+
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon, kl = self.epsilon_tensor(scores.shape[:1], scores.device), self.regularization == "kl"
         if not isinstance(problem, Sort | Quantiles):

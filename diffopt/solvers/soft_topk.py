@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..arguments import boolean
 from ..kernels.pruning import near_the_top
-from ..kernels.runtime import is_readable
+from ..kernels.runtime import is_readable, uses_numba
 from ..kernels.runtime.limits import require_memory
 from ..kernels.soft_topk import soft_topk
 from ..kernels.transport import Line
@@ -16,7 +16,7 @@ from ..problems import Argmax, Problem, SortedTopK, TopK
 from ..problems.rows import row_sums
 from ._transport import Algorithm, TransportSolver, sorted_top_demands, top_demands
 from .base import warn_if_unconverged
-from .records import Solution, Traits
+from .records import CONVERGED, Solution, Traits
 from .tensor_epsilon import Epsilon
 
 _WORTH_PRUNING = 512
@@ -69,7 +69,11 @@ class SoftTopK(TransportSolver):
         return Traits(takes_raw_scores=is_plain, tensor_epsilon="divides")
 
     def bytes_per_entry(self, problem: Problem) -> float:
-        return 8  # For the answer. The rest depends on how many scores contend, and is checked once that is known.
+        # A sorted answer's plan depends on how many scores contend, and is checked once that is known.
+        return 8 if isinstance(problem, SortedTopK) else 16
+
+    def largest_array(self, problem: Problem, scores: Tensor) -> int:
+        return 0 if isinstance(problem, SortedTopK) or uses_numba(scores) else 3 * scores.numel()
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):
@@ -82,7 +86,10 @@ class SoftTopK(TransportSolver):
             settings: tuple[Any, Any] = problem.row_k(mask), self._row_epsilon(scores, mask, 1)
         else:
             settings = problem.k, self._epsilon
-        return Solution(*soft_topk(scores, mask, *settings, *self._stopping(scores)))
+        solution = Solution(*soft_topk(scores, mask, *settings, *self._stopping(scores)))
+        # The default limits are always met, and it would take a wait to hear so from a device.
+        is_sure = not scores.is_cpu and self.tolerance is None and self.max_iterations is None
+        return solution._replace(converged=CONVERGED) if is_sure else solution
 
     def regulariser(self, problem: TopK, scores: Tensor, answer: Tensor, mask: Tensor) -> Tensor:
         chosen = answer.clamp(0, 1)
@@ -129,7 +136,7 @@ class SoftTopK(TransportSolver):
     def _to_anchors(
         self, scores: Tensor, mask: Tensor, demands: Tensor, epsilon: Tensor, log: bool = False
     ) -> Solution:
-        require_memory("SoftTopK", 64 * scores.numel() * demands.shape[1], scores, "Use a smaller epsilon or k.")
+        require_memory("SoftTopK", 80 * scores.numel() * demands.shape[1], scores, "Use a smaller epsilon or k.")
         anchors = torch.arange(demands.shape[1], dtype=torch.float64, device=scores.device).expand_as(demands)
         line = Line(scores.double(), mask.double(), anchors, demands, epsilon, 2.0)
         solved = self._transport(line, line.masses, scores)

@@ -53,7 +53,9 @@ class SortingNetwork(DifferentiableSolver):
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         n = scores.shape[1]
         layers = n if self.network == "odd-even" else math.ceil(math.log2(n) + 1) ** 2 // 2
-        return layers * (scores.numel() if isinstance(problem, Ranks | Sort) else place_weight_entries(problem, scores))
+        if isinstance(problem, Ranks | Sort):
+            return layers * scores.numel()
+        return layers * (6 * scores.numel() + place_weight_entries(problem, scores))
 
     def bytes_per_entry(self, problem: Problem) -> float:
         return 96 if isinstance(problem, Ranks | Sort) else 12  # Its many small arrays fragment the heap.

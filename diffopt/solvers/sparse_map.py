@@ -56,6 +56,9 @@ class SparseMAP(DifferentiableSolver):
             remedy="Raise max_iterations, or lower epsilon.",
         )
 
+    def bytes_per_entry(self, problem: Problem) -> float:
+        return 112
+
     def relax(self, problem: LinearProblem, scores: Tensor, mask: Tensor) -> Solution:
         epsilon = self.epsilon_tensor(scores.shape[:1], scores.device)
         if isinstance(problem, Ranks | TopK):

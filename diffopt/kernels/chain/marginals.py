@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..gibbs import IMPOSSIBLE, marginals_rule
 from ..runtime import Array, jit, jit_inner, jit_inner_vectorised, over_rows
+from ..runtime.limits import require_workspace
 from ..runtime.vector_math import exp, larger, log
 from .viterbi import LANES, real_steps
 
@@ -20,6 +21,7 @@ _NEGLIGIBLE = 1e-19  # A smaller probability counts as 0, so that denormal numbe
 
 def _solve(scores: Tensor, mask: Tensor, scale: Tensor) -> list[Tensor]:
     results, (rows, height, tags) = [scores.new_empty(scores.shape), torch.empty_like(scale)], scores.shape
+    require_workspace("Chain", 24 * height * (tags + LANES), scores)
     over_rows(_marginal_rows, rows, height * tags * (10 + tags / 4), scores, mask, scale, *results)
     return results
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..runtime import Array, Kernel, jit, jit_inner, over_rows
+from ..runtime.limits import require_workspace
 from ..runtime.vector_math import larger
 
 LANES = 32
@@ -31,6 +32,7 @@ def _allocate(scores: Tensor, mask: Tensor) -> list[Tensor]:
 
 def _solve(scores: Tensor, mask: Tensor) -> list[Tensor]:
     results, (rows, height, tags) = _allocate(scores, mask), scores.shape
+    require_workspace("Chain", 8 * height * (tags + LANES), scores)
     over_rows(_viterbi_rows, rows, height * tags * (2 + tags / 8), scores, mask, *results)
     return results
 

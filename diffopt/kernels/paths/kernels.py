@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..runtime import Kernel, over_rows, target_of
+from ..runtime.limits import require_workspace
 from . import search, sweep
 from .arcs import grid_arcs
 
@@ -29,6 +30,7 @@ def _numba_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> li
 
 def _numba_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
     results, (rows, cells) = _allocate(costs), costs.shape
+    require_workspace("GridPath", 400 * cells, costs)
     arcs = grid_arcs(cells // width, width, neighbors)
     over_rows(
         sweep.grid_rows, rows, 10 * cells, arcs, costs, mask, ends, highest_cost(costs), width, neighbors == 8, *results

@@ -53,6 +53,12 @@ def require_memory(what: str, needed: float, scores: Tensor, remedy: str) -> Non
         )
 
 
+def require_workspace(what: str, bytes_per_row: float, scores: Tensor) -> None:
+    """The same for a compiled loop, in which each thread works on one row at a time."""
+    threads = min(scores.shape[0], torch.get_num_threads())
+    require_memory(what, bytes_per_row * threads, scores, "Use smaller instances, or fewer threads.")
+
+
 def has_room(entries: int, bytes_per_entry: float, scores: Tensor) -> bool:
     """Whether an array of this many entries would pass both the limit and `require_memory`."""
     free = _bytes_on_offer(entries * bytes_per_entry, scores)

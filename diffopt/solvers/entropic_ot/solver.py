@@ -110,8 +110,9 @@ class EntropicOT(TransportSolver):
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
         if not isinstance(problem, _WHOLE_ORDERS):
-            return 3 * len(getattr(problem, "levels", ())) * scores.numel()
-        return 0 if self._has_quadrature(problem) else self._plan_size(scores)
+            return (3 * len(getattr(problem, "levels", ())) or 2) * scores.numel()
+        by_score = 16 * scores.numel() if isinstance(problem, Ranks | Sort) else 0  # Its working arrays count as one.
+        return by_score if self._has_quadrature(problem) else torch.sym_max(by_score, self._plan_size(scores))
 
     def _plan_size(self, scores: Tensor) -> int:
         # Newton's method holds one row's plan at a time.

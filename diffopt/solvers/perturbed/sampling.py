@@ -4,12 +4,25 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...kernels.noise import EULER_GAMMA, sample_noise
 from ...problems import Problem
 
 _ENTRIES_PER_CHUNK = 2**22
+
+
+def _entries_of_a_sample(problem: Problem, scores: Tensor) -> int:
+    rows, *shape = scores.shape
+    return rows * max(problem.answer_size(shape), math.prod(shape))
+
+
+def largest_chunk(problem: Problem, scores: Tensor, samples: int) -> int:
+    """A bound on the entries of the samples that are held at once."""
+    entries = _entries_of_a_sample(problem, scores)
+    most: int = torch.sym_max(entries, torch.sym_min(entries * samples, _ENTRIES_PER_CHUNK))
+    return most
 
 
 class Chunk(NamedTuple):
@@ -32,8 +45,7 @@ class Sampler(NamedTuple):
     problem: Problem
 
     def chunk_length(self) -> int:
-        rows, *shape = self.scores.shape
-        entries = rows * max(self.problem.answer_size(shape), math.prod(shape))
+        entries = _entries_of_a_sample(self.problem, self.scores)
         # Tested first, so that one compiled graph serves every size that fits.
         if entries * self.samples <= _ENTRIES_PER_CHUNK:
             return self.samples

@@ -14,7 +14,7 @@ from ..records import Conjugate, Solution, Traits
 from ..tensor_epsilon import Epsilon, checked_epsilon, ignores_scale
 from . import closed_forms
 from .estimators import sample_mean, sampled_conjugate
-from .sampling import Sampler
+from .sampling import Sampler, largest_chunk
 
 
 class Perturbed(DifferentiableSolver):
@@ -65,11 +65,12 @@ class Perturbed(DifferentiableSolver):
         )
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
-        is_pairwise = isinstance(problem, Ranks) and self._has_closed_form(problem, scores.shape[1])
-        return scores.numel() * scores.shape[1] if is_pairwise else 0
+        if self._has_closed_form(problem, scores.shape[1]):
+            return scores.numel() * scores.shape[1] if isinstance(problem, Ranks) else 0
+        return largest_chunk(problem, scores, self.samples)
 
     def bytes_per_entry(self, problem: Problem) -> float:
-        return 40
+        return 48
 
     def relax(self, problem: Problem, scores: Tensor, mask: Tensor) -> Solution:
         if self._has_closed_form(problem, scores.shape[1]):

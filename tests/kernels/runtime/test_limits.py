@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -36,6 +37,15 @@ def test_the_limit_can_be_changed():
     finally:
         diffopt.set_max_entries(old)
     assert diffopt.permutation(torch.zeros(10)).shape == (10, 10)
+
+
+@pytest.mark.parametrize(
+    "call", [diffopt.rank, diffopt.sort, diffopt.median, diffopt.argmax, partial(solvers.Perturbed(), TopK(3))]
+)
+def test_a_call_in_linear_memory_is_refused_if_even_that_is_not_free(call, monkeypatch):
+    monkeypatch.setenv("DIFFOPT_MAX_BYTES", "3e8")
+    with pytest.raises(ValueError, match=r"0.3 GB are free. Pass fewer rows"):
+        call(torch.zeros(4, 5_000_000))
 
 
 @pytest.mark.slow
