@@ -13,10 +13,8 @@ def pytest_ignore_collect(collection_path):
     return needs_a_process or None
 
 
-@pytest.fixture(scope="session")
-def simulation():
-    """The simulator, unless the device is a real one."""
-    name = os.environ["DIFFOPT_DEVICE"]
+def _installed_simulator():
+    name = os.environ.get("DIFFOPT_DEVICE", "")
     if not name.startswith("simulated"):
         return None
     spec = importlib.util.spec_from_file_location("simulator", Path(__file__).with_name("simulator.py"))
@@ -24,6 +22,16 @@ def simulation():
     spec.loader.exec_module(module)
     module.install(has_float64=name == "simulated")
     return module
+
+
+# Autograd counts the devices at its first backward pass, which collecting the tests may already run.
+_SIMULATOR = _installed_simulator()
+
+
+@pytest.fixture
+def simulation():
+    """The simulator, unless the device is a real one."""
+    return _SIMULATOR
 
 
 @pytest.fixture
@@ -36,5 +44,6 @@ def simulator(simulation):
     if simulation is None:
         pytest.skip("only the simulated device counts")
     simulation.READS.clear()
+    simulation.OPERATIONS.clear()
     simulation.SIZES.clear()
     return simulation

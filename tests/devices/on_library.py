@@ -150,9 +150,36 @@ def test_the_host_waits_at_most_16_times(device, simulator, solver, name, is_tie
     problem, shape = LARGER[name][0], (4, *LARGER[name][1].shape)
     scores = torch.randn(shape).abs() if absent_value(problem) > 0 else torch.randn(shape)
     scores = (scores.round() if is_tied else scores).to(device).requires_grad_()
+    simulator.READS.clear()
     value = solver(problem, scores)
     value.backward(torch.randn_like(value))
     assert simulator.READS.total() <= 16, simulator.READS
+
+
+CALLS = {
+    "SoftTopK": (partial(solvers.SoftTopK(), problems.TopK(10)), 100),
+    "topk_mask": (partial(diffopt.topk_mask, k=10), 220),
+    "argmax": (diffopt.argmax, 220),
+    "rank": (diffopt.rank, 220),
+    "topk": (lambda x: diffopt.topk(x, 10).values, 270),
+    "sort": (lambda x: diffopt.sort(x).values, 330),
+    "median": (diffopt.median, 350),
+    "SelectFeatures": (diffopt.nn.SelectFeatures(1000, 10, steps=9), 200),
+    "SelectItems": (lambda x: diffopt.nn.SelectItems(10)(x, x[..., None]), 270),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_default_call_never_waits(device, simulator, name):
+    (call, most_operations), scores = CALLS[name], torch.randn(4, 1000).to(device).requires_grad_()
+    call = call.to(device) if isinstance(call, torch.nn.Module) else call
+    simulator.READS.clear()
+    simulator.OPERATIONS.clear()
+    value = call(scores)
+    forward = simulator.OPERATIONS.total()
+    value.backward(value.detach())
+    assert simulator.READS.total() == 0, simulator.READS
+    assert max(forward, simulator.OPERATIONS.total() - forward) <= most_operations
 
 
 @pytest.mark.parametrize("solver", [solvers.LocalGaps(), solvers.EntropicOT()], ids=["gaps", "entropic"])
@@ -160,6 +187,7 @@ def test_the_host_waits_at_most_16_times(device, simulator, solver, name, is_tie
 @pytest.mark.parametrize("spread", [lambda x: x, torch.exp, torch.round])
 def test_long_rows_are_ranked_in_linear_memory(device, simulator, solver, problem, spread):
     scores = spread(torch.randn(2, 3000)).to(device).requires_grad_()
+    simulator.READS.clear()
     solver(problem, scores).square().sum().backward()
     assert simulator.SIZES["largest"] <= 300 * scores.numel()
     assert simulator.READS.total() <= 16, simulator.READS
@@ -212,7 +240,6 @@ def test_the_simulator_catches_planted_bugs(device, simulator):
         with pytest.raises(ContractError, match=f"agrees_with_the_cpu.*{symptom}"):
             check_solver(Careless(bug), device=device)
     simulator.READS.clear()
-    Careless(lambda scores: scores - max(each.item() for each in scores[0]))(
-        problems.Argmax(), torch.randn(20).to(device)
-    )
-    assert simulator.READS.total() == 20
+    reading = Careless(lambda scores: scores - max(each.item() for each in scores[0]))
+    reading(problems.Argmax(), torch.randn(20).to(device))
+    assert +simulator.READS == {"to the device": 1, "aten._local_scalar_dense": 20}

@@ -1,8 +1,8 @@
 """A device that holds CPU data and keeps CUDA's rules, so that the code for GPUs runs without one.
 
 It refuses to mix devices, to become a NumPy array, and to run CUDA's nondeterministic operations when determinism is
-asked for. It counts how often the host waits for it, and can refuse float64 as Apple's MPS does. It cannot show what is
-particular to real kernels: their speed, their rounding, or an operation that a device lacks.
+asked for. It counts its operations and how often the host waits for it, and can refuse float64 as Apple's MPS does. It
+cannot show what is particular to real kernels: their speed, their rounding, or an operation that a device lacks.
 
 Installing it changes torch for the rest of the process.
 """
@@ -22,12 +22,15 @@ aten = torch.ops.aten
 NAME = "simulated"
 RULES = SimpleNamespace(has_float64=True)
 READS = Counter()
-"""By operation, how often the host has had to wait."""
+"""By operation, how often the host has had to wait. A blocking copy to the device is a wait too."""
+OPERATIONS = Counter()
+"""By operation, how often the device has been given work. A view or an empty tensor is none."""
 SIZES = Counter()
 """The entries of the `largest` tensor, the length of the longest row that was `sorted`, and the bytes `sent` away."""
 
 _READING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}
 _READING |= {aten.unique_consecutive, aten._linalg_check_errors, aten.allclose}
+_ALLOCATING = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _TAKING_HOST_SCALARS = {aten.masked_fill, aten.masked_fill_, aten.fill_, aten.fill, aten.where, aten.index_fill}
 _NONDETERMINISTIC = {aten._adaptive_avg_pool2d_backward, aten.adaptive_max_pool2d_backward, aten.nll_loss2d_forward}
@@ -92,7 +95,8 @@ def _keep_rules(operation, arguments, options):
             READS[str(kind)] += 1
         given = [arguments[0], *(value for value in arguments[2:3] if value.ndim)]
     elif kind is aten.copy_:
-        READS[str(kind)] += _is_on_host(arguments[0])
+        READS["to the host"] += _is_on_host(arguments[0])
+        READS["to the device"] += _is_on_host(arguments[1]) and not any(arguments[2:])
         given = []
     elif torch.Tag.pointwise in operation.tags or kind in _TAKING_HOST_SCALARS or kind.__name__.endswith("_"):
         given = [arguments[0]] * kind.__name__.endswith("_") + [each for each in given if getattr(each, "ndim", 0)]
@@ -108,6 +112,8 @@ def _keep_rules(operation, arguments, options):
 
 def _run(operation, arguments, options):
     _keep_rules(operation, arguments, options)
+    if not (operation.is_view or operation.overloadpacket in _ALLOCATING):
+        OPERATIONS[str(operation.overloadpacket)] += 1
     with torch._C._DisableTorchDispatch():
         results = operation(*tree_map(_held, arguments), **tree_map(_held, options))
     if options.get("device") == torch.device("cpu"):
@@ -152,7 +158,7 @@ def install(has_float64):
         packet, _, overload = name.partition(".")
         operation = getattr(getattr(aten, packet), overload or "default")
         library.impl(name, lambda *given, _made=operation, **named: _run(_made, given, named), "PrivateUse1")
-    library.impl("_copy_from", lambda source, target, *_: _run(aten.copy_.default, (target, source), {}), "PrivateUse1")
+    library.impl("_copy_from", lambda old, new, *rest: _run(aten.copy_.default, (new, old, *rest), {}), "PrivateUse1")
     library.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
     # A real device's tensors are no subclass, and diffopt reads their values where that pays.
     torch_internals._ORDINARY_TYPES += (OnDevice,)
