@@ -16,7 +16,8 @@ from torch import Tensor
 from .boundary import copy_bounded, kth_and_next
 from .runtime import Array, Fused, Kernel, jit, jit_inner, jit_vectorised, over_rows, widest
 from .runtime.vector_math import smaller
-from .selection import LONGEST_SHORTLIST, fill_shortlist, largest
+from .selection import largest
+from .shortlist import LONGEST_SHORTLIST, fill_shortlist
 from .soft_topk import for_each_row, most_of, numba_pull_back, numba_solve, soft_topk
 
 _LARGEST_LOGIT = 1e4

@@ -7,11 +7,8 @@ import torch
 from torch import Tensor
 
 from .boundary import copy_bounded, kth_and_next
-from .runtime import Array, Kernel, is_exporting, jit, jit_inner, over_rows, unsigned
-
-# Up to this length, inserting into a sorted list beats sorting or partitioning the row.
-LONGEST_SHORTLIST = 48
-_BLOCK = 32
+from .runtime import Array, Kernel, is_exporting, jit, over_rows
+from .shortlist import LONGEST_SHORTLIST, fill_shortlist
 
 
 def largest(scores: Tensor, k: int) -> Tensor:
@@ -72,36 +69,6 @@ def _numba_largest(scores: Tensor, k: int) -> list[Tensor]:
 def _fill_rows(first: int, stop: int, scores: Array, indices: Array) -> None:
     for row in range(first, stop):
         fill_shortlist(scores[row], indices[row])
-
-
-@jit_inner
-def fill_shortlist(scores: Array, shortlist: Array) -> None:
-    """Write the indices of the `len(shortlist)` largest scores."""
-    length = len(shortlist)
-    for i in range(length):
-        _insert(scores, shortlist, i, i)
-    bar = scores[shortlist[length - 1]]
-    for start in range(length, len(scores), _BLOCK):
-        if start + _BLOCK <= len(scores):
-            # Most blocks of a long row hold no candidate, and a vectorised look tells so.
-            promising = False
-            for offset in range(_BLOCK):
-                promising |= scores[unsigned(start + offset)] > bar
-            if not promising:
-                continue
-        for i in range(start, min(start + _BLOCK, len(scores))):
-            if scores[unsigned(i)] > bar:
-                _insert(scores, shortlist, i, length - 1)
-                bar = scores[unsigned(shortlist[unsigned(length - 1)])]
-
-
-@jit_inner
-def _insert(scores: Array, shortlist: Array, index: int, place: int) -> None:
-    score = scores[unsigned(index)]
-    while place > 0 and scores[unsigned(shortlist[unsigned(place - 1)])] < score:
-        shortlist[unsigned(place)] = shortlist[unsigned(place - 1)]
-        place -= 1
-    shortlist[unsigned(place)] = index
 
 
 def _allocate_mask(scores: Tensor, *_: Any) -> list[Tensor]:
