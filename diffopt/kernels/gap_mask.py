@@ -24,7 +24,7 @@ _LARGEST_LOGIT = 1e4
 _MOST_STEPS = 100  # Bisection alone would need fewer.
 
 
-def soft_mask(scores: Tensor, mask: Tensor | int, k: Tensor | int, epsilon: Tensor) -> Tensor:
+def soft_mask(scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor) -> Tensor:
     return _MASK(scores, mask, k, epsilon, *_STRETCHES(scores, mask, k))
 
 
@@ -37,13 +37,13 @@ def _steepest(scores: Tensor) -> float:
     return min(torch.finfo(scores.dtype).max / 1e3, 1e150)
 
 
-def _allocate(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
+def _allocate(scores: Tensor, mask: Tensor, k: Tensor | int) -> list[Tensor]:
     """For each row: its stretches' upper and lower ends as indices, their weights, and the stand-in for a length."""
     rows = scores.shape[0]
     return [scores.new_empty((rows, 6), dtype=torch.int64), scores.new_empty((rows, 3)), scores.new_empty(rows)]
 
 
-def _torch_stretches(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
+def _torch_stretches(scores: Tensor, mask: Tensor, k: Tensor | int) -> list[Tensor]:
     count, most = mask.sum(1), min(3 * max(most_of(k), 1) + 1, mask.shape[1])  # No stretch reaches further.
     k = k if isinstance(k, Tensor) else torch.full_like(count, k)
     fewer = k.minimum(count - k).clamp(min=1)
@@ -59,7 +59,7 @@ def _torch_stretches(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> lis
     return [ends.contiguous(), torch.stack([2 + 2 / fewer, 2 + 2 / fewer, (count / fewer).log()], 1), nearest]
 
 
-def _numba_stretches(scores: Tensor, mask: Tensor | int, k: Tensor | int) -> list[Tensor]:
+def _numba_stretches(scores: Tensor, mask: Tensor, k: Tensor | int) -> list[Tensor]:
     results, ks = _allocate(scores, mask, k), for_each_row(k, len(scores), np.int64)
     over_rows(_stretch_rows, len(scores), 1000 + 4 * scores.shape[1], scores, mask, ks, *results)
     return results
@@ -107,7 +107,7 @@ def _index_at(place: int, scores: Array, count: int, best: Array, is_listed: boo
 
 
 def _definition(
-    scores: Tensor, mask: Tensor | int, k: Tensor | int, epsilon: Tensor, ends: Tensor, weights: Tensor, nearest: Tensor
+    scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor, ends: Tensor, weights: Tensor, nearest: Tensor
 ) -> Tensor:
     """Everything is halved first, so that no difference overflows."""
     upper, lower = (scores.gather(1, ends).to(widest(scores.device)) / 2).chunk(2, 1)
@@ -150,12 +150,12 @@ def _measure_rows(
             rates[row, stretch] *= 1 / total if total / epsilon < steepest else 0.0
 
 
-def _forward(scores: Tensor, mask: Tensor | int, k: Tensor | int, *rest: Any) -> Tensor:
+def _forward(scores: Tensor, mask: Tensor, k: Tensor | int, *rest: Any) -> Tensor:
     return numba_solve(scores, mask, k, _measured(scores, *rest)[0], *_stopping(scores))[0]
 
 
 def _backward(
-    upstream: Tensor, chosen: Tensor, scores: Tensor, mask: Tensor | int, k: Tensor | int, *rest: Any
+    upstream: Tensor, chosen: Tensor, scores: Tensor, mask: Tensor, k: Tensor | int, *rest: Any
 ) -> list[Tensor]:
     epsilons, rates = _measured(scores, *rest)
     (gradient,) = numba_pull_back(chosen, upstream, epsilons)

@@ -77,7 +77,8 @@ def by_width(pairs: Tensor, is_word: Tensor) -> list[Tensor]:
 
 
 def _solve(scores: Tensor, mask: Tensor, *packed: Any) -> list[Tensor]:
-    problem, limit = Problem.unpack(*packed), 1e290 / math.prod(scores.shape[1:])  # So that no sum overflows.
+    problem: DynamicProgram = Problem.unpack(*packed)
+    limit = 1e290 / math.prod(scores.shape[1:])  # So that no sum overflows.
     # Autograd keeps a few arrays of the input's size, and a record of each step.
     needed = 150 * scores.numel() + 6000 * scores.shape[1]
     require_memory(type(problem).__name__, needed, scores, "Pass fewer or shorter rows at a time.")
