@@ -15,8 +15,9 @@ _TEMPLATE = """\
   solver it is {paths_without:.1%}.
 - **Decisions.** On a generated grid, SPO+ has a regret of {grid_spo:.1%} and regression {grid_regression:.1%}. On real
   electricity prices they have {energy_spo:.1%} and {energy_regression:.1%}.
-- **Beams.** Training through the beam takes a left-to-right tagger from {tags_forced:.1%} to {tags_beam:.1%}.
-  Translation gains nothing, with {bleu_beam:.1f} BLEU against teacher forcing's {bleu_forced:.1f}."""
+- **Beams.** Training through a beam of 10 takes word ordering from {order_forced:.1f} to {order_beam:.1f} BLEU.
+  A beam of 3 takes a left-to-right tagger from {tags_forced:.1%} to {tags_beam:.1%}.
+  Translation gains nothing, with {bleu_beam:.1f} BLEU against {bleu_forced:.1f}."""
 
 
 def _times_faster(operator: str, peer: str) -> str:
@@ -41,10 +42,12 @@ def text() -> str:
         "grid_regression": mean("generated-decisions", "regression", "degree-6"),
         "energy_spo": mean("energy-knapsack", "spo-plus"),
         "energy_regression": mean("energy-knapsack", "regression"),
+        "order_forced": mean("word-ordering", "teacher-forcing", "beam-10"),
+        "order_beam": mean("word-ordering", "likelihood-hard", "beam-10"),
         "tags_forced": mean("beam-tagging", "teacher-forcing"),
-        "tags_beam": mean("beam-tagging", "cost-hard"),
+        "tags_beam": mean("beam-tagging", "likelihood-hard"),
         "bleu_forced": mean("beam-search", "teacher-forcing"),
-        "bleu_beam": mean("beam-search", "beam-likelihood-in-turns"),
+        "bleu_beam": mean("beam-search", "beam-likelihood"),
     }
     return _TEMPLATE.format_map(figures)
 

@@ -34,7 +34,9 @@ _OVERVIEW = (
     ("energy-knapsack", "energy", "regression"),
     ("generated-decisions", "degree-6", "regression"),
     ("tagging", "ud-ewt", "each-word-alone"),
+    ("chunking", "conll2000", "each-word-within-scheme"),
     ("parsing", "ud-ewt", "each-word-alone"),
+    ("word-ordering", "beam-5", "teacher-forcing"),
     ("beam-tagging", "ud-ewt", "teacher-forcing"),
     ("beam-search", "multi30k", "teacher-forcing"),
     ("topk-attention", "multi30k", "softmax"),
@@ -126,6 +128,15 @@ def _label_ranking_tables(summary: pd.DataFrame) -> list[str]:
     return [as_markdown(overall), caption, as_markdown(cells.reset_index(names="Set"))]
 
 
+def _gain_by_width(summary: pd.DataFrame) -> pd.DataFrame:
+    means, verdicts = _grid(summary, "mean"), _grid(summary, "verdict")
+    table = means[["teacher-forcing", "likelihood-hard"]].assign(
+        Gain=means["likelihood-hard"] - means["teacher-forcing"]
+    )
+    table = table.map("{:.2f}".format).assign(**{"Beside the best, teacher forcing is": verdicts["teacher-forcing"]})
+    return table.rename(index=lambda name: int(name.removeprefix("beam-"))).sort_index().reset_index(names="Beam")
+
+
 def section(study: str) -> str:
     """The command, budget and tables of one study, in Markdown."""
     summary = stored.summary(study)
@@ -135,6 +146,8 @@ def section(study: str) -> str:
     elif study == "pruning":
         tuned = summary["dataset"] == "99%-tuned"
         tables = [as_markdown(_ranking(summary[tuned])), "After 300 steps:", *_many_datasets_tables(summary[~tuned])]
+    elif study == "word-ordering":
+        tables = [as_markdown(_ranking(datasets.get_group("beam-5"))), as_markdown(_gain_by_width(summary))]
     elif len(datasets) > 2:
         tables = _many_datasets_tables(summary)
     else:
