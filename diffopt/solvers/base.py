@@ -22,6 +22,7 @@ from .tensor_epsilon import Epsilon, check_fits_the_batch, checked_epsilon, for_
 
 STATE_FORMAT = 2
 LINEAR_MEMORY = "Projection ranks, sorts and finds quantiles, and SoftTopK selects, in linear memory."
+_WORKING_COPIES = 16  # So many arrays like the input are linear memory, which only the free bytes limit.
 _LARGEST_SCORE = 1e280  # `finfo.min` is a common padding, and needs room to be divided by epsilon.
 
 InputHook = Callable[[Problem, Tensor, Tensor | None], None]
@@ -305,7 +306,7 @@ def check_size(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -
         return
     given, entries = scores.numel(), 0 if solver.is_exact else solver.largest_array(problem, scores)
     what = f"{type(solver).__name__}'s {type(problem).__name__}"
-    if not fits(entries, given):
+    if not fits(entries, _WORKING_COPIES * given):
         raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
     if torch.compiler.is_compiling():
         return

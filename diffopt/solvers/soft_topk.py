@@ -73,7 +73,8 @@ class SoftTopK(TransportSolver):
         return 8 if isinstance(problem, SortedTopK) else 16
 
     def largest_array(self, problem: Problem, scores: Tensor) -> int:
-        return 0 if isinstance(problem, SortedTopK) or uses_numba(scores) else 3 * scores.numel()
+        is_in_place = not torch.compiler.is_compiling() and uses_numba(scores)
+        return 0 if isinstance(problem, SortedTopK) or is_in_place else 3 * scores.numel()
 
     def relax(self, problem: TopK | SortedTopK, scores: Tensor, mask: Tensor) -> Solution:
         if isinstance(problem, SortedTopK):

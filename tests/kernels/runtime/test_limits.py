@@ -34,6 +34,7 @@ def test_the_limit_can_be_changed():
         with pytest.raises(ValueError, match="limit is 99"):
             diffopt.permutation(torch.zeros(10))
         assert diffopt.topk_mask(torch.zeros(1000), 500).mean() == 0.5
+        assert diffopt.rank(torch.arange(1000.0)).mean() == pytest.approx(500.5)
     finally:
         diffopt.set_max_entries(old)
     assert diffopt.permutation(torch.zeros(10)).shape == (10, 10)
