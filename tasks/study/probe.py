@@ -96,11 +96,12 @@ def _variants(
             solver, shown = kind(**base), {"solver": name, **base}
             traits = solver.traits(problem)
             reference = solver if traits.true_gradient else stand_in
-            if traits.true_gradient and not traits.deterministic:
+            averages_samples = not traits.deterministic and "samples" in takes
+            if traits.true_gradient and averages_samples:
                 reference = kind(**base, samples=_REFERENCE_SAMPLES)
-            if traits.deterministic:
+            if not averages_samples:
                 yield shown, solver, reference
-            for samples in () if traits.deterministic else SAMPLES:
+            for samples in SAMPLES if averages_samples else ():
                 yield shown | {"samples": samples}, kind(**base, samples=samples), reference
             for steps in SINKHORN_STEPS if "algorithm" in takes else ():
                 yield shown | {"steps": steps}, kind(**base, algorithm="sinkhorn", max_iterations=steps), reference
