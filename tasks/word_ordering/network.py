@@ -25,7 +25,7 @@ class Pointer(nn.Module):
     def forward(self, parts: Tensor, kinds: Tensor, is_normalised: bool) -> "Bags":
         words, is_word = self.words(parts), (kinds != 0)[:, :, None]
         summary = self.summary((words * is_word).sum(1) / is_word.sum(1).clamp(min=1))
-        vectors = torch.cat([words, self.start.expand(len(words), 1, -1)], 1)
+        vectors = torch.cat([words, self.start.repeat(len(words), 1, 1)], 1)
         return Bags(self, vectors, words + self.key(words), summary, kinds, is_normalised)
 
 
