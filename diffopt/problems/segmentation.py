@@ -29,7 +29,8 @@ class Segmentation(DynamicProgram):
 
     Example:
         >>> problem, segments = Segmentation(2), torch.tensor([[[1.0], [0.0]], [[0.0], [3.0]], [[1.0], [9.0]]])
-        >>> problem.split(problem.solve(problem.join(segments, torch.zeros(1, 1))))[0][:, :, 0]
+        >>> chosen, transitions = problem.split(problem.solve(problem.join(segments, torch.zeros(1, 1))))
+        >>> chosen.squeeze(2)
         tensor([[1., 0.],
                 [0., 1.],
                 [0., 0.]])
