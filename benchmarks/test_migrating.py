@@ -195,7 +195,7 @@ def test_pyepos_losses_over_a_pool():
     for ours, theirs in (
         (losses.ContrastiveLoss("mean", False), lambda c: func.NCE(MODEL, **shared)(c, best)),
         (losses.ContrastiveLoss("max", False), lambda c: func.CMAP(MODEL, **shared)(c, best)),
-        (losses.ListwiseLoss(), lambda c: func.lsLTR(MODEL, **shared)(c, true) * len(answers)),
+        (losses.ListwiseLoss(), lambda c: func.lsLTR(MODEL, **shared)(c, true)),
     ):
         found = value_and_gradient(lambda c, loss=ours: loss(pool.problem, c, true))
         assert_close(found, value_and_gradient(theirs), atol=1e-4, rtol=1e-4)
