@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ..kernels.padding import zero_padded
 from ..kernels.runtime import GradientRule, guard, is_readable, without_autocast
 from ..problems import Problem
 from ..problems.base import signed
@@ -61,7 +61,7 @@ class FenchelYoungLoss(StructuredLoss):
             best = Conjugate(*self.solver.conjugate(problem, rows.scores, rows.mask))
             gap = best.value.detach() - self._objective(rows, best, target)
         slope = best.gradient - signed(problem, target if best.mean_slope is None else target * best.mean_slope)
-        slope = slope if rows.given_mask() is None else torch.where(rows.mask, slope, 0)
+        slope = slope if rows.given_mask() is None else zero_padded(slope, rows.mask)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
             gap = self._checked_gap(gap, rows, best, target.abs() + slope.detach().abs())
         (losses,) = _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))
@@ -81,7 +81,7 @@ class FenchelYoungLoss(StructuredLoss):
         """The target's value under the objective whose maximum the solver found."""
         inputs = rows.scores if best.mean_input is None else best.mean_input
         value = signed(rows.problem, inner_products(inputs, target))
-        if self.solver.is_exact:
+        if self.solver.is_exact or type(self.solver).regulariser is DifferentiableSolver.regulariser:
             return value
         scores = rows.scores.detach().to(value.dtype)
         penalty = self.solver.regulariser(rows.problem, scores, target.to(value.dtype), rows.mask)

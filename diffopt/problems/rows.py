@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
+from ..kernels.padding import zero_padded
 from ..kernels.products import precise_products
 from ..kernels.runtime import has_float64, is_readable, uses_numba, widest
 from ..kernels.runtime.dispatch import chosen_backend
@@ -78,7 +79,7 @@ def _with_plain_padding(scores: Tensor, mask: Tensor | None, absent: float) -> t
     real = np.not_equal(scores.numpy(force=True), absent, order="C")  # NumPy is several times faster on flags.
     if mask is not None:
         real &= mask.numpy()
-    clean = torch.where(flags := torch.from_numpy(real), scores, 0)
+    clean = zero_padded(scores, flags := torch.from_numpy(real))
     return (clean, flags) if real.reshape(len(real), -1).any(1).all() and math.isfinite(clean.detach().sum()) else None
 
 
@@ -218,5 +219,5 @@ class Rows(Generic[Bound]):
     def restore(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
         """Give answers the input's batch shape, precision, padding and NaN rows."""
         if self._real is not None:
-            answers = torch.where(self.real_entries(answers, answer_mask), self.poisoned(answers), 0)
+            answers = zero_padded(self.poisoned(answers), self.real_entries(answers, answer_mask))
         return self.unflatten(answers if answers.dtype == self.dtype else answers.to(self.dtype))

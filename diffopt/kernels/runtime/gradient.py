@@ -25,6 +25,7 @@ class GradientRule(Named):
         differentiable_outputs: How many leading outputs carry a gradient.
         twice: Whether autograd may differentiate `backward` in turn, which also gives forward mode. If not, trying
             either raises.
+        needs_outputs: If not, an eager `backward` gets none, and the caller may change them in place.
     """
 
     def __init__(
@@ -35,12 +36,14 @@ class GradientRule(Named):
         *,
         differentiable_outputs: int = 1,
         twice: bool = True,
+        needs_outputs: bool = True,
     ) -> None:
         super().__init__(name)
         self.forward = forward
         self.backward = backward
         self.differentiable_outputs = differentiable_outputs
         self.twice = twice
+        self.needs_outputs = needs_outputs
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
         if is_readable(*arguments):
@@ -74,7 +77,8 @@ def _remember(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> Non
     ctx.handles, ctx.backend = handles_among(ctx.constants), chosen_backend()
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*outputs[ctx.rule.differentiable_outputs :])
-    ctx.save_for_backward(*[argument for argument in arguments if isinstance(argument, Tensor)], *outputs)
+    tensors = [argument for argument, constant in zip(arguments, ctx.constants, strict=True) if constant is ...]
+    ctx.save_for_backward(*tensors, *(outputs if ctx.rule.needs_outputs else ()))
 
 
 def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
