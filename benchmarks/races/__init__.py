@@ -1,6 +1,6 @@
 """What is measured against what. Each function yields races on one device."""
 
-from . import beams, decisions, orders, pruning, runtime, structures
+from . import beams, decisions, orders, pruning, runtime, structures, studies
 
 RACES = [
     orders.soft_topk,
@@ -25,6 +25,7 @@ RACES = [
     structures.trees,
     structures.charts,
     beams.transformers_search,
+    studies.short_runs,
     runtime.threads,
     runtime.twins,
     runtime.triton_kernels,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import ArgumentTypeError, one_of
-from ..kernels.padding import zero_padded
+from ..kernels.padding import fill_padding
 from ..kernels.runtime import guard, is_exporting, is_readable
 from ..problems import ORDER_PROBLEMS, LinearProblem, Permutation, Problem, Ranks
 from ..problems.pool import without_pool
@@ -136,7 +136,7 @@ def masked_like(target: Tensor, mask: Tensor, name: str = "target") -> Tensor:
         raise ValueError(
             f"Each instance of {name} has shape {tuple(target.shape[1:])}; it must be {tuple(mask.shape[1:])}"
         )
-    return target if is_known_to_be_full(mask) else zero_padded(target, mask)
+    return target if is_known_to_be_full(mask) else fill_padding(target, mask)
 
 
 def linear(problem: Problem, loss: Loss) -> LinearProblem:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..kernels.padding import zero_padded
+from ..kernels.padding import fill_padding
 from ..kernels.runtime import GradientRule, guard, is_readable, without_autocast
 from ..problems import Problem
 from ..problems.base import signed
@@ -61,7 +61,7 @@ class FenchelYoungLoss(StructuredLoss):
             best = Conjugate(*self.solver.conjugate(problem, rows.scores, rows.mask))
             gap = best.value.detach() - self._objective(rows, best, target)
         slope = best.gradient - signed(problem, target if best.mean_slope is None else target * best.mean_slope)
-        slope = slope if rows.given_mask() is None else zero_padded(slope, rows.mask)
+        slope = slope if rows.given_mask() is None else fill_padding(slope, rows.mask)
         if not (gap.is_cpu and is_readable(gap) and (gap >= 0).all()):
             gap = self._checked_gap(gap, rows, best, target.abs() + slope.detach().abs())
         (losses,) = _WITH_SLOPE(rows.scores, slope, gap.clamp(min=0).to(slope.dtype))

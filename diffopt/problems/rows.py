@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
-from ..kernels.padding import zero_padded
+from ..kernels.padding import fill_padding
 from ..kernels.products import precise_products
 from ..kernels.runtime import has_float64, is_readable, uses_numba, widest
 from ..kernels.runtime.dispatch import chosen_backend
@@ -79,7 +79,7 @@ def _with_plain_padding(scores: Tensor, mask: Tensor | None, absent: float) -> t
     real = np.not_equal(scores.numpy(force=True), absent, order="C")  # NumPy is several times faster on flags.
     if mask is not None:
         real &= mask.numpy()
-    clean = zero_padded(scores, flags := torch.from_numpy(real))
+    clean = fill_padding(scores, flags := torch.from_numpy(real))
     return (clean, flags) if real.reshape(len(real), -1).any(1).all() and math.isfinite(clean.detach().sum()) else None
 
 
@@ -219,5 +219,5 @@ class Rows(Generic[Bound]):
     def restore(self, answers: Tensor, answer_mask: AnswerMask | None = None) -> Tensor:
         """Give answers the input's batch shape, precision, padding and NaN rows."""
         if self._real is not None:
-            answers = zero_padded(self.poisoned(answers), self.real_entries(answers, answer_mask))
+            answers = fill_padding(self.poisoned(answers), self.real_entries(answers, answer_mask))
         return self.unflatten(answers if answers.dtype == self.dtype else answers.to(self.dtype))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..arguments import ArgumentTypeError, real_number, whole_number
 from ..kernels.noise import draw_seeds
+from ..kernels.padding import fill_padding
 from ..kernels.paths.marginals import path_marginals
 from ..kernels.paths.samples import path_samples
 from ..kernels.runtime import guard
@@ -23,7 +24,7 @@ Count = TypeVar("Count", int, Tensor)
 
 def best_first(scores: Tensor, mask: Tensor, k: int) -> Tensor:
     """Indices of each row's k largest scores, with any padding last."""
-    return largest(torch.where(mask, scores.detach(), -math.inf), k)
+    return largest(fill_padding(scores.detach(), mask, -math.inf), k)
 
 
 def checked_k(k: int | float, least: int = 0) -> int | float:

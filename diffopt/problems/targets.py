@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..kernels.padding import zero_padded
+from ..kernels.padding import fill_padding
 from ..kernels.runtime import guard
 from .assignment import Assignment
 from .base import Problem
@@ -48,7 +48,7 @@ def checked_answers(
     if not is_known_to_be_full(real):
         if not isinstance(problem, _IGNORE_PADDING):
             conditions["it may not use a masked or forbidden entry"] = ~((answers > 0) & ~real).flatten(1).any(1)
-        answers = zero_padded(answers, real)
+        answers = fill_padding(answers, real)
     conditions.update(problem.conditions(answers.detach(), mask, mixtures))
     for condition, is_met in conditions.items():
         message = f"The {name} of {{instance}} is no answer to {type(problem).__name__}: {condition}."

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from diffopt.kernels.padding import zero_padded
+from diffopt.kernels.padding import fill_padding
 
 
 @pytest.fixture(params=[torch.float32, torch.float64])
@@ -19,14 +19,19 @@ def padded(request):
 def test_it_equals_where_up_to_the_second_derivative(padded):
     values, real = padded
     found = []
-    for function in (zero_padded, lambda x, keep: torch.where(keep, x, 0)):
+    for function in (fill_padding, lambda x, keep: torch.where(keep, x, 0)):
         result = function(values, real)
         (first,) = torch.autograd.grad(result.pow(3).sum(), values, create_graph=True)
         found.append([result, first, *torch.autograd.grad(first.sum(), values)])
     assert all(map(torch.equal, *found))
 
 
+def test_it_fills_with_any_number(padded):
+    values, real = padded
+    assert torch.equal(fill_padding(values, real, -math.inf), values.masked_fill(~real, -math.inf))
+
+
 def test_its_result_may_be_changed_in_place(padded):
     values, real = padded
-    zero_padded(values, real).mul_(2).sum().backward()
+    fill_padding(values, real).mul_(2).sum().backward()
     assert torch.equal(values.grad, 2 * real.to(values.dtype))
