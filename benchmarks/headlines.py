@@ -1,7 +1,7 @@
-"""The README's headline figures, read from the published studies and from the table in docs/performance.md."""
+"""The README's headline figures, read from the published studies and from the measurements in docs/performance/."""
 
-from . import published
-from .pages import DOCS, read_table, replace_section
+from . import performance, published
+from .pages import DOCS, replace_section
 from .stored import mean
 
 _TEMPLATE = """\
@@ -21,8 +21,8 @@ _TEMPLATE = """\
 
 
 def _times_faster(operator: str, peer: str) -> str:
-    rows = [row for row in read_table(DOCS / "performance.md", "peers") if row["Operator"].startswith(operator)]
-    ratios = [float(row["Times faster"].replace(",", "")) for row in rows if row["Against"].startswith(peer)]
+    rows = performance.measured("peers")
+    ratios = rows["Times faster"][rows["Operator"].str.startswith(operator) & rows["Against"].str.startswith(peer)]
     return " to ".join(dict.fromkeys(f"{ratio:.0f}" for ratio in (min(ratios), max(ratios))))
 
 

@@ -14,13 +14,6 @@ def replace_section(page: Path, name: str, text: str) -> None:
     page.write_text(f"{before}<!-- {name} -->\n\n{text.strip()}\n\n<!-- /{name} -->{after}")
 
 
-def read_table(page: Path, name: str) -> list[dict[str, str]]:
-    """The rows of the table that is the section of this name."""
-    lines = re.split(f"<!-- /?{name} -->", page.read_text())[1].strip().splitlines()
-    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
 def _cell(heading: str, value: Any) -> str:
     if isinstance(value, str) or math.isnan(value):
         return value if isinstance(value, str) else ""

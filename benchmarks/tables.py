@@ -1,4 +1,4 @@
-"""Each function measures one table of docs/performance.md."""
+"""Each function measures one table of docs/performance/."""
 
 import math
 import os

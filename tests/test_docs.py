@@ -83,10 +83,12 @@ def test_links(name):
 
 def test_generated_tables_are_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    from benchmarks import headlines, results, support
+    from benchmarks import headlines, performance, results, support
 
     assert support.table() in PAGES["solvers.md"], "run python -m benchmarks.support"
     assert headlines.text() in PAGES["README.md"], "run python -m benchmarks.results"
+    for table in performance.sections().values():
+        assert table in PAGES["performance.md"], "run python -m benchmarks"
     assert results.overview() in PAGES["results.md"], "run python -m benchmarks.results"
     for study in config.bundled("studies"):
         assert results.section(study) in PAGES["results.md"], "run python -m benchmarks.results"

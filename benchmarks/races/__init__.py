@@ -3,11 +3,11 @@
 from . import beams, decisions, orders, pruning, runtime, structures, studies
 
 RACES = [
+    orders.everyday_calls,
+    orders.one_long_row,
     orders.soft_topk,
     orders.sorted_topk,
     orders.entropic_ranks,
-    orders.everyday_calls,
-    orders.one_long_row,
     orders.attention,
     orders.lap_sum,
     orders.projection,

@@ -30,9 +30,8 @@ def soft_topk(device: torch.device) -> Iterator[Race]:
 
     for rows, n, k in ((128, 1000, 10), (32, 30_000, 5)):
         scores, solve = torch.randn(rows, n, device=device), partial(SoftTopK(0.1), TopK(k))
-        race = partial(Race, "`SoftTopK`", f"{rows} x {n:,}, k = {k}", both_ways("diffopt", solve, scores))
-        yield race(both_ways("`torch.softmax`", partial(torch.softmax, dim=1), scores), 1 / 5)
-        yield race(both_ways("entmax's `budget_bisect`", partial(budget_bisect, budget=k), scores), 8)
+        peer = both_ways("entmax's `budget_bisect`", partial(budget_bisect, budget=k), scores)
+        yield Race("`SoftTopK`", f"{rows} x {n:,}, k = {k}", both_ways("diffopt", solve, scores), peer, 8)
 
     scores, solve = torch.randn(128, 1000, device=device), partial(SoftTopK(0.1), TopK(10))
     ours = Side("diffopt", partial(solve, scores), solve(scores.double()))
@@ -97,28 +96,27 @@ def everyday_calls(device: torch.device) -> Iterator[Race]:
     softmax = "`torch.softmax`", partial(torch.softmax, dim=-1)
     sort, topk = ("`torch.sort`", lambda x: x.sort().values), ("`torch.topk`", lambda x: x.topk(10).values)
     normal = partial(torch.randn, device=device)
-    for name, function, given, floor, most_times in (
-        ("`SoftTopK`, k = 10", partial(SoftTopK(), TopK(10)), normal(128, 1000), softmax, (2.5, 4)),
-        ("`SoftTopK`, k = 2", partial(SoftTopK(), TopK(2)), normal(16_384, 64), softmax, (2.5, 4)),
-        ("`SoftTopK`, k = 3", partial(SoftTopK(), TopK(3)), normal(32, 10), softmax, (4, 4)),
-        ("`diffopt.rank`", diffopt.rank, normal(128, 1000), sort, (2, 2)),
-        ("`diffopt.rank`", diffopt.rank, normal(128, 100), sort, (3, 3)),
-        ("`diffopt.rank`, log-normal", diffopt.rank, normal(128, 1000).exp(), sort, (2, 2)),
-        ("`diffopt.sort`", sorted_values, normal(128, 1000), sort, (3, 3)),
-        ("`diffopt.sort`, log-normal", sorted_values, normal(128, 1000).exp(), sort, (3, 3)),
-        ("`diffopt.median`", diffopt.median, normal(128, 1000), sort, (2, 2)),
-        ("`diffopt.topk`, k = 10", top_values, normal(128, 1000), topk, (5, 5)),
-        ("`diffopt.topk_mask`, k = 10", partial(diffopt.topk_mask, k=10), normal(128, 1000), softmax, (4, 4)),
-        ("`Perturbed`, k = 10, 100 samples", partial(Perturbed(), TopK(10)), normal(128, 100), sort, (15, 15)),
-        ("`SparseMAP`, k = 10", partial(SparseMAP(), TopK(10)), normal(128, 100), sort, (5, 5)),
+    for name, k, function, given, floor, most_times in (
+        ("`SoftTopK`", 10, partial(SoftTopK(), TopK(10)), normal(128, 1000), softmax, 3),
+        ("`SoftTopK`", 5, partial(SoftTopK(), TopK(5)), normal(32, 30_000), softmax, 3),
+        ("`SoftTopK`", 2, partial(SoftTopK(), TopK(2)), normal(16_384, 64), softmax, 3),
+        ("`SoftTopK`", 3, partial(SoftTopK(), TopK(3)), normal(32, 10), softmax, 4),
+        ("`diffopt.rank`", None, diffopt.rank, normal(128, 1000), sort, 2),
+        ("`diffopt.rank`", None, diffopt.rank, normal(128, 100), sort, 3),
+        ("`diffopt.sort`", None, sorted_values, normal(128, 1000), sort, 3),
+        ("`diffopt.median`", None, diffopt.median, normal(128, 1000), sort, 2),
+        ("`diffopt.topk`", 10, top_values, normal(128, 1000), topk, 5),
+        ("`diffopt.topk_mask`", 10, partial(diffopt.topk_mask, k=10), normal(128, 1000), softmax, 4),
+        ("`Perturbed` top-k, 100 samples", 10, partial(Perturbed(), TopK(10)), normal(128, 100), sort, 15),
+        ("`SparseMAP` top-k", 10, partial(SparseMAP(), TopK(10)), normal(128, 100), sort, 5),
     ):
-        for size, scores, mask in forms(given):
+        for size, scores, mask in forms(given, skewed=True):
             ours = both_ways("diffopt", partial(function, mask=mask), scores, deterministic="samples" not in name)
-            yield Race(name, size, ours, both_ways(*floor, scores), 1 / most_times[mask is not None])
+            yield Race(name, size + f", k = {k}" * bool(k), ours, both_ways(*floor, scores), 1 / most_times)
 
     scores, causal = normal(4, 8, 256, 256), torch.ones(256, 256, dtype=torch.bool, device=device).tril()
     ours = both_ways("diffopt", partial(SoftTopK(), TopK(10), mask=causal), scores)
-    yield Race("`SoftTopK`, k = 10", f"{size_of(scores)}, causal", ours, both_ways(*softmax, scores), 1 / 4)
+    yield Race("`SoftTopK`", f"{size_of(scores)}, causal, k = 10", ours, both_ways(*softmax, scores), 1 / 4)
 
 
 def one_long_row(device: torch.device) -> Iterator[Race]:
@@ -154,10 +152,11 @@ def projection(device: torch.device) -> Iterator[Race]:
 
     for n, target in ((100, 3), (1000, 4)):
         plain, solve = torch.randn(128, n, device=device), partial(Projection(0.1), Ranks())
-        run = with_backward(partial(torchsort.soft_rank, regularization_strength=0.1), plain)
-        for size, scores, mask in forms(plain):  # torchsort takes only plain matrices.
+        for size, scores, mask in forms(plain, skewed=True):
+            matrix = scores.view(plain.shape)  # torchsort takes neither masks nor batch dimensions.
+            run = with_backward(partial(torchsort.soft_rank, regularization_strength=0.1), matrix)
             ours = both_ways("diffopt", partial(solve, mask=mask), scores)
-            yield Race("`Projection` ranks", size, ours, Side("torchsort", run, solve(plain.double())), target)
+            yield Race("`Projection` ranks", size, ours, Side("torchsort", run, solve(matrix.double())), target)
 
 
 def sorting_network(device: torch.device) -> Iterator[Race]:

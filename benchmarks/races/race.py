@@ -34,7 +34,10 @@ def size_of(scores: Tensor) -> str:
     return " x ".join(f"{side:,}" for side in scores.shape)
 
 
-def forms(scores: Tensor) -> Iterator[tuple[str, Tensor, Tensor | None]]:
-    """The scores as they are, with a tenth of them masked, and with two batch dimensions."""
-    for shaped, is_masked in ((scores, False), (scores, True), (scores.unflatten(0, (4, -1)), False)):
-        yield size_of(shaped) + ", masked" * is_masked, shaped, torch.rand_like(shaped) > 0.1 if is_masked else None
+def forms(scores: Tensor, skewed: bool = False) -> Iterator[tuple[str, Tensor, Tensor | None]]:
+    """The scores as they are, with a tenth of them masked, with two batch dimensions, and if asked for, skewed."""
+    yield size_of(scores), scores, None
+    yield f"{size_of(scores)}, masked", scores, torch.rand_like(scores) > 0.1
+    yield size_of(stacked := scores.unflatten(0, (4, -1))), stacked, None
+    if skewed:
+        yield f"{size_of(scores)}, log-normal", scores.exp(), None

@@ -46,7 +46,7 @@ def crf(device: torch.device) -> Iterator[Race]:
 
         truth, size = ours(emissions.double()).detach(), f"32 x 40 steps x 49 tags{size}"
         theirs = Side("pytorch-crf", lambda mask=mask: trained(-peer(emissions, tags, mask, "none")), truth)
-        yield Race("CRF loss", size, Side("diffopt", lambda ours=ours: trained(ours()), truth), theirs, 10)
+        yield Race("CRF loss", size, Side("diffopt", lambda ours=ours: trained(ours()), truth), theirs, 15)
         decode = partial(diffopt.best_sequence, emissions, peer.transitions, mask, Hard())
         sides = (
             Side("diffopt", torch.no_grad()(lambda f=decode: f().argmax(2))),

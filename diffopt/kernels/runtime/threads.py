@@ -1,7 +1,7 @@
 """Run jobs that release the GIL side by side.
 
 Torch's OpenMP threads spin for milliseconds after each operation, so threads of our own would have to fight them for
-the cores. Where we can, we borrow torch's instead; docs/performance.md measures the gain. Elsewhere, and after a fork,
+the cores. Where we can, we borrow torch's instead; `make bench` measures the gain. Elsewhere, and after a fork,
 which OpenMP's threads do not survive, we keep a pool.
 """
 
