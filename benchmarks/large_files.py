@@ -24,6 +24,7 @@ _OURS = """
 from diffopt.tasks import cli, ImageData, learning_to_rank, parsing, quantile_regression, readers
 from diffopt.tasks.readers.columns import with_numbers
 """
+_PREDICT = "assert cli.main(['predict', 'lightning_logs/version_0/checkpoints/last.ckpt', '--data.file=input']) == 0"
 
 
 def _measured(work: str, folder: Path, imports: str = _OURS) -> tuple[float, float]:
@@ -113,7 +114,7 @@ def large_files(device: torch.device) -> Iterator[dict[str, Any]]:
             "{:,} images of 224 px",
             2000,
             _pictures((224, 224)),
-            {"`fit` of kNN with the MLP, 10 steps, then embed and test": images},
+            {"`fit` of kNN with the MLP, 10 steps, then embed and test": images, "`predict` with that": _PREDICT},
         ),
         (
             "{:,} photos of 12 MP",

@@ -6,22 +6,42 @@ from typing import Any
 
 import pandas as pd
 import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import move_data_to_device
 
 from ..core.assembly import Parts, build_data
 from ..core.checkpoints import existing_paths
 from ..core.data import TaskData
 from ..core.files import digests
+from ..core.kept_rows import keep_rows
+from ..core.lightning_packages import callback_for, package_of
 from ..core.settings.files import Config
 from ..core.tables import write_csv
 from ..core.task import Task
+
+
+class _Tables(Callback):
+    """The predictions so far."""
+
+    def __init__(self) -> None:
+        self.kept: list[pd.DataFrame] = []
+
+    def on_predict_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+        keep_rows(self.kept, _as_table(move_data_to_device(outputs, "cpu")), pd.concat)
 
 
 def predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
     model, data, trainer = parts
     output = Path(config.get("output") or getattr(model, "prediction_file", Task.prediction_file))
     _refuse_to_overwrite(output, config, data, stamp)
-    batches = trainer.predict(model, datamodule=data, ckpt_path=config["ckpt_path"], weights_only=True) or []
-    table = pd.concat(map(_as_table, batches))
+    tables = callback_for(package_of(trainer, "Trainer"), _Tables())
+    trainer.callbacks.append(tables)  # type: ignore[attr-defined]
+    # Arrow's strings would stay in one small block for each batch, however often they were joined.
+    with pd.option_context("mode.string_storage", "python"):
+        trainer.predict(
+            model, datamodule=data, return_predictions=False, ckpt_path=config["ckpt_path"], weights_only=True
+        )
+    table = pd.concat(tables.kept)
     if table.index.name == "row":  # The task regrouped its input rows.
         table = table.sort_index()
     if isinstance(data, TaskData) and data.input_names is not None:

@@ -9,6 +9,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from .kept_rows import keep_rows
+
 
 @cache
 def scorer_for(language: str | None) -> BLEU:
@@ -44,7 +46,7 @@ class Bleu(Metric):
         self.add_state("statistics", [], "cat")
 
     def update(self, statistics: Tensor) -> None:
-        self.statistics.append(statistics)
+        keep_rows(self.statistics, statistics)
 
     def compute(self) -> dict[str, Tensor]:
         statistics = dim_zero_cat(self.statistics)

@@ -9,6 +9,8 @@ from torchmetrics.utilities import dim_zero_cat
 
 from diffopt.kernels.runtime import has_float64, moved, to_host
 
+from .kept_rows import keep_rows
+
 
 class InstanceMeans(Metric):
     """Named scores of each instance, averaged over all batches and processes. A subclass writes `score`."""
@@ -29,7 +31,7 @@ class InstanceMeans(Metric):
     def update(self, *tensors: Tensor) -> None:
         device = tensors[0].device
         scores = self.score(*(tensors if has_float64(device) else to_host(*tensors)))
-        self.scores.append(moved(torch.stack([each.double() for each in scores], 1), device))
+        keep_rows(self.scores, moved(torch.stack([each.double() for each in scores], 1), device))
 
     def compute(self) -> dict[str, Tensor]:
         scores = dim_zero_cat(self.scores) if len(self.scores) else torch.empty(0, len(self.names))

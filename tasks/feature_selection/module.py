@@ -16,6 +16,7 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema
+from ..core.kept_rows import keep_rows
 from ..core.metrics import InstanceMeans
 from ..core.networks import Standardise
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
@@ -47,7 +48,7 @@ class Explained(Metric):
         self.add_state("pairs", [], "cat")
 
     def update(self, outputs: Tensor, targets: Tensor) -> None:
-        self.pairs.append(torch.cat([outputs, targets], 1).float())
+        keep_rows(self.pairs, torch.cat([outputs, targets], 1).float())
 
     def compute(self) -> dict[str, Tensor]:
         outputs, targets = dim_zero_cat(self.pairs).T

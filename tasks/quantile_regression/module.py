@@ -15,6 +15,7 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema
+from ..core.kept_rows import keep_rows
 from ..core.networks import table_network
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
@@ -32,7 +33,7 @@ class ResidualMetrics(Metric):
         self.add_state("residuals", [], "cat")
 
     def update(self, residuals: Tensor) -> None:
-        self.residuals.append(residuals.abs().float())
+        keep_rows(self.residuals, residuals.abs().float())
 
     def compute(self) -> dict[str, Tensor]:
         residuals = dim_zero_cat(self.residuals)

@@ -22,6 +22,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from diffopt.arguments import signature_of
 
+from ..core.kept_rows import keep_rows
 from ..core.metrics import InstanceMeans
 from .batches import batch_size_of, loaders_in, sliced
 from .fingerprints import Fingerprint
@@ -132,7 +133,7 @@ class ItemScores(Callback):
         self.size += batch_size_of(batch)
         returned = outputs.get(self.name, outputs.get(f"test/{self.name}")) if isinstance(outputs, Mapping) else outputs
         if isinstance(returned, Tensor) and returned.ndim:
-            self._returned.append(returned.detach().cpu().double().reshape(len(returned), -1).mean(1))
+            keep_rows(self._returned, returned.detach().cpu().double().reshape(len(returned), -1).mean(1))
 
     def on_test_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         metric = getattr(module, "test_metrics", None)

@@ -15,6 +15,7 @@ from diffopt.losses import CrossEntropyLoss
 
 from ..batches import Batch
 from ..data import Schema
+from ..kept_rows import keep_rows
 from ..task import Task
 from .data import WordData
 from .pretrained import PretrainedWords, Words
@@ -36,7 +37,7 @@ class WordAccuracy(Metric):
         self.add_state("counts", [], "cat")
 
     def update(self, mask: Tensor, *are_right: Tensor) -> None:
-        self.counts.append(torch.stack([(each & mask).sum(1) for each in (mask, *are_right)], 1))
+        keep_rows(self.counts, torch.stack([(each & mask).sum(1) for each in (mask, *are_right)], 1))
 
     def compute(self) -> dict[str, Tensor]:
         counts = dim_zero_cat(self.counts)
