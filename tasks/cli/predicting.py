@@ -26,7 +26,9 @@ class _Tables(Callback):
     def __init__(self) -> None:
         self.kept: list[pd.DataFrame] = []
 
-    def on_predict_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
         keep_rows(self.kept, _as_table(move_data_to_device(outputs, "cpu")), pd.concat)
 
 
