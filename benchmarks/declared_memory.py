@@ -27,7 +27,6 @@ def _record_requests() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("diffopt") and vars(module).get("require_memory") is require_memory:
             module.require_memory = lambda what, needed, *_: _requests.append(needed)
-            module.BYTES_WORTH_A_LOOK = 0  # Small calls would otherwise not ask.
 
 
 def _pass(solver: solvers.DifferentiableSolver, problem: problems.Problem, scores: Tensor) -> tuple[float, float, bool]:

@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ..arguments import ArgumentTypeError, signature_of
 from ..kernels.runtime import guard, is_exporting, widest, without_autocast
-from ..kernels.runtime.limits import BYTES_WORTH_A_LOOK, fits, refusal, require_memory
+from ..kernels.runtime.limits import fits, refusal, require_memory
 from ..problems import LinearProblem, Problem, SortedTopK, TopK
 from ..problems.base import check_answer_shape, signed
 from ..problems.rows import Rows, by_row, check_problem_type, inner_products
@@ -304,26 +304,20 @@ def check_size(solver: DifferentiableSolver, problem: Problem, scores: Tensor) -
     """Refuse clean rows whose solve would pass the limit on entries, or need more memory than is free."""
     if is_exporting():
         return
-    shape, given, is_exact = scores.shape, scores.numel(), solver.is_exact
-    entries = 0 if is_exact else solver.largest_array(problem, scores)
+    given, entries = scores.numel(), 0 if solver.is_exact else solver.largest_array(problem, scores)
+    what = f"{type(solver).__name__}'s {type(problem).__name__}"
     if not fits(entries, _WORKING_COPIES * given):
-        raise refusal(_call_name(solver, problem), entries, tuple(shape), LINEAR_MEMORY)
+        raise refusal(what, entries, tuple(scores.shape), LINEAR_MEMORY)
     if torch.compiler.is_compiling():
         return
-    answers = shape[0] * problem.answer_size(shape[1:])
+    answers = scores.shape[0] * problem.answer_size(scores.shape[1:])
     further = max(entries, answers if answers > given else 0)
-    if is_exact:
+    if solver.is_exact:
         needed = given * (16 if isinstance(problem, TopK) else 44) + further * 10.0
     else:
         needed = (given + further) * solver.bytes_per_entry(problem)
-    needed *= 1.5 if scores.dtype == torch.float64 else 1
-    if needed >= BYTES_WORTH_A_LOOK:
-        remedy = LINEAR_MEMORY if further >= given * math.prod(shape[1:]) else "Pass fewer rows at a time."
-        require_memory(_call_name(solver, problem), needed, scores, remedy)
-
-
-def _call_name(solver: DifferentiableSolver, problem: Problem) -> str:
-    return f"{type(solver).__name__}'s {type(problem).__name__}"
+    remedy = LINEAR_MEMORY if further >= given * math.prod(scores.shape[1:]) else "Pass fewer rows at a time."
+    require_memory(what, needed * (1.5 if scores.dtype == torch.float64 else 1), scores, remedy)
 
 
 def warn_if_unconverged(solver: DifferentiableSolver, problem: Problem, solution: Solution) -> Solution:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...arguments import whole_number
 from .torch_internals import is_exporting, is_readable
 
-BYTES_WORTH_A_LOOK = 2**28
+_BYTES_WORTH_A_LOOK = 2**28
 _max_entries = int(float(os.environ.get("DIFFOPT_MAX_ENTRIES", 2**30)))
 
 
@@ -67,7 +67,7 @@ def has_room(entries: int, bytes_per_entry: float, scores: Tensor) -> bool:
 
 def _bytes_on_offer(needed: float, scores: Tensor) -> float | None:
     """None if there is no need, or no way, to look."""
-    if torch.compiler.is_compiling() or not is_readable(scores) or needed < BYTES_WORTH_A_LOOK:
+    if torch.compiler.is_compiling() or not is_readable(scores) or needed < _BYTES_WORTH_A_LOOK:
         return None
     return float(os.environ.get("DIFFOPT_MAX_BYTES") or _free_bytes(scores.device))
 
