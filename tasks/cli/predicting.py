@@ -29,7 +29,9 @@ class _Tables(Callback):
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
-        keep_rows(self.kept, _as_table(move_data_to_device(outputs, "cpu")), pd.concat)
+        table = _as_table(move_data_to_device(outputs, "cpu"))
+        # Arrow's strings would stay in one small block for each batch, however often they were joined.
+        keep_rows(self.kept, table.astype(dict.fromkeys(table.select_dtypes("string"), object)), pd.concat)
 
 
 def predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
@@ -38,11 +40,7 @@ def predict(parts: Parts, config: Config, stamp: dict[str, Any]) -> None:
     _refuse_to_overwrite(output, config, data, stamp)
     tables = callback_for(package_of(trainer, "Trainer"), _Tables())
     trainer.callbacks.append(tables)  # type: ignore[attr-defined]
-    # Arrow's strings would stay in one small block for each batch, however often they were joined.
-    with pd.option_context("mode.string_storage", "python"):
-        trainer.predict(
-            model, datamodule=data, return_predictions=False, ckpt_path=config["ckpt_path"], weights_only=True
-        )
+    trainer.predict(model, datamodule=data, return_predictions=False, ckpt_path=config["ckpt_path"], weights_only=True)
     table = pd.concat(tables.kept)
     if table.index.name == "row":  # The task regrouped its input rows.
         table = table.sort_index()
