@@ -63,6 +63,7 @@ class Parsing(WordTask):
         width: Of the words' vectors and of each LSTM.
         layers: Of LSTMs.
         dropout: After the vectors and after each layer.
+        exact_decoding: Whether that baseline predicts the tree whose heads are likeliest together.
         network: Your own encoder, from (sentences, words, parts) indices below `inputs` to (sentences, words,
             `outputs`). An argument `words` of its `forward` gets each sentence's words as they are written.
         encoder: A Hugging Face encoder, by its name or folder. The LSTMs read its vectors beside our own.
@@ -83,6 +84,7 @@ class Parsing(WordTask):
         layers: int = 2,
         dropout: float = 0.2,
         *,
+        exact_decoding: bool = False,
         network: NetworkSpec = None,
         encoder: str | None = None,
         encoder_lr: float = 2e-4,
@@ -91,7 +93,7 @@ class Parsing(WordTask):
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self._use_encoder(encoder, encoder_lr)
         self.width, self.layers = whole_number("width", width, 1), whole_number("layers", layers, 1)
-        self.dropout = dropout
+        self.dropout, self.exact_decoding = dropout, exact_decoding
 
     def build_network(self, schema: Schema) -> nn.Module:
         self._relations = list(relation_numbers(schema["labels"], schema["labels"]).values())
@@ -120,7 +122,8 @@ class Parsing(WordTask):
         """Each word's head, counted from 1 with 0 for the root, and the index of its label."""
         (scores, vectors), mask = self.network(batch[0], self.written_words(batch)), self.real_words(batch)
         scores = scores.masked_fill(~(mask[:, :, None] & mask[:, None]), -math.inf)
-        heads = (scores if self.decides_words_alone else self.problem.solve(scores)).argmax(1)
+        needs_tree = self.exact_decoding or not self.decides_words_alone
+        heads = (self.problem.solve(scores) if needs_tree else scores).argmax(1)
         is_root = heads == torch.arange(mask.shape[1], device=mask.device)
         return (heads + 1).masked_fill(is_root, 0), self.network.label_scores(vectors, heads).argmax(2)
 

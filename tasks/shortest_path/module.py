@@ -42,6 +42,7 @@ class ShortestPath(Task):
         target: "paths" learns from the true paths alone. "costs" gives the loss the true costs, for regression and
             SPO+. "cells" is the baseline with no solver: the network says which cells are on the path.
         neighbors: 4 or 8. With 4, true paths that step diagonally are found anew from the true costs.
+        exact_decoding: With the target "cells", predict the path whose cells are likeliest, and not each cell alone.
         network: Your own, from standardised maps to (maps, h, w) numbers, which a softplus turns into costs.
         scheduler: Any torch scheduler.
     """
@@ -59,11 +60,12 @@ class ShortestPath(Task):
         target: Literal["paths", "costs", "cells"] = "paths",
         neighbors: int = 8,
         *,
+        exact_decoding: bool = False,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
     ) -> None:
         self.problem = GridPath(neighbors)
-        self.neighbors = neighbors
+        self.neighbors, self.exact_decoding = neighbors, exact_decoding
         self.target = one_of("target", target, _TARGET_KINDS)
         self.target_kinds = _TARGET_KINDS[target]
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
@@ -98,7 +100,11 @@ class ShortestPath(Task):
 
     def paths(self, outputs: Tensor) -> Tensor:
         """The cells that the network's outputs select."""
-        return (outputs > 0).float() if self.target == "cells" else self.problem.solve(outputs.float())
+        if self.target != "cells":
+            return self.problem.solve(outputs.float())
+        if self.exact_decoding:
+            return self.problem.solve(-nn.functional.logsigmoid(outputs.float()))
+        return (outputs > 0).float()
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
         return self.paths(self(batch[0])), *self._with_allowed_paths(batch)[1:]

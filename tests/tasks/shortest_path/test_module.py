@@ -24,3 +24,13 @@ def test_with_four_neighbours_the_true_costs_are_a_perfect_prediction():
     task.network, (_, paths, costs) = torch.nn.Identity(), MapData(sizes=(20, 2, 2), side=6).splits.train
     assert task.batch_loss((costs, paths, costs)) < 1e-4
     assert computed(task.make_metrics(), *task.evaluate((costs, paths, costs)))["identical"] == 1
+
+
+def test_the_cells_baseline_can_decode_its_likeliest_path():
+    chances = torch.tensor([[[0.9, 0.4, 0.4], [0.1, 0.1, 0.4], [0.8, 0.1, 0.9]]])
+    alone, exact = (
+        ShortestPath(None, "BinaryCrossEntropyLoss", target="cells", neighbors=4, exact_decoding=each)
+        for each in (False, True)
+    )
+    assert alone.paths(chances.logit()).tolist() == [[[1, 0, 0], [0, 0, 0], [1, 0, 1]]]
+    assert exact.paths(chances.logit()).tolist() == [[[1, 1, 1], [0, 0, 1], [0, 0, 1]]]
