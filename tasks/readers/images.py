@@ -18,7 +18,6 @@ from .archives import members
 from .text import read_bytes
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-_SIZE_FOR_MIXED_IMAGES = (32, 32)
 _GREY_MODES = ("1", "L", "LA")
 _DETAIL = 8
 
@@ -64,7 +63,13 @@ class ImageFolder:
     """What `read_image_folder` reads, before any image is decoded. An archive's files are held as they are stored."""
 
     def __init__(
-        self, path: Path, size: tuple[int, int] | None, channels: int | None, *, labelled: bool = True
+        self,
+        path: Path,
+        size: tuple[int, int] | None,
+        channels: int | None,
+        *,
+        labelled: bool = True,
+        side_if_mixed: int = 32,
     ) -> None:
         self.path, self._files = path, sorted(_image_files(path), key=lambda file: file[0])
         names = [name for name, _ in self._files]
@@ -77,7 +82,7 @@ class ImageFolder:
         sizes, are_grey = zip(*(self._size_and_greyness(number) for number in range(len(names))), strict=True)
         self.shape = (
             channels or (1 if all(are_grey) else 3),
-            *(size or (sizes[0] if len(set(sizes)) == 1 else _SIZE_FOR_MIXED_IMAGES)),
+            *(size or (sizes[0] if len(set(sizes)) == 1 else (side_if_mixed, side_if_mixed))),
         )
         self.names, self.classes = [str(name) for name in names], sorted({name.parent.name for name in names})
         numbers = {name: number for number, name in enumerate(self.classes)}

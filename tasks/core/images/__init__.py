@@ -1,5 +1,6 @@
-"""Labelled images: their data module, the public sets, and augmentation."""
+"""Labelled images: their data module, the public sets, augmentation, and a pretrained backbone's vectors."""
 
+from .backbone import BackboneImageData
 from .data import ImageData
 
-__all__ = ["ImageData"]
+__all__ = ["BackboneImageData", "ImageData"]

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from diffopt.arguments import real_number, whole_number
 
 from ...readers.images import ImageFolder, ImageSet, holds_images
 from ...readers.numerals import as_text
 from ...readers.values import with_one_spelling
-from ..batches import Batch, held_or_lazy, take
+from ..batches import Batch, held_or_lazy, loaded, take
 from ..data import Schema, Splits
 from ..scaling import image_schema
 from ..table_data import TableData
@@ -57,6 +58,7 @@ class ImageData(TableData):
     warp: float = 0.0
 
     evaluation_batch_size = 250
+    side_of_mixed_images = 32
 
     def load(self) -> Splits:
         whole_number("shift", self.shift, 0)
@@ -75,13 +77,20 @@ class ImageData(TableData):
             self.assumed = [f"each image becomes {folder.shape} (data.size), and its folder is its class"]
             rows = self.split_examples(map(folder.content, range(len(folder.names))), found.is_test)
         classes, positions = self.known_names("classes", found.classes)
-        train, validation, test = (take((found.images, positions[found.labels]), each) for each in rows)
-        return Splits(train, validation, test, {"classes": classes, **image_schema(train[0])})
+        inputs = self.as_inputs(found.images)
+        train, validation, test = (take((inputs, positions[found.labels]), each) for each in rows)
+        read_as = {} if inputs is found.images else {"image_shape": list(loaded(found.images[:1]).shape[1:])}
+        return Splits(train, validation, test, {"classes": classes, **image_schema(train[0]), **read_as})
+
+    def as_inputs(self, images: Tensor) -> Tensor:
+        """What the network gets for these images."""
+        return images
 
     def _folder(self, path: Path, schema: Schema | None, labelled: bool = True) -> ImageFolder:
         if schema is None:
-            return ImageFolder(path, None if self.size is None else (self.size, self.size), None)
-        channels, height, width = schema["shape"]
+            size = None if self.size is None else (self.size, self.size)
+            return ImageFolder(path, size, None, side_if_mixed=self.side_of_mixed_images)
+        channels, height, width = schema.get("image_shape", schema["shape"])
         return ImageFolder(path, (height, width), channels, labelled=labelled)
 
     def _as_set(self, folder: ImageFolder) -> ImageSet:
@@ -119,7 +128,7 @@ class ImageData(TableData):
             return (self.encoded_inputs(self.read_table(path), schema, path)[:, :, None, None],)
         folder = self._folder(path, schema, labelled=False)
         self.input_names = folder.names
-        return (self._as_set(folder).images,)
+        return (self.as_inputs(self._as_set(folder).images),)
 
     def prepare_batch(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         images = batch[0]

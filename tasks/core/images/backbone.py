@@ -1,0 +1,68 @@
+"""Images as the vectors that a frozen, pretrained network gives them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from torch import Tensor
+
+from ...readers.images import holds_images
+from ..batches import loaded
+from ..data import Splits
+from ..sources import cache_folder
+from .data import ImageData
+
+_IMAGES_AT_ONCE = 32
+
+
+def _vectors(identity: str, pixels: Any, processor: Any, model: Any) -> Tensor:
+    """The mean over positions of the last layer. `identity` stands for the processor and the model in the cache."""
+    images = torch.from_numpy(pixels).expand(-1, 3, -1, -1)
+    inputs = processor(list(images.numpy()), input_data_format="channels_first", return_tensors="pt")
+    with torch.no_grad():
+        states: Tensor = model(pixel_values=inputs["pixel_values"]).last_hidden_state
+    return states.mean((2, 3) if states.ndim == 4 else 1)
+
+
+def _fetched(name: str) -> tuple[Any, Any]:
+    try:
+        import transformers
+    except ImportError as error:
+        raise ValueError("data.backbone needs Transformers: pip install transformers") from error
+    try:
+        with torch.random.fork_rng([]):  # Building it draws numbers, which must not change the task's own weights.
+            model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).float()
+        return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False), model
+    except (OSError, ValueError) as error:
+        raise ValueError(f"data.backbone: {name} is no folder or hub model for images. {error}") from error
+
+
+@dataclass(eq=False, kw_only=True)
+class BackboneImageData(ImageData):
+    """Each image becomes its backbone's vector, shaped as a table's row is. Vectors are kept in the user's cache.
+
+    Args:
+        backbone: A Hugging Face image model, by its name or folder. A checkpoint holds that name, and not the weights.
+    """
+
+    backbone: str = "microsoft/resnet-18"
+
+    side_of_mixed_images = 224
+
+    def load(self) -> Splits:
+        if self.file is not None and not holds_images(Path(self.file)):
+            raise ValueError(f"data.backbone needs images, but {self.file} is no folder or archive of them")
+        if self.shift or self.flip or self.warp:
+            raise ValueError("A backbone sees each image once, so data.shift, data.flip and data.warp cannot apply")
+        return super().load()
+
+    def as_inputs(self, images: Tensor) -> Tensor:
+        processor, model = _fetched(self.backbone)
+        # A classifier's checkpoint has no pooler, which then gets new random weights each time.
+        weights = {name: each.numpy() for name, each in model.state_dict().items() if not name.startswith("pooler.")}
+        identity = joblib.hash((weights, processor.to_json_string()))
+        vectors = joblib.Memory(cache_folder() / "backbones", verbose=0).cache(_vectors, ignore=["processor", "model"])
+        chunks = (loaded(images[start : start + _IMAGES_AT_ONCE]) for start in range(0, len(images), _IMAGES_AT_ONCE))
+        return torch.cat([vectors(identity, chunk.numpy(), processor, model) for chunk in chunks])[:, :, None, None]
