@@ -70,7 +70,7 @@ def _list() -> None:
     print("Solvers by problem")
     solvers = [kind for kind in built_in_solvers() if isinstance(kind.problems, tuple)]  # A wrapper has no list.
     for problem in built_in_problems():
-        print(f"  {problem.__name__:<14}{', '.join(s.__name__ for s in solvers if issubclass(problem, s.problems))}")
+        print(f"  {problem.__name__:<16}{', '.join(s.__name__ for s in solvers if issubclass(problem, s.problems))}")
     headings = {
         "tasks": "Tasks: diffopt fit --config TASK",
         "methods": "Methods: diffopt fit --config TASK --config METHOD",

@@ -19,6 +19,7 @@ def test_list(capsys):
     lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
     assert "SoftTopK" in lines["TopK"]
     assert "SoftTopK" not in lines["Ranks"]
+    assert "Gibbs" in lines["DependencyTree"]
     assert {"quickstart", "knn", "fenchel-young"} <= lines.keys()
 
 
