@@ -105,7 +105,7 @@ def compare(
     write_atomically(out / "summary.tex", as_latex(summary))
     write_report(out, plan, summary, finals, recommendation)
     print(f"\n{as_text(summary)}\n\nWrote report.html, the tables and the best models to {out}\n")
-    print(f"{recommendation.words}\n{recommendation.code}".strip())
+    print(f"{recommendation.words}\n{recommendation.code}\n\n{recommendation.findings}".strip())
     return results
 
 

@@ -20,10 +20,11 @@ from .tables import Final
 
 
 class Recommendation(NamedTuple):
-    """`code` builds the model, with the settings of the method's best run on validation."""
+    """`code` builds the model, with the settings of the method's best run on validation. `findings` are that run's."""
 
     words: str
     code: str = ""
+    findings: str = ""
 
 
 def recommend(summary: pd.DataFrame, finals: Sequence[Final]) -> Recommendation:
@@ -52,9 +53,8 @@ def recommend(summary: pd.DataFrame, finals: Sequence[Final]) -> Recommendation:
         reason += f" Its score may be up to {doubts['behind_high'].max():.2g} behind the best."
     own = [each for each in finals if each.run.method == method and each.outcome["status"] == "ok"]
     own = [each for each in own if each.run.dataset == own[0].run.dataset]
-    return Recommendation(
-        f"Use {method}. {reason}", _line(max(own, key=lambda each: each.run.score.merit(each.validation)))
-    )
+    best = max(own, key=lambda each: each.run.score.merit(each.validation))
+    return Recommendation(f"Use {method}. {reason}", _line(best), best.outcome.get("findings", ""))
 
 
 def _line(final: Final) -> str:

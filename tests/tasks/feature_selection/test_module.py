@@ -48,7 +48,7 @@ def test_a_users_table_gives_its_columns_by_name(target, fit_on, predicted, last
     assert score > 0.9
 
 
-def test_every_method_gets_the_same_score_for_the_same_columns():
+def test_every_method_gets_the_same_score_for_the_same_columns(capsys):
     methods = {name: {"solver": None, "baseline": name} for name in ("Concrete", "GroupLasso")}
     methods |= {
         name: {"solver": None, "baseline": name, "trainer.max_epochs": 0} for name in ("Stepwise", "ForestImportance")
@@ -61,6 +61,7 @@ def test_every_method_gets_the_same_score_for_the_same_columns():
     assert [sorted(load_best("out", method).columns) for method in results["method"]] == [["dose", "site"]] * 5
     assert (results["metric"].unique().tolist(), results["score"].nunique()) == (["r2"], 1)
     assert Path("out/report.html").read_text().count("\n  site") == 5
+    assert sorted(capsys.readouterr().out.split("best first:")[1].split()) == ["dose", "site"]
 
 
 def test_a_checkpoint_from_the_middle_of_training_predicts_and_resumes(fit_on):
