@@ -79,7 +79,8 @@ def _section(out: Path, file_name: str, runs: ByMethod, summary: pd.DataFrame) -
     tunings = {method: [*{each.run.fold: each.tuning for each in own}.values()] for method, own in runs.items()}
     figures = _figures(summary, ended, tunings) if ended else {}
     firsts, metric = {method: own[0] for method, own in runs.items()}, summary["metric"].iloc[0]
-    logged = _means(ended, "metrics").join(_means(ended, "last_logged"), rsuffix=" in training")
+    tested, last_logged = _means(ended, "metrics"), _means(ended, "last_logged")
+    logged = tested.join(last_logged.rename(columns={name: f"{name} in training" for name in tested}))
     return {
         "name": summary["dataset"].iloc[0],
         "verdict": verdicts(summary)[0],
