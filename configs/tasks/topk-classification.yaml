@@ -3,7 +3,7 @@ format: 2
 model:
   class_path: diffopt.tasks.topk_classification.TopKClassification
   init_args:
-    solver: {class_path: EntropicOT, init_args: {epsilon: 0.01, squash: logistic}}
+    solver: {class_path: EntropicOT, init_args: {epsilon: 1.0, squash: logistic}}
     loss: {class_path: diffopt.losses.TopKClassificationLoss, init_args: {k: 1}}
     optimizer: {lr: 0.003}
     encoder: mlp
