@@ -108,10 +108,14 @@ def is_passed_over(summary: pd.DataFrame) -> pd.Series:
 
 
 def _recommended(summary: pd.DataFrame) -> str | None:
-    """The cheapest of the methods that pass on the most data sets."""
+    """Of the methods that pass on the most data sets, the one that loses least on the others, and then the cheapest."""
     passes = summary["verdict"].isin(["best", "equal", "undecided"]) & ~is_passed_over(summary)
+    losses = summary.assign(loss=summary["behind_best"].where(summary["failed"] == 0).mask(passes, 0))
+    # Where a method failed or did not run, nothing bounds its loss.
+    losses = losses.pivot(index="dataset", columns="method", values="loss").fillna(math.inf)
     methods = summary.assign(passes=passes).groupby("method").agg({"passes": "sum", "seconds": "mean"})
-    methods = methods[methods["passes"] > 0].sort_values(["passes", "seconds"], ascending=[False, True])
+    methods = methods.assign(loss=losses.max())[methods["passes"] > 0]
+    methods = methods.sort_values(["passes", "loss", "seconds"], ascending=[False, True, True])
     return methods.index[0] if len(methods) else None
 
 

@@ -138,6 +138,21 @@ def test_the_cheapest_method_that_is_not_worse_is_recommended():
     assert summary["recommended"].tolist() == [False, True, False]
 
 
+def test_where_no_method_holds_up_everywhere_the_one_that_loses_least_is_recommended():
+    gaps = {"small": {"free": 0, "trained": 0.1, "only here": 0}, "large": {"free": 1, "trained": 0}}
+    seconds = {"free": 0.01, "trained": 9, "only here": 0.1}
+    rows = [
+        {"dataset": dataset, "method": method, "seed": 0, "fold": 0, "metric": "m", "higher_is_better": True}
+        | {"seconds": seconds[method], "score": items.mean(), "items": items, "test_size": 500, "test_set": ""}
+        for dataset, own in gaps.items()
+        for method, gap in own.items()
+        for items in [5 - gap + noise(500) + 0.01 * gap * noise(500, seed=1)]
+    ]
+    summary = summarise(results_of({"results": rows, "range": None, "margin": 0.05}))
+    assert summary.query("verdict == 'worse'")["method"].tolist() == ["trained", "free"]
+    assert set(summary.query("recommended")["method"]) == {"trained"}
+
+
 def test_a_cheap_method_is_not_recommended_for_being_erratic():
     chances = np.random.default_rng(0).random(200)
     items = {"trained": [chances < 0.9] * 2, "untrained": [chances < 0.1, chances < 0.8]}
