@@ -1,6 +1,7 @@
 """Images as the vectors that a frozen, pretrained network gives them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ def _vectors(identity: str, pixels: Any, processor: Any, model: Any) -> Tensor:
     return states.mean((2, 3) if states.ndim == 4 else 1)
 
 
-def _fetched(name: str) -> tuple[Any, Any]:
+@lru_cache(maxsize=1)
+def _fetched(name: str, modified: tuple[int, ...]) -> tuple[Any, Any]:
+    """Once for all of a study's runs. `modified` tells when the files of a model's folder have changed."""
     try:
         import transformers
     except ImportError as error:
@@ -59,7 +62,8 @@ class BackboneImageData(ImageData):
         return super().load()
 
     def as_inputs(self, images: Tensor) -> Tensor:
-        processor, model = _fetched(self.backbone)
+        modified = tuple(file.stat().st_mtime_ns for file in sorted(Path(self.backbone).glob("*")))
+        processor, model = _fetched(self.backbone, modified)
         # A classifier's checkpoint has no pooler, which then gets new random weights each time.
         weights = {name: each.numpy() for name, each in model.state_dict().items() if not name.startswith("pooler.")}
         identity = joblib.hash((weights, processor.to_json_string()))
