@@ -12,4 +12,3 @@ search:
 methods:
   teacher-forcing: {}
   beam-likelihood: {solver: Hard}
-  beam-likelihood-alone: {solver: Hard, teacher_forcing: 0.0}

@@ -2,7 +2,8 @@
 format: 2
 task: beam-tagging
 note: Every method takes one more epoch from one model that had four of teacher forcing, and decodes in the way that is best for it on validation.
-datasets: [ud-ewt]
+datasets:  # --methods runs the others.
+  ud-ewt: {methods: [teacher-forcing, likelihood-hard, cost-hard, likelihood-soft-scores]}
 pretrain: {trainer.check_val_every_n_epoch: 4}
 settings: {optimizer.lr: 0.004, trainer.max_epochs: 1}
 seeds: 3

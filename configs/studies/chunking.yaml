@@ -2,7 +2,8 @@
 format: 2
 task: chunking
 note: The inputs are the words and the parts of speech that come with the data. A tenth of the training sentences validate.
-datasets: [conll2000]
+datasets:
+  conll2000: {methods: [gibbs, each-word-within-scheme]}  # --methods runs the other.
 settings: {trainer.check_val_every_n_epoch: 6}
 seeds: 3
 methods:

@@ -1,44 +1,47 @@
 # Ordering five four-digit MNIST numbers, with a network that reads each number whole
 format: 2
 task: digit-sorting
-note: Only softsort-by-digit is told where the digits lie. The whole-number network and its learning rate were picked with SoftSort on validation images.
-datasets:
-  mnist:  # These fit an hour, and --methods runs the others.
-    methods: [softsort, neuralsort, fenchel-young, entropic, softsort-by-digit]
-settings:
-  reads: numbers
-  optimizer.lr: 0.01
-  data.batch_size: 32
-  data.sequences: [96000, 2000, 10000]
-  trainer.val_check_interval: 1.0
-seeds: 4
-trials: all
-trial_settings: {data.sequences: [12000, 2000, 0]}
+note: The whole-number network and its learning rate were picked with SoftSort on validation images. Only the short training is tuned, and the long one takes its choices. Only softsort-by-digit is told where the digits lie.
+datasets:  # --methods runs the others.
+  short:
+    data.dataset: mnist
+    data.sequences: [16000, 2000, 4000]
+    methods: [softsort, neuralsort, entropic, entropic-unsquashed]
+  long:
+    data.dataset: mnist
+    data.sequences: [96000, 2000, 10000]
+    methods: [softsort, neuralsort, entropic-unsquashed]
+    tuned: false
+settings: {reads: numbers, optimizer.lr: 0.01, data.batch_size: 32, trainer.val_check_interval: 1.0}
+seeds: 3
+trials: 4
 methods:
   softsort:
     solver: SoftSort
+    solver.epsilon: 1.2
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+    search: &around-one {solver.epsilon: {low: 0.3, high: 5.0, log: true}}
   neuralsort:
     solver: NeuralSort
+    solver.epsilon: 3.9
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: [0.3, 1.0, 3.0]}
-  fenchel-young:
-    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+    search: {solver.epsilon: {low: 1.0, high: 15.0, log: true}}
   entropic:
     solver: EntropicOT
     solver.squash: logistic
+    solver.epsilon: 0.1
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: [0.003, 0.015, 0.075]}
-  softsort-by-digit:
-    reads: digits
-    solver: SoftSort
+    search: {solver.epsilon: {low: 0.01, high: 0.15, log: true}}
+  entropic-unsquashed:
+    solver: EntropicOT
+    solver.squash: none
+    solver.epsilon: 0.6
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: [0.1, 0.3, 1.0]}
-  projection:
-    method: projection
-    search: {solver.epsilon: [0.1, 0.3, 1.0]}
+    search: {solver.epsilon: {low: 0.1, high: 1.5, log: true}}
+  fenchel-young: {search: *around-one}
+  softsort-by-digit: {reads: digits, solver: SoftSort, loss: PermutationCrossEntropyLoss, search: *around-one}
+  projection: {method: projection, search: *around-one}
   sorting-network:
     solver: SortingNetwork
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: [0.03, 0.1, 0.3]}
+    search: {solver.epsilon: {low: 0.03, high: 0.5, log: true}}

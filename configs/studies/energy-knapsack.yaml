@@ -2,10 +2,13 @@
 format: 2
 task: predict-then-optimize
 note: Days are split in order of time. Every network has two layers of 32, and tuning decides whether it sees the day's mean features.
-datasets: [energy]
+datasets:
+  energy:  # --methods runs the others.
+    methods: [regression, spo-plus, spo-plus-pooled, fenchel-young, adaptive-imle, listwise]
 settings: {trainer.check_val_every_n_epoch: 5}
+margin: 0.01  # One point of the optimum, as an accuracy gets by default.
 seeds: 10
-trials: 16
+trials: 12
 search:
   optimizer.lr: {low: 0.003, high: 0.05, log: true}
   optimizer.weight_decay: {low: 0.01, high: 1.0, log: true}

@@ -7,6 +7,7 @@ datasets:
   coil20: {trainer.max_steps: 400}
   mnist: {k: 20, trainer.max_steps: 500}
 settings: {data.validation: 0.0}
+seeds: 3
 trials: all
 trial_settings: {data.validation: 0.2}
 methods:

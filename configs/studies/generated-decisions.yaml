@@ -3,10 +3,10 @@ format: 2
 task: predict-then-optimize
 note: The costs are generated, at the degree 4 of PyEPO's tutorial and at degree 6. Of the 1,000 training instances, 100 are kept for validation.
 datasets:
-  degree-4: {data.dataset: generated-grid, data.degree: 4}
-  degree-6: {data.dataset: generated-grid, data.degree: 6}
+  degree-4: {data.dataset: generated-grid, data.degree: 4, methods: [regression, spo-plus, fenchel-young, adaptive-imle]}
+  degree-6: {data.dataset: generated-grid, data.degree: 6, data.sizes: [1000, 10000]}
 settings: {hidden: [], trainer.check_val_every_n_epoch: 5}
-seeds: 8
+seeds: 6
 trials: 8
 search:
   optimizer.lr: {low: 0.005, high: 0.1, log: true}

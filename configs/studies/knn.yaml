@@ -1,18 +1,19 @@
 # kNN through every top-k solver, on scikit-learn's digits and on MNIST
 format: 2
 task: knn
-note: MNIST takes four of the methods and is not tuned, to fit an hour. Its schedule and augmentation were picked with SoftTopK on validation images.
-datasets:
+note: MNIST is not tuned. Its schedule and augmentation were picked with SoftTopK on validation images.
+datasets:  # --methods runs the others.
   digits:
     encoder: mlp
-    data: {shift: 0, warp: 0.0, batch_size: 128, validation: 0.05}
-    trainer.check_val_every_n_epoch: 4
+    data: {shift: 0, warp: 0.0, batch_size: 128, validation: 0.15}
+    trainer.check_val_every_n_epoch: 20
+    methods: [SoftTopK, EntropicOT, Perturbed, NeuralSort, cross-entropy, raw-pixels]
   mnist:
-    methods: [SoftTopK, NeuralSort, cross-entropy, raw-pixels]
+    trainer: {max_epochs: 4, check_val_every_n_epoch: 4}
+    methods: [SoftTopK, cross-entropy, raw-pixels]
     tuned: false
 seeds: 3
 trials: 6
-trial_settings: {data.validation: 0.25}
 search:
   optimizer.lr: {low: 0.002, high: 0.02, log: true}
   solver.epsilon: {low: 3.0, high: 100.0, log: true}
@@ -37,5 +38,12 @@ methods:
     solver.epsilon: 1.0
     search: {solver.epsilon: {low: 0.2, high: 1.0, log: true}}
   SigmoidThreshold: {solver: SigmoidThreshold, solver.epsilon: 10.0}
-  cross-entropy: {solver: null, loss: CrossEntropyLoss, objective: classes, search: {solver.epsilon: null}}
-  raw-pixels: {encoder: pixels, trainer.max_epochs: 0, search: {optimizer.lr: null, solver.epsilon: null}}
+  cross-entropy:
+    solver: null
+    loss: CrossEntropyLoss
+    objective: classes
+    search: {solver.epsilon: null, optimizer.weight_decay: {low: 0.05, high: 5.0, log: true}}
+  raw-pixels:
+    encoder: pixels
+    trainer.max_epochs: 0
+    search: {optimizer.lr: null, solver.epsilon: null, k: [1, 2, 3, 5, 9, 15]}

@@ -1,10 +1,10 @@
-# Label ranking on the 21 KEBI sets, tuned inside each of ten folds
+# Label ranking on the 21 KEBI sets, tuned inside each of five folds
 format: 2
 task: label-ranking
-note: Every file's integers are read as ranks, as in the published figures. Trials are short and hold out a quarter of the fold's training rows; the final run trains on all of them.
+note: Every file's integers are read as ranks, as in the published figures. Trials hold out a quarter of the fold's training rows; the final run trains on all of them.
 datasets:
   authorship: &within-an-hour  # --methods runs the others.
-    methods: [fenchel-young, perturbed-squared, projection, entropic, blackbox, no-solver, mlp-fenchel-young, random-forest]
+    methods: [fenchel-young, projection, blackbox, no-solver, mlp-fenchel-young, random-forest]
   bodyfat: *within-an-hour
   calhousing: *within-an-hour
   cold: *within-an-hour
@@ -25,13 +25,12 @@ datasets:
   vowel: *within-an-hour
   wine: *within-an-hour
   wisconsin: *within-an-hour
-settings: {data.batch_size: 128, data.validation: 0.0, trainer.val_check_interval: 1000}
-folds: 10
+settings: {data.validation: 0.0, optimizer.lr: 0.25, trainer.max_steps: 200, trainer.val_check_interval: 200}
+folds: 5
 trials: all
-trial_settings: {data.validation: 0.25, trainer.max_steps: 100}
+trial_settings: {data.validation: 0.25}
 search:
-  optimizer.lr: [0.1, 0.5]
-  optimizer.weight_decay: [0.0, 0.5]
+  optimizer.weight_decay: [0.0, 0.3]
 methods:
   fenchel-young: {method: fenchel-young}
   perturbed-squared: {method: perturbed-squared}
@@ -44,18 +43,14 @@ methods:
   blackbox:
     solver: Blackbox
     loss: SquaredLoss
-    search: {optimizer.weight_decay: null, solver.epsilon: [1.0, 20.0]}
+    search: {optimizer.weight_decay: null, optimizer.lr: [0.05, 0.25]}
   no-solver: {method: no-solver}
-  mlp-fenchel-young:
-    method: fenchel-young
-    hidden: [256]
-    dropout: 0.2
-    search: &slower {optimizer.lr: [0.01, 0.05]}
+  mlp-fenchel-young: {method: fenchel-young, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   random-forest:
     method: random-forest
     forest.trees: 50
-    search: {optimizer.lr: null, optimizer.weight_decay: null, forest.leaf: [1, 3, 10, 30]}
-  mlp-no-solver: {method: no-solver, hidden: [256], dropout: 0.2, search: *slower}
+    search: {optimizer.weight_decay: null, forest.leaf: [1, 8]}
+  mlp-no-solver: {method: no-solver, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   sparsemap: {method: sparsemap}
   gumbel-sinkhorn: {solver: GumbelSinkhorn, loss: FenchelYoungLoss}
   max-margin: {method: max-margin}

@@ -2,10 +2,12 @@
 format: 2
 task: learning-to-rank
 note: As in LETOR, a query with no relevant document scores 0.
-datasets: [mq2008]
+datasets:
+  mq2008:  # --methods runs the others.
+    methods: [neuralsort-ndcg, projection-ndcg, soft-topk-fenchel-young, softmax-cross-entropy, lambdarank, pointwise]
 folds: 5
 select: best
-seeds: 2
+seeds: 3
 trials: 5
 search:
   optimizer.lr: {low: 0.01, high: 0.1, log: true}

@@ -1,17 +1,17 @@
 # Ways to train a dependency parser, on the English Web Treebank
 format: 2
 task: parsing
-note: SparseMAP stops after 10 steps, converged or not. Attachment counts punctuation.
-datasets: [ud-ewt]
+note: Attachment counts punctuation. Every method decodes the best tree.
+datasets:
+  ud-ewt: {methods: [gibbs, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 5, trainer.check_val_every_n_epoch: 5}
-seeds: 5
+seeds: 3
 trials: all
-trial_settings: {trainer.max_epochs: 2, trainer.check_val_every_n_epoch: 2}
 search:
-  optimizer.lr: [0.004, 0.008, 0.016]
+  optimizer.lr: [0.008, 0.016]
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}
   sparsemap: {solver: {class_path: SparseMAP, init_args: {max_iterations: 10}}}
   max-margin: {solver: null, loss: MaxMarginLoss}
-  each-word-alone: {solver: null, loss: CrossEntropyLoss}
+  each-word-alone: {solver: null, loss: CrossEntropyLoss, exact_decoding: true}

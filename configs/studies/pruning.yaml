@@ -14,9 +14,12 @@ seeds: 2
 trials: 4
 search:
   optimizer.lr: {low: 0.007, high: 0.03, log: true}
-# The untuned data sets take about the values that validation chose in 99%-tuned. For SoftTopK those are the task's.
+# The untuned data sets take about the values that validation chose in 99%-tuned.
 methods:
-  SoftTopK: {search: {solver.epsilon: {low: 2.0, high: 8.0, log: true}}}
+  SoftTopK:
+    solver.epsilon: 4.0
+    optimizer.lr: 0.009
+    search: {solver.epsilon: {low: 2.0, high: 8.0, log: true}}
   sigmoid:
     solver: SigmoidThreshold
     solver.epsilon: 1.0

@@ -1,24 +1,18 @@
-# Least-quantile regression at 50% and 90% on four UCI sets, and on two of them with outlying targets
+# Least-quantile regression at 50% and 90% on three UCI sets, and on one of them with outlying targets
 format: 2
 task: quantile-regression
 note: The score is that quantile of the absolute test errors, in standard deviations of the target. Lower is better. The outliers are generated, by making a fifth of the real targets ten times too large.
 datasets:
   concrete-50: {data.dataset: concrete, level: 0.5}
-  concrete-90: {data.dataset: concrete, level: 0.9}
-  bio-50: {data.dataset: bio, level: 0.5}
-  bio-90: {data.dataset: bio, level: 0.9}
   bike-50: {data.dataset: bike, level: 0.5}
   bike-90: {data.dataset: bike, level: 0.9}
-  communities-50: {data.dataset: communities, level: 0.5}
-  communities-90: {data.dataset: communities, level: 0.9}
-  concrete-outliers-50: {data.dataset: concrete, data.outliers: 0.2, level: 0.5}
+  bio-50: {data.dataset: bio, level: 0.5}
+  bio-90: {data.dataset: bio, level: 0.9}
   bio-outliers-50: {data.dataset: bio, data.outliers: 0.2, level: 0.5}
-folds: 5
-select: best
+settings: {trainer.val_check_interval: 400}
 trials: 8
-trial_settings: {trainer.max_steps: 150, trainer.val_check_interval: 150}
 search:
-  optimizer.lr: {low: 0.003, high: 0.03, log: true}
+  optimizer.lr: {low: 0.005, high: 0.05, log: true}
 methods:
   entropic:
     solver.squash: logistic

@@ -1,36 +1,42 @@
-# Every generic method on generated 12 x 12 terrain maps
+# The generic methods on generated 12 x 12 terrain maps
 format: 2
 task: shortest-path
 note: The maps are generated, not Warcraft's. spo-plus and cost-regression are given the true costs; the others see only paths.
-datasets: [generated]
+datasets:
+  generated:  # --methods runs the others.
+    methods: [fenchel-young, perturbed-squared, perturbed-squared-300, blackbox, blackbox-fixed-step, adaptive-imle, identity, max-margin, spo-plus, cost-regression, no-solver]
 settings:
   data.sizes: [4000, 500, 3000]
   data.batch_size: 35
   trainer.max_epochs: 2
   trainer.check_val_every_n_epoch: 2
-seeds: 10
+seeds: 8
 trials: 8
-trial_settings: {trainer.max_epochs: 1}
 search:
-  optimizer.lr: {low: 0.01, high: 0.06, log: true}
+  optimizer.lr: {low: 0.005, high: 0.06, log: true}
 methods:
   fenchel-young:
     solver: {class_path: Perturbed, init_args: {samples: 10}}
-    search: {solver.epsilon: {low: 0.02, high: 0.5, log: true}}
+    search: {solver.epsilon: {low: 0.05, high: 1.0, log: true}}
   multiplicative-fenchel-young:
     solver: {class_path: Perturbed, init_args: {samples: 10, noise: multiplicative}}
     search: {solver.epsilon: {low: 0.05, high: 1.0, log: true}}
   perturbed-squared:
     method: perturbed-squared
     solver.samples: 10
-    search: {solver.epsilon: {low: 0.2, high: 2.0, log: true}}
-  blackbox:
+    search: {solver.epsilon: {low: 0.01, high: 0.3, log: true}}
+  perturbed-squared-300:
+    method: perturbed-squared
+    solver.samples: 300
+    search: {solver.epsilon: {low: 0.01, high: 0.3, log: true}}
+  blackbox: {method: blackbox}
+  blackbox-fixed-step:
     method: blackbox
-    search: {solver.epsilon: {low: 1.0, high: 100.0, log: true}}
+    search: {solver.epsilon: {low: 0.1, high: 10.0, log: true}}
   imle:
     method: blackbox
     solver: {class_path: IMLE, init_args: {epsilon: 0.02}}
-    search: {solver.step: {low: 1.0, high: 100.0, log: true}}
+    search: {solver.step: {low: 0.1, high: 10.0, log: true}}
   adaptive-imle:
     method: imle
     search: {solver.epsilon: {low: 0.003, high: 0.1, log: true}}
@@ -47,4 +53,4 @@ methods:
   perceptron: {solver: null, loss: PerceptronLoss}
   spo-plus: {solver: null, loss: SPOPlusLoss, target: costs}
   cost-regression: {method: no-solver, target: costs}
-  no-solver: {solver: null, loss: BinaryCrossEntropyLoss, target: cells}
+  no-solver: {solver: null, loss: BinaryCrossEntropyLoss, target: cells, exact_decoding: true}

@@ -1,14 +1,14 @@
 # Ways to train a chain of part-of-speech tags, on the English Web Treebank
 format: 2
 task: tagging
-note: SparseMAP stops after 10 steps, converged or not. The encoder is bidirectional unless a method's name says otherwise.
-datasets: [ud-ewt]
+note: The encoder is bidirectional unless a method's name says otherwise.
+datasets:
+  ud-ewt: {methods: [gibbs, perturbed, max-margin, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 4, trainer.check_val_every_n_epoch: 4}
-seeds: 6
+seeds: 3
 trials: all
-trial_settings: {trainer.max_epochs: 2, trainer.check_val_every_n_epoch: 2}
 search:
-  optimizer.lr: [0.0075, 0.015, 0.03]
+  optimizer.lr: [0.01, 0.02]
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}

@@ -1,18 +1,12 @@
 # Softmax attention against hard and soft top-k attention, on Multi30k
 format: 2
 task: beam-search
-datasets: [multi30k]
-pretrain: {trainer.check_val_every_n_epoch: 5}
-settings:
-  optimizer.lr: 0.0003
-  trainer.max_steps: 150
-  trainer.val_check_interval: 150
-  solver_in: attention
-note: Every method takes 150 more steps from the pretrained softmax model. k is a fifth of each source's length.
+datasets:
+  multi30k: {methods: [softmax, SoftTopK]}  # --methods runs the other.
+pretrain: {length_penalty: &penalties [0.6, 1.0, 1.4], trainer.check_val_every_n_epoch: 5}
+settings: {length_penalty: *penalties, optimizer.lr: 0.00005, trainer.max_steps: 100, trainer.val_check_interval: 100, solver_in: attention}
+note: Every method takes 100 more steps from the pretrained softmax model, at the rate that validation chose in beam-search. k is a fifth of each source's length.
 seeds: 3
-trials: all
-search:
-  optimizer.lr: [0.00003, 0.0002, 0.001]
 methods:
   softmax: {}
   Hard: {solver: Hard}

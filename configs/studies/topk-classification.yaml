@@ -2,16 +2,17 @@
 format: 2
 task: topk-classification
 datasets: [mnist]
-settings: {trainer.max_epochs: 2}
-seeds: 6
-trials: 4
-trial_settings: {trainer.max_epochs: 1}
+settings: {trainer.max_epochs: 2, trainer.check_val_every_n_epoch: 2}
+seeds: 5
+trials: 8
 search:
-  optimizer.lr: {low: 0.002, high: 0.02, log: true}
+  optimizer.lr: {low: 0.003, high: 0.02, log: true}
 methods:
   soft-rank-0-1:
-    search: &epsilon {solver.epsilon: {low: 0.003, high: 0.1, log: true}}
-  soft-rank-top-3: {loss.k: 3, search: *epsilon}
+    search: {solver.epsilon: {low: 0.01, high: 1.0, log: true}}
+  soft-rank-unsquashed:
+    solver.squash: none
+    search: {solver.epsilon: {low: 0.03, high: 3.0, log: true}}
   perturbed-fenchel-young:
     method: fenchel-young
     solver.samples: 16

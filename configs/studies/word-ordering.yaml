@@ -2,8 +2,8 @@
 format: 2
 task: word-ordering
 note: Every method takes 200 more steps from one model that had five epochs of teacher forcing.
-datasets:
-  beam-5: {data.dataset: multi30k, beam: 5}
+datasets:  # --methods runs the others.
+  beam-5: {data.dataset: multi30k, beam: 5, methods: [teacher-forcing, likelihood-hard, likelihood-soft, likelihood-soft-scores]}
   beam-2: {data.dataset: multi30k, beam: 2, methods: &few [teacher-forcing, likelihood-hard]}
   beam-10: {data.dataset: multi30k, beam: 10, methods: *few}
 pretrain: {loss: CrossEntropyLoss, trainer.check_val_every_n_epoch: 5}
