@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -26,3 +28,8 @@ def markdown_line(row: dict[str, Any]) -> str:
 
 def markdown_lines(rows: list[dict[str, Any]]) -> list[str]:
     return [f"| {' | '.join(rows[0])} |", "|" + "---|" * len(rows[0]), *map(markdown_line, rows)] if rows else []
+
+
+def markdown_table(table: pd.DataFrame) -> str:
+    """Its cells are our own Markdown, so links stay links."""
+    return "\n".join(markdown_lines(table.to_dict("records")))

@@ -5,12 +5,11 @@ import pandas as pd
 # Scores by study and data set, drawn as lines in our figures.
 SCORES = {
     ("knn", "mnist"): {"raw pixels, Grover et al.": 0.972, "NeuralSort, Grover et al.": 0.995},
-    ("label-ranking", "mean"): {"Fenchel-Young, Berthet et al.": 0.624, "projection, Blondel et al.": 0.636},
     ("learning-to-rank", "mq2008"): {"RankBoost, LETOR": 0.4775, "AdaRank-NDCG, LETOR": 0.4824},
     ("energy-knapsack", "energy"): {"SPO+, Heuton and Hughes": 0.0739},
     ("generated-decisions", "degree-4"): {"degree 4: adaptive I-MLE, PyEPO": 0.0724},
     ("generated-decisions", "degree-6"): {"degree 6: SPO+, PyEPO": 0.0817},
-    ("digit-sorting", "mnist"): {"NeuralSort, Grover et al.": 0.837},
+    ("digit-sorting", "long"): {"NeuralSort, Grover et al.": 0.837},
 }
 
 # Spearman of affine models over ten folds, under the names of our methods. Projection is from Blondel et al. 2020,

@@ -28,11 +28,11 @@ def intervals_figure(study: str, summary: pd.DataFrame) -> Figure:
 
 
 def softness_figure(summary: pd.DataFrame) -> Figure:
-    """Each method's mean over data sets that are named `softness-VALUE`."""
+    """Each data set's means over methods that are named `softness-VALUE`."""
     figure = Figure((9, 3.4), layout="constrained")
     axes = figure.subplots(subplot_kw={"xlabel": "softness on the first batch", "ylabel": "test accuracy"})
-    for method, own in summary.groupby("method"):
-        axes.plot(own["dataset"].str.removeprefix("softness-").astype(float), own["mean"], "o-", label=method)
+    for solver, own in summary.sort_values("method").groupby("dataset"):
+        axes.plot(own["method"].str.removeprefix("softness-").astype(float), own["mean"], "o-", label=solver)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return figure

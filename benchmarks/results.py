@@ -9,163 +9,93 @@ from pathlib import Path
 
 import pandas as pd
 from diffopt.tasks.core.settings import files as config
-from diffopt.tasks.core.tables import as_markdown
 from diffopt.tasks.study.summary import across_datasets
 
-from . import headlines, published, stored
-from .pages import DOCS, replace_section
+from . import contests, headlines, published, stored
+from .pages import DOCS, markdown_table, replace_section
 from .result_plots import intervals_figure, softness_figure, sparsity_figure
 
-# The rows of the overview: a study, its data set, and the method that trains with no solver.
-_OVERVIEW = (
-    ("pruning", "99%-tuned", "gradual-magnitude"),
-    ("feature-selection", "isolet", "group-lasso"),
-    ("feature-selection", "coil20", "group-lasso"),
-    ("label-ranking", "mean", "random-forest"),
-    ("learning-to-rank", "mq2008", "lambdarank"),
-    ("digit-sorting", "mnist", None),
-    ("knn", "digits", "cross-entropy"),
-    ("knn", "mnist", "cross-entropy"),
-    ("topk-classification", "mnist", "cross-entropy"),
-    ("quantile-regression", "concrete-50", "huber"),
-    ("quantile-regression", "bio-50", "huber"),
-    ("quantile-regression", "bio-outliers-50", "huber"),
-    ("shortest-path", "generated", "no-solver"),
-    ("energy-knapsack", "energy", "regression"),
-    ("generated-decisions", "degree-6", "regression"),
-    ("tagging", "ud-ewt", "each-word-alone"),
-    ("chunking", "conll2000", "each-word-within-scheme"),
-    ("parsing", "ud-ewt", "each-word-alone"),
-    ("word-ordering", "beam-5", "teacher-forcing"),
-    ("beam-tagging", "ud-ewt", "teacher-forcing"),
-    ("beam-search", "multi30k", "teacher-forcing"),
-    ("topk-attention", "multi30k", "softmax"),
-)
+# These studies share a table. Each other study has its own.
+_TOGETHER = {
+    "knn": ("knn", "knn-pretrained"),
+    "decisions": ("energy-knapsack", "generated-decisions"),
+    "sentences": ("tagging", "chunking", "parsing"),
+    "beams": ("word-ordering", "beam-tagging", "beam-search", "topk-attention"),
+}
 
 
-def _digits(rows: pd.DataFrame) -> int:
-    return 2 if rows["mean"].max() > 5 else 4
+def _budget(study: str, rows: pd.DataFrame) -> str:
+    """Of some of a study's data sets, which must share their seeds, folds and trials."""
+    runs = stored.runs(study)
+    runs = runs[runs["dataset"].isin(rows["dataset"])]
+    counts = {
+        "folds": runs["fold"].nunique(),
+        "seeds": runs.groupby("fold")["seed"].nunique().max(),
+        "trials": rows["trials"].max(),
+    }
+    minutes, failed = rows.groupby("dataset")["minutes"].first().sum(), rows["failed"].sum()
+    parts = [f"{count} {name}" for name, count in counts.items() if count > 1]
+    return ", ".join([*parts, f"{max(minutes, 1):.0f} min", *[f"{failed} runs failed"] * int(failed > 0)])
 
 
-def overview() -> str:
-    """Each study's winner beside its baseline."""
+def _verdict_table(studies: tuple[str, ...]) -> str:
+    """A row for each data set, and a column for each verdict that occurs."""
     lines = []
-    for study, dataset, baseline in _OVERVIEW:
-        rows = stored.summary(study).groupby("dataset").get_group(dataset).set_index("method", drop=False)
-        named = rows["method"] + rows["mean"].map(f" {{:.{_digits(rows)}f}}".format)
-        lines.append(
-            {
-                "Study": study,
-                "Data": "21 sets" if dataset == "mean" else dataset,
-                "Score": rows["metric"].iloc[0].replace("_", " "),
-                "Best": named.iloc[0],
-                "Shown to be worse": f"{(rows['verdict'] == 'worse').sum()} of {len(rows) - 1}",
-                "With no solver": baseline and f"{named[baseline]}: {rows.loc[baseline, 'verdict']}",
-            }
-        )
-    return as_markdown(pd.DataFrame(lines)).strip()
+    for study in studies:
+        for dataset, rows in stored.summary(study).groupby("dataset", sort=False):
+            by_verdict = stored.with_scores(rows).groupby(rows["verdict"].str.capitalize()).agg(", ".join)
+            link = f"[{study}](results/summaries/{study}.csv)"
+            lines.append({"Study": link, "Data": dataset, "Budget": _budget(study, rows), **by_verdict})
+    table = pd.DataFrame(lines)
+    columns = ["Study", "Data", "Best", "Equal", "Undecided", "Worse", "Unreliable", "Failed", "Budget"]
+    return markdown_table(table[[name for name in columns if name in table]])
 
 
-def _budget(study: str) -> str:
-    """Seeds, folds and trials, by data set where those differ, and then the time that the final runs took."""
-    runs, budgets = stored.runs(study), {}
-    for dataset, own in runs.groupby("dataset", sort=False):
-        folds, seeds = own["fold"].nunique(), own.groupby("fold")["seed"].nunique().max()
-        trials = stored.by_dataset(study).groupby("dataset")["trials"].max()[dataset]
-        repeats = [f"{folds} folds"] * (folds > 1) + [f"{seeds} seeds"] * int(seeds > 1) or ["one seed"]
-        tuning = f"{trials} tuning trials a method{' and fold' * (folds > 1)}" if trials else "no tuning"
-        budgets.setdefault(", ".join([*repeats, tuning]), []).append(dataset)
-    budget = "; ".join(f"on {' and '.join(names)}, " * (len(budgets) > 1) + each for each, names in budgets.items())
-    return (
-        f"`diffopt compare {study}`: {budget}. Its {len(runs):,} final runs trained for "
-        f"{runs['seconds'].sum() / 60:.1f} minutes in all, and {(runs['status'] != 'ok').sum() or 'none'} failed."
-    )
-
-
-def _ranking(rows: pd.DataFrame) -> pd.DataFrame:
-    """One data set's methods, best first."""
-    template = "{{:.{0}f}} ({{:.{0}f}} to {{:.{0}f}})".format(_digits(rows))
-
-    def with_interval(middle: str, low: str, high: str) -> list[str]:
-        return ["" if pd.isna(row[low]) else template.format(*row[[middle, low, high]]) for _, row in rows.iterrows()]
-
-    return pd.DataFrame(
+def _label_ranking_table() -> str:
+    """A row for each method, since the data sets are too many."""
+    by_set = stored.summary("label-ranking")
+    overall = across_datasets(by_set).set_index("method")
+    counts = pd.crosstab(by_set["method"], by_set["verdict"].str.capitalize())
+    table = pd.DataFrame(
         {
-            "Method": rows["method"],
-            rows["metric"].iloc[0].replace("_", " "): with_interval("mean", "low", "high"),
-            "Behind the best": with_interval("behind_best", "behind_low", "behind_high"),
-            "p": rows["p_value"].map(lambda p: f"{p:.3f}" if p >= 0.001 else "below 0.001", na_action="ignore"),
-            "Seconds a run": rows["seconds"].round(1),
-        }
+            "Mean Spearman": overall["mean"].map("{:.3f}".format),
+            "Published": published.LABEL_RANKING.mean().map("{:.3f}".format),
+            "Average rank": overall["average_rank"].round(1),
+        },
+        overall.index,
+    ).join(counts)
+    link = "[label-ranking](results/summaries/label-ranking.csv)"
+    caption = f"{link}: {_budget('label-ranking', by_set)}. The last columns count the sets with each verdict."
+    return f"{markdown_table(table.reset_index(names='Method'))}\n\n{caption}"
+
+
+def _verdict_shares() -> str:
+    verdicts = pd.concat(stored.summary(study)["verdict"] for study in config.bundled("studies"))
+    shares = verdicts[verdicts != "best"].value_counts(normalize=True)
+    return (
+        f"Of the {(verdicts != 'best').sum()} verdicts against a best method, {shares['worse']:.0%} are worse, "
+        f"{shares['equal']:.0%} equal and {shares['undecided']:.0%} undecided."
     )
 
 
-def _grid(summary: pd.DataFrame, values: str) -> pd.DataFrame:
-    """A row a data set and a column a method, both in the order of their first mention."""
-    table = summary.pivot(index="dataset", columns="method", values=values)
-    return table.loc[summary["dataset"].unique(), summary["method"].unique()]
-
-
-def _many_datasets_tables(summary: pd.DataFrame) -> list[str]:
-    cells = _grid(summary, "mean").map("{:.3f}".format) + _grid(summary, "verdict").map({"worse": " †"}.get).fillna("")
-    return [
-        as_markdown(cells.reset_index(names="Data set")),
-        "† marks a method that is shown to be worse than its row's best.",
-    ]
-
-
-def _label_ranking_tables(summary: pd.DataFrame) -> list[str]:
-    by_set = stored.by_dataset("label-ranking")
-    ranks = across_datasets(by_set).set_index("method")["average_rank"].round(1)
-    overall = _ranking(summary).assign(**{"Average rank": summary["method"].map(ranks)})
-    ours, theirs = _grid(by_set, "mean"), published.LABEL_RANKING
-    beside = ours[[*theirs.columns, "perturbed-squared", "mlp-fenchel-young", "random-forest"]]
-    beside, theirs = (pd.concat([each, each.mean().to_frame("mean").T]) for each in (beside, theirs))
-    cells = beside.map("{:.3f}".format)
-    for method, scores in theirs.items():
-        cells[method] += [f" ({score:.{3 if name == 'mean' else 2}f})" for name, score in scores[cells.index].items()]
-    caption = "Set by set, with the published figures in brackets:"
-    return [as_markdown(overall), caption, as_markdown(cells.reset_index(names="Set"))]
-
-
-def _gain_by_width(summary: pd.DataFrame) -> pd.DataFrame:
-    means, verdicts = _grid(summary, "mean"), _grid(summary, "verdict")
-    table = means[["teacher-forcing", "likelihood-hard"]].assign(
-        Gain=means["likelihood-hard"] - means["teacher-forcing"]
-    )
-    table = table.map("{:.2f}".format).assign(**{"Beside the best, teacher forcing is": verdicts["teacher-forcing"]})
-    return table.rename(index=lambda name: int(name.removeprefix("beam-"))).sort_index().reset_index(names="Beam")
-
-
-def section(study: str) -> str:
-    """The command, budget and tables of one study, in Markdown."""
-    summary = stored.summary(study)
-    datasets = summary.groupby("dataset", sort=False)
-    if study == "label-ranking":
-        tables = _label_ranking_tables(summary)
-    elif study == "pruning":
-        tuned = summary["dataset"] == "99%-tuned"
-        tables = [as_markdown(_ranking(summary[tuned])), "After 300 steps:", *_many_datasets_tables(summary[~tuned])]
-    elif study == "word-ordering":
-        tables = [as_markdown(_ranking(datasets.get_group("beam-5"))), as_markdown(_gain_by_width(summary))]
-    elif len(datasets) > 2:
-        tables = _many_datasets_tables(summary)
-    else:
-        tables = [f"On {name}:\n\n" * (len(datasets) > 1) + as_markdown(_ranking(rows)) for name, rows in datasets]
-    links = f"See [the plot](results/{study}.png) or [the runs](results/{study}.csv)."
-    return "\n\n".join(part.strip() for part in [f"{_budget(study)} {links}", *tables])
+def sections() -> dict[str, str]:
+    """The generated parts of the page, by their markers' names."""
+    alone = set(config.bundled("studies")).difference(*_TOGETHER.values(), ["label-ranking"])
+    groups = _TOGETHER | {study: (study,) for study in sorted(alone)}
+    tables = {name: _verdict_table(studies) for name, studies in groups.items()}
+    return tables | {"label-ranking": _label_ranking_table(), "overview": contests.text(), "shares": _verdict_shares()}
 
 
 def main(folders: list[Path]) -> None:
     for folder in folders:
         stored.publish(folder)
+    for name, text in sections().items():
+        replace_section(DOCS / "results.md", name, text)
     for study in config.bundled("studies"):
-        replace_section(DOCS / "results.md", study, section(study))
         summary = stored.summary(study)
         curves = {"epsilon": softness_figure, "pruning": sparsity_figure}
         figure = curves[study](summary) if study in curves else intervals_figure(study, summary)
         figure.savefig(stored.RESULTS / f"{study}.png", dpi=90)
-    replace_section(DOCS / "results.md", "overview", overview())
     headlines.write()
 
 

@@ -1,8 +1,7 @@
-"""The published studies in docs/results/: every final run, and each study's summary.
+"""The published studies in docs/results/. Each has its packed record, its final runs and its verdicts."""
 
-A summary is kept because its intervals come from the scores on each test item, which are not published.
-"""
-
+import json
+import lzma
 from functools import cache
 from pathlib import Path
 
@@ -12,42 +11,41 @@ from diffopt.tasks.study import summarise
 from .pages import DOCS
 
 RESULTS = DOCS / "results"
-_SUMMARIES = RESULTS / "summaries"
 
 
 def publish(folder: Path) -> None:
-    """Take over a study folder's data sets. The study's other data sets keep their published rows."""
-    trials = pd.read_csv(folder / "trials.csv")
+    """The study is the one that the folder is named for. Its models stay behind."""
+    record = json.loads((folder / "study.json").read_bytes()) | {"models": []}
+    (RESULTS / f"{folder.name}.json.xz").write_bytes(lzma.compress(json.dumps(record).encode()))
+    finals, trials = (pd.read_csv(folder / name) for name in ("results.csv", "trials.csv"))
+    finals.to_csv(RESULTS / f"{folder.name}.csv", index=False)
+
     searched = trials[trials["length"] == trials.groupby("dataset")["length"].transform("first")]
     budgets = searched.groupby(["dataset", "method", "fold"]).size().groupby("dataset").max()
-    summary = summarise(folder).assign(trials=lambda rows: rows["dataset"].map(budgets).fillna(0).astype(int))
-    for rows, place in ((pd.read_csv(folder / "results.csv"), RESULTS), (summary, _SUMMARIES)):
-        target = place / f"{folder.name}.csv"
-        if target.exists():
-            before = pd.read_csv(target)
-            rows = pd.concat([rows, before[~before["dataset"].isin(rows["dataset"])]])[rows.columns]
-        rows.to_csv(target, index=False)
-    if folder.name == "label-ranking":
-        folds = runs(folder.name).groupby(["method", "seed", "fold", "metric", "higher_is_better"], as_index=False)
-        means = folds[["score", "seconds"]].mean(skipna=False).assign(dataset="mean")
-        summarise(means).to_csv(_SUMMARIES / "label-ranking-mean.csv", index=False)
+    seconds = finals.groupby("dataset")["seconds"].sum().add(trials.groupby("dataset")["seconds"].sum(), fill_value=0)
+    verdicts = summarise(folder)
+    verdicts["trials"] = verdicts["dataset"].map(budgets).fillna(0).astype(int)
+    verdicts["minutes"] = verdicts["dataset"].map(seconds / 60).astype(float).round(1)
+    verdicts.to_csv(RESULTS / "summaries" / f"{folder.name}.csv", index=False)
 
 
 def runs(study: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{study}.csv")
 
 
-def by_dataset(study: str) -> pd.DataFrame:
-    return pd.read_csv(_SUMMARIES / f"{study}.csv")
-
-
 @cache
 def summary(study: str) -> pd.DataFrame:
-    """For label ranking, each fold's mean over the 21 sets stands in for the sets."""
-    return by_dataset("label-ranking-mean" if study == "label-ranking" else study)
+    """What `summarise` gives, with each data set's tuning trials a method, and its minutes of training in all."""
+    return pd.read_csv(RESULTS / "summaries" / f"{study}.csv")
 
 
 def mean(study: str, method: str, dataset: str | None = None) -> float:
+    """Over all of the study's data sets, unless one is named."""
     rows = summary(study)
-    (score,) = rows.loc[(rows["method"] == method) & (rows["dataset"] == (dataset or rows["dataset"])), "mean"]
-    return float(score)
+    scores = rows.set_index("method").loc[[method]]
+    return float(scores["mean"].mean() if dataset is None else scores.set_index("dataset").loc[dataset, "mean"])
+
+
+def with_scores(rows: pd.DataFrame) -> pd.Series:
+    """Each method's name with its mean. Scores that run to 100, as BLEU does, get fewer decimals."""
+    return rows["method"] + rows["mean"].map((" {:.2f}" if rows["mean"].max() > 5 else " {:.4f}").format)

@@ -1,5 +1,6 @@
 """The manual's samples run, its links lead somewhere, and its generated tables are current."""
 
+import lzma
 import re
 import runpy
 import shlex
@@ -11,6 +12,7 @@ import pytest
 import torch
 from diffopt.tasks.cli import main
 from diffopt.tasks.core.settings import files as config
+from diffopt.tasks.study import summarise
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -77,8 +79,12 @@ def test_commands_run(name, saved_samples, users_files, request):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links(name):
-    folder, targets = ROOT if name == "README.md" else ROOT / "docs", re.findall(r"\]\(([^)#]+)", PAGES[name])
-    assert [target for target in targets if not (folder / target).exists()] == []
+    folder = ROOT if name == "README.md" else ROOT / "docs"
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", PAGES[name])):
+        assert (folder / target).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", PAGES[Path(target).name or name].lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_generated_tables_are_current(monkeypatch):
@@ -89,6 +95,12 @@ def test_generated_tables_are_current(monkeypatch):
     assert headlines.text() in PAGES["README.md"], "run python -m benchmarks.results"
     for table in performance.sections().values():
         assert table in PAGES["performance.md"], "run python -m benchmarks"
-    assert results.overview() in PAGES["results.md"], "run python -m benchmarks.results"
-    for study in config.bundled("studies"):
-        assert results.section(study) in PAGES["results.md"], "run python -m benchmarks.results"
+    for table in results.sections().values():
+        assert table in PAGES["results.md"], "run python -m benchmarks.results"
+
+
+@pytest.mark.parametrize("study", config.bundled("studies"))
+def test_the_published_records_give_the_published_verdicts(study):
+    Path("study.json").write_bytes(lzma.decompress((ROOT / f"docs/results/{study}.json.xz").read_bytes()))
+    found, published = summarise("."), pd.read_csv(ROOT / f"docs/results/summaries/{study}.csv")
+    pd.testing.assert_frame_equal(found, published[found.columns], check_dtype=False)
