@@ -90,7 +90,7 @@ class ImageData(TableData):
         if schema is None:
             size = None if self.size is None else (self.size, self.size)
             return ImageFolder(path, size, None, side_if_mixed=self.side_of_mixed_images)
-        channels, height, width = schema.get("image_shape", schema["shape"])
+        channels, height, width = schema["image_shape" if "image_shape" in schema else "shape"]
         return ImageFolder(path, (height, width), channels, labelled=labelled)
 
     def _as_set(self, folder: ImageFolder) -> ImageSet:
