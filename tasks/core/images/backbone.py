@@ -12,6 +12,7 @@ from torch import Tensor
 from ...readers.images import holds_images
 from ..batches import loaded
 from ..data import Splits
+from ..files import digests
 from ..sources import cache_folder
 from .data import ImageData
 
@@ -28,8 +29,8 @@ def _vectors(identity: str, pixels: Any, processor: Any, model: Any) -> Tensor:
 
 
 @lru_cache(maxsize=1)
-def _fetched(name: str, modified: tuple[int, ...]) -> tuple[Any, Any]:
-    """Once for all of a study's runs. `modified` tells when the files of a model's folder have changed."""
+def _fetched(name: str, files: tuple[tuple[Path, str], ...]) -> tuple[Any, Any]:
+    """Once for all of a study's runs. `files` holds the digests of a model's folder, so a change loads it anew."""
     try:
         import transformers
     except ImportError as error:
@@ -62,8 +63,7 @@ class BackboneImageData(ImageData):
         return super().load()
 
     def as_inputs(self, images: Tensor) -> Tensor:
-        modified = tuple(file.stat().st_mtime_ns for file in sorted(Path(self.backbone).glob("*")))
-        processor, model = _fetched(self.backbone, modified)
+        processor, model = _fetched(self.backbone, tuple(digests([Path(self.backbone)])))
         # A classifier's checkpoint has no pooler, which then gets new random weights each time.
         weights = {name: each.numpy() for name, each in model.state_dict().items() if not name.startswith("pooler.")}
         identity = joblib.hash((weights, processor.to_json_string()))
