@@ -16,6 +16,8 @@ from diffopt.kernels.runtime.seeding import seeded_aside
 from diffopt.problems import Problem
 from diffopt.solvers import DifferentiableSolver
 
+from .optimizers import training_steps
+
 _LOOKS_BEFORE_WARNING = 3
 
 
@@ -128,9 +130,7 @@ class AnnealEpsilon(Callback):
         self._first: list[float] | None = None
 
     def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
-        solvers, steps = _solvers_with_epsilon(task, self), trainer.estimated_stepping_batches
-        if not 0 < steps < float("inf"):
-            raise ValueError("AnnealEpsilon needs trainer.max_epochs or trainer.max_steps")
+        solvers, steps = _solvers_with_epsilon(task, self), training_steps(trainer, "AnnealEpsilon")
         progress = min(1.0, trainer.global_step / max(steps - 1, 1))
         if progress > 0:  # Read after the first step, in which `CalibrateEpsilon` may have set it.
             self._first = self._first or [solver.epsilon for solver in solvers]

@@ -122,10 +122,16 @@ def _made(given: Any, name: str, base: type, **offered: Any) -> Any:
     return build(given, name, (base, FunctionType), **offered)
 
 
-def _one_cycle(optimizer: torch.optim.Optimizer, trainer: Trainer) -> LambdaLR:
+def training_steps(trainer: Trainer, needed_by: str, least: int = 1) -> int:
+    """How many optimizer steps the trainer will take."""
     steps = trainer.estimated_stepping_batches
-    if not 0 <= steps < float("inf"):
-        raise ValueError("The one-cycle schedule needs trainer.max_epochs or trainer.max_steps")
+    if not least <= steps < float("inf"):
+        raise ValueError(f"{needed_by} must know how long training takes: set trainer.max_epochs or trainer.max_steps")
+    return int(steps)
+
+
+def _one_cycle(optimizer: torch.optim.Optimizer, trainer: Trainer) -> LambdaLR:
+    steps = training_steps(trainer, "The one-cycle schedule", least=0)
     warm_up = max(1.0, _WARM_UP * steps)
     return LambdaLR(
         optimizer, lambda step: max(0.0, min((step + 1) / warm_up, (steps - step) / max(1.0, steps - warm_up), 1.0))

@@ -10,13 +10,7 @@ from diffopt.nn import Pruner
 from diffopt.nn.pruner import checked_sparsity
 from diffopt.solvers import DifferentiableSolver
 
-
-def training_steps(trainer: Trainer) -> int:
-    """How many optimizer steps the trainer will take."""
-    steps = trainer.estimated_stepping_batches
-    if not 0 < steps < float("inf"):
-        raise ValueError("Pruning must know how long training takes: set trainer.max_steps")
-    return int(steps)
+from .optimizers import training_steps
 
 
 class PruneWeights(Callback):
@@ -45,7 +39,7 @@ class PruneWeights(Callback):
             self.pruner, self._loaded = None, {}
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
-        steps = training_steps(trainer) if self.steps is None else self.steps
+        steps = training_steps(trainer, "Pruning") if self.steps is None else self.steps
         self.pruner = Pruner(task, self.sparsity, steps=steps, solver=self.solver)
         self._unpruned = {name: task.get_parameter(name).detach() for name in self.pruner.masks(exact=True)}
         if self._loaded:

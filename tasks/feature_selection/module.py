@@ -19,7 +19,7 @@ from ..core.data import Schema
 from ..core.kept_rows import keep_rows
 from ..core.metrics import InstanceMeans
 from ..core.networks import Standardise
-from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec, training_steps
 from ..core.settings.objects import build
 from ..core.task import Task
 from .baselines import Baseline
@@ -131,10 +131,8 @@ class FeatureSelection(Task):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        steps = self.trainer.estimated_stepping_batches * self.trainer.accumulate_grad_batches
-        if not 0 <= steps < math.inf:
-            raise ValueError("Feature selection anneals, so it needs trainer.max_epochs or trainer.max_steps")
-        self.network.selector.prepare(*self._training_rows(), max(1, int(steps)), self.data.seed)
+        steps = training_steps(self.trainer, "Feature selection", least=0) * self.trainer.accumulate_grad_batches
+        self.network.selector.prepare(*self._training_rows(), max(1, steps), self.data.seed)
 
     def _training_rows(self) -> tuple[Tensor, Tensor]:
         features, targets = self.data.splits.train

@@ -16,8 +16,7 @@ from ..core.batches import Batch
 from ..core.data import Schema
 from ..core.metrics import InstanceMeans
 from ..core.networks import Encoder, image_network, mlp, on_standardised
-from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
-from ..core.prune_weights import training_steps
+from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec, training_steps
 from ..core.task import LossSpec, NetworkSpec, Task
 
 
@@ -88,7 +87,7 @@ class Pruning(Task):
         self.solver = self.pruner.solver  # The copy that runs is the one that callbacks should calibrate.
 
     def on_train_start(self) -> None:
-        self.pruner.steps = training_steps(self.trainer) if self.steps is None else self.steps
+        self.pruner.steps = training_steps(self.trainer, "Pruning") if self.steps is None else self.steps
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
