@@ -38,6 +38,16 @@ class InstanceMeans(Metric):
         return dict(zip(self.names, scores.mean(0), strict=True))
 
 
+class Accuracy(InstanceMeans):
+    """Updated with the predicted classes and the true ones."""
+
+    names = ("accuracy",)
+
+    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        predicted, labels = tensors
+        return (predicted == labels,)
+
+
 def chance_of_right_order(scores: Tensor, truth: Tensor) -> Tensor:
     """For each row, the share of the orders of its tied scores in which no pair is reversed. Equal truths may swap."""
     by_score, by_truth = ((each[:, :, None] - each[:, None]).sign() for each in (scores.double(), truth.double()))

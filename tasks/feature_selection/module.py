@@ -17,7 +17,7 @@ from diffopt.solvers import DifferentiableSolver
 from ..core.batches import Batch
 from ..core.data import Schema
 from ..core.kept_rows import keep_rows
-from ..core.metrics import InstanceMeans
+from ..core.metrics import Accuracy
 from ..core.networks import Standardise
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec, training_steps
 from ..core.settings.objects import build
@@ -26,15 +26,6 @@ from .baselines import Baseline
 from .data import ColumnData, feature_owners
 from .refit import KernelRidge
 from .selectors import Masked, Selector, Sizes
-
-
-class Accuracy(InstanceMeans):
-    """Updated with outputs and one-hot classes."""
-
-    names = ("accuracy",)
-
-    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return (tensors[0].argmax(1) == tensors[1].argmax(1),)
 
 
 class Explained(Metric):
@@ -174,7 +165,8 @@ class FeatureSelection(Task):
         return loss + selector.penalty()
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self(batch[0]), self._encoded(batch[1])
+        outputs = self(batch[0])
+        return (outputs.argmax(1), batch[1]) if self.classes else (outputs, self._encoded(batch[1]))
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         outputs, target = self(batch[0]).cpu().double(), self.target

@@ -14,18 +14,10 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema
-from ..core.metrics import InstanceMeans
+from ..core.metrics import Accuracy
 from ..core.networks import Encoder, image_network, on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.task import LossSpec, NetworkSpec, Task
-
-
-class Accuracy(InstanceMeans):
-    names = ("accuracy",)
-
-    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        predicted, labels = tensors
-        return (predicted == labels,)
 
 
 def squared_distances(queries: Tensor, templates: Tensor) -> Tensor:

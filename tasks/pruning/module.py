@@ -14,20 +14,10 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.batches import Batch
 from ..core.data import Schema
-from ..core.metrics import InstanceMeans
+from ..core.metrics import Accuracy
 from ..core.networks import Encoder, image_network, mlp, on_standardised
 from ..core.optimizers import Optimizer, OptimizerSpec, SchedulerSpec, training_steps
 from ..core.task import LossSpec, NetworkSpec, Task
-
-
-class Accuracy(InstanceMeans):
-    """The share of examples whose best class is the true one. Updated with scores and labels."""
-
-    names = ("accuracy",)
-
-    def score(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        scores, labels = tensors
-        return (scores.argmax(1) == labels,)
 
 
 class Pruning(Task):
@@ -100,7 +90,7 @@ class Pruning(Task):
         return self.apply_loss(Argmax(), self(batch[0]), nn.functional.one_hot(batch[1], len(self.classes)))
 
     def evaluate(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self(batch[0]), batch[1]
+        return self(batch[0]).argmax(1), batch[1]
 
     def predictions(self, batch: Batch) -> pd.DataFrame:
         return pd.DataFrame({"class": [self.classes[label] for label in self(batch[0]).argmax(1).tolist()]})
