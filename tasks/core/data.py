@@ -261,6 +261,10 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
             return self.in_order(self.splits.test)
         return self.in_order(self.load_inputs(Path(file), self.stored_schema))
 
+    def evaluate_at_most(self, examples: int) -> None:
+        """Large examples get smaller batches than the class's usual ones, so that a batch fits in memory."""
+        self.evaluation_batch_size = max(1, min(type(self).evaluation_batch_size, examples))
+
     def in_order(self, tensors: Batch, share: slice = slice(None)) -> Batches:
         size = self.evaluation_batch_size
         starts = range(0, len(tensors[0]), size)

@@ -114,9 +114,7 @@ class QueryData(TableData):
     def _as_lists(self, documents: Documents) -> Batch:
         lists = as_lists(documents)
         entries = lists[2].shape[1] * documents.features.shape[1]
-        self.evaluation_batch_size = max(
-            1, min(type(self).evaluation_batch_size, _ENTRIES_EVALUATED_AT_ONCE // entries)
-        )
+        self.evaluate_at_most(_ENTRIES_EVALUATED_AT_ONCE // entries)
         return lists
 
     def _is_svmlight(self, path: Path, schema: Schema | None) -> bool:

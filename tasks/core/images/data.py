@@ -95,9 +95,7 @@ class ImageData(TableData):
 
     def _as_set(self, folder: ImageFolder) -> ImageSet:
         entries = math.prod(folder.shape)
-        self.evaluation_batch_size = max(
-            1, min(type(self).evaluation_batch_size, _ENTRIES_EVALUATED_AT_ONCE // entries)
-        )
+        self.evaluate_at_most(_ENTRIES_EVALUATED_AT_ONCE // entries)
         return ImageSet(
             held_or_lazy(folder.load, len(folder.names), entries), folder.labels, folder.classes, folder.is_test
         )

@@ -153,7 +153,7 @@ class WordData(TaskData):
         lengths = torch.tensor(list(map(len, words)))
         longest, starts = int(lengths.max()), lengths.cumsum(0) - lengths
         # A parser scores every pair of a sentence's words.
-        self.evaluation_batch_size = max(1, min(type(self).evaluation_batch_size, 2**24 // longest**2))
+        self.evaluate_at_most(2**24 // longest**2)
         lines: list[Any] = [sentence for file in files for sentence in file.sentences]
         columns = [torch.from_numpy(np.fromiter(chain.from_iterable(each), np.int64)) for each in (lines, *annotations)]
         flat, known = list(chain.from_iterable(words)), self._word_numbers
