@@ -1,7 +1,7 @@
 """Networks that several tasks use."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,16 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) 
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
+def convolution(inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0) -> list[nn.Module]:
+    """The layers of a convolution with batch norm and ReLU."""
+    return [nn.Conv2d(inputs, outputs, size, stride, padding, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+
+
+def dense(inputs: int, outputs: int) -> list[nn.Module]:
+    """The layers of a linear map with batch norm and ReLU."""
+    return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
+
+
 def table_network(
     own: nn.Module | None, schema: Schema, hidden: Sequence[int], outputs: int, dropout: float = 0.0
 ) -> nn.Sequential:
@@ -55,7 +65,7 @@ def table_network(
 def image_network(kind: Encoder, schema: Schema, outputs: int) -> nn.Sequential:
     """From images of `schema["shape"]` to vectors. "pixels" has no weights and ignores `outputs`."""
     channels, height, width = schema["shape"]
-    if one_of("encoder", kind, ("pixels", "mlp", "conv", "resnet18")) == "pixels":
+    if one_of("encoder", kind, get_args(Encoder)) == "pixels":
         return nn.Sequential(Standardise(schema, images=True), nn.Flatten())
     if kind == "mlp":
         body = nn.Sequential(nn.Flatten(), mlp(channels * height * width, [256], outputs))
@@ -73,8 +83,7 @@ def _small_conv(channels: int, height: int, width: int, outputs: int) -> nn.Sequ
         layers += [nn.Conv2d(channels, filters, size, padding=padding, bias=False), nn.MaxPool2d(2, ceil_mode=True)]
         layers += [nn.BatchNorm2d(filters), nn.ReLU()]
         channels, height, width = filters, (height + 2 * padding - size + 2) // 2, (width + 2 * padding - size + 2) // 2
-    dense = [nn.Linear(channels * height * width, 500, bias=False), nn.BatchNorm1d(500), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(500, outputs))
+    return nn.Sequential(*layers, nn.Flatten(), *dense(channels * height * width, 500), nn.Linear(500, outputs))
 
 
 class _PreActivationBlock(nn.Module):
@@ -83,10 +92,7 @@ class _PreActivationBlock(nn.Module):
         stride = outputs // inputs
         self.activation = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU())
         self.residual = nn.Sequential(
-            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(),
-            nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+            *convolution(inputs, outputs, 3, stride, 1), nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
         )
         self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if stride > 1 else None
 

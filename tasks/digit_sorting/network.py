@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.data import Schema
-from ..core.networks import Standardise
+from ..core.networks import Standardise, convolution, dense
 
 
 class NumberScorer(nn.Module):
@@ -21,10 +21,10 @@ class NumberScorer(nn.Module):
         channels, height, side = schema["shape"]
         layers: list[nn.Module] = [Standardise(schema, images=True)]
         for filters, size in ((width, 5), (2 * width, 3)):
-            layers += [nn.Conv2d(channels, filters, size, 2, size // 2, bias=False), nn.BatchNorm2d(filters), nn.ReLU()]
+            layers += convolution(channels, filters, size, 2, size // 2)
             channels, height, side = filters, (height + 1) // 2, (side + 1) // 2
-        dense = [nn.Linear(channels * height * side, 8 * width, bias=False), nn.BatchNorm1d(8 * width), nn.ReLU()]
-        self.encoder = nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(8 * width, levels))
+        layers += [nn.Flatten(), *dense(channels * height * side, 8 * width)]
+        self.encoder = nn.Sequential(*layers, nn.Linear(8 * width, levels))
         self.levels = nn.Parameter(torch.linspace(-1, 1, levels))
         self.log_weights = nn.Parameter(torch.zeros(schema["digits"]))
 
@@ -55,13 +55,9 @@ def whole_number_network(schema: Schema, width: int) -> nn.Sequential:
     layers: list[nn.Module] = [Standardise(schema, images=True)]
     for filters, kernel, stride, padding in ((2 * width, 8, 4, 2), (4 * width, 3, 2, 0), (8 * width, 3, 1, 0)):
         padding = max(padding, (kernel - min(sizes) + 1) // 2)  # Small images would run out of pixels.
-        layers += [
-            nn.Conv2d(channels, filters, kernel, stride, padding, bias=False),
-            nn.BatchNorm2d(filters),
-            nn.ReLU(),
-        ]
+        layers += convolution(channels, filters, kernel, stride, padding)
         channels, sizes = filters, tuple((size + 2 * padding - kernel) // stride + 1 for size in sizes)
     layers.append(nn.Flatten())
     for inputs in (channels * math.prod(sizes), 8 * width, 8 * width):
-        layers += [nn.Linear(inputs, 8 * width, bias=False), nn.BatchNorm1d(8 * width), nn.ReLU()]
+        layers += dense(inputs, 8 * width)
     return nn.Sequential(*layers, nn.Linear(8 * width, 1))
