@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from ..core.assembly import Parts, build_data
 from ..core.checkpoints import existing_paths
 from ..core.data import TaskData
-from ..core.files import digests
+from ..core.files import digest_of
 from ..core.kept_rows import keep_rows
 from ..core.lightning_packages import callback_for, package_of
 from ..core.settings.files import Config
@@ -60,7 +60,7 @@ def _refuse_to_overwrite(output: Path, config: Config, data: Any, stamp: dict[st
     trained_on = [*map(Path, stamp["files"]), *existing_paths(stamp["data"])]
     if isinstance(data, TaskData) and not stamp["lost"]:  # It knows the files that no setting names.
         trained_on += _files_of(build_data(stamp), None)
-    if output.is_file() and digests([output])[0][1] in stamp["files"].values():  # It was moved or renamed since.
+    if output.is_file() and digest_of(output) in stamp["files"].values():  # It was moved or renamed since.
         trained_on.append(output)
     for paths, role in ((inputs, "is their input"), (trained_on, "the model was trained on")):
         for path in filter(Path.exists, paths):

@@ -13,7 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from .files import digests, replacing
+from .files import digest_of, replacing
 from .migrations import FORMAT, upgrade_checkpoint
 from .settings.files import Config
 from .settings.objects import Spec, as_spec, is_spec
@@ -126,7 +126,7 @@ def require_lost_arguments(checkpoint: dict[str, Any], given: dict[str, Any], se
 
 def training_files(paths: Iterable[Path]) -> dict[str, str | None]:
     """For a stamp, so that `predict` knows these files wherever it runs: each one's place, and a file's digest."""
-    return {str(path.resolve()): digests([path])[0][1] if path.is_file() else None for path in paths}
+    return {str(path.resolve()): digest_of(path) if path.is_file() else None for path in paths}
 
 
 def existing_paths(settings: Any) -> list[Path]:

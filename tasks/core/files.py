@@ -33,7 +33,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 def digests(paths: Iterable[Path]) -> list[tuple[Path, str]]:
     """Each of these files, and each file in these folders, with the SHA-256 of its content."""
     files = (file for path in paths for file in [path, *sorted(path.rglob("*"))] if file.is_file())
-    return [(file, _digest(file.resolve(), file.stat().st_mtime_ns)) for file in files]
+    return [(file, digest_of(file)) for file in files]
+
+
+def digest_of(file: Path) -> str:
+    """It is worked out again only if the file has been changed."""
+    return _digest(file.resolve(), file.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=2**17)

@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from ..core.files import digests
+from ..core.files import digest_of
 from ..core.settings.classes import find_class
 
 _ALWAYS_USED = ("diffopt", "torch", "lightning", "numba", "numpy")
@@ -112,7 +112,7 @@ def _imports(module: str, file: Path) -> Iterator[str]:
 
 def current_digest(module: str) -> str | None:
     file = file_of(module)
-    return None if file is None else digests([file])[0][1]
+    return None if file is None else digest_of(file)
 
 
 def digest_as_loaded(module: str) -> str | None:
