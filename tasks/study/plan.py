@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..core.settings.objects import is_spec
 from ..core.task import Task
 from .given_objects import as_settings
 from .runs import Cell, Run
-from .subject import class_of, derives, task_and_score
+from .subject import class_name, class_of, derives, task_and_score
 
 PRETRAINED = "pretrained"
 
@@ -113,11 +113,7 @@ class Study:
 
     @property
     def task_name(self) -> str:
-        if not isinstance(self.task, Mapping):
-            return Path(self.task).stem
-        model = self.task["model"]
-        kind = model["class_path"] if is_spec(model) else model
-        return kind.rpartition(".")[2] if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
+        return class_name(self.task["model"]) if isinstance(self.task, Mapping) else Path(self.task).stem
 
     def cells(
         self,
@@ -205,7 +201,7 @@ class Study:
     def _folds(self, task: Config, overrides: Config) -> list[Config]:
         if self.folds in (None, "auto"):
             return [{}]
-        takes = signature(class_of(task["data"])).settings if is_spec(task.get("data")) else {}
+        takes = _data_takes(task)
         if "fold" not in takes:
             raise ValueError(
                 "The study has `folds`, but its data would ignore them. Give the data module's class the arguments "
@@ -232,13 +228,13 @@ class Study:
         if file:
             return {Path(file).name: {}}
 
-        arguments = base["data"].get("init_args", {}) if is_spec(base.get("data")) else {}
+        arguments = _data_arguments(base)
         if not self.datasets:
             label = arguments.get("file") or name or arguments.get("dataset", "default")
             listed: dict[str, Config] = {Path(str(label)).name: {}}
         else:
             given = self.datasets if isinstance(self.datasets, dict) else dict.fromkeys(self.datasets)
-            takes = signature(class_of(base["data"])).settings if is_spec(base.get("data")) else {}
+            takes = _data_takes(base)
             listed = {
                 str(label): dict(own)
                 if own and ("dataset" not in takes or "data.dataset" in layers.flattened(own))
@@ -260,10 +256,18 @@ class Study:
         return on_it or {str(name): {}}
 
 
+def _data_takes(config: Config) -> Collection[str]:
+    return signature(class_of(config["data"])).settings if is_spec(config.get("data")) else ()
+
+
+def _data_arguments(config: Config) -> Config:
+    return config["data"].get("init_args", {}) if is_spec(config.get("data")) else {}
+
+
 def _in_each_fold(overrides: Config, folds: Sequence[Config], run: Run, *settings: Config) -> Iterator[Run]:
     for fold in folds:
         own = run.with_settings(*settings, overrides, fold)
-        arguments = own.config["data"].get("init_args", {}) if is_spec(own.config.get("data")) else {}
+        arguments = _data_arguments(own.config)
         if own.data_takes_seed:  # Like that of `--data`, these paths must hold when the model is used elsewhere.
             paths = {f"data.{key}": arguments[key] for key in ("val_file", "test_file") if arguments.get(key)}
             own = own.with_settings({name: str(Path(path).resolve()) for name, path in paths.items()})

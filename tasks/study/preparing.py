@@ -13,11 +13,10 @@ from ..core.callbacks import solvers_of
 from ..core.data import TaskData, print_guesses
 from ..core.settings import layers
 from ..core.settings.files import Config
-from ..core.settings.objects import is_spec
 from ..core.task import Task
 from .runs import Cell, Run
 from .search import corners
-from .subject import argument_of, parameters_of
+from .subject import argument_of, class_name, parameters_of
 from .survey import Survey, survey
 from .training import assemble_run, on_its_own
 from .tune import trial_run
@@ -134,14 +133,9 @@ def _without(run: Run, names: list[str]) -> Run:
     config = {key: value for key, value in run.config.items() if key not in names}
     if names and (given := (config.get("trainer") or {}).get("callbacks")):
         listed = given if isinstance(given, list) else [given]
-        kept = [each for each in listed if _class_name(each) not in names]
+        kept = [each for each in listed if class_name(each) not in names]
         config["trainer"] = config["trainer"] | {"callbacks": kept}
     return dataclasses.replace(run, config=config)
-
-
-def _class_name(callback: Any) -> str:
-    kind = callback["class_path"] if is_spec(callback) else callback
-    return kind.rpartition(".")[2] if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
 
 
 def _typed(cell: Cell, name: str) -> Any:

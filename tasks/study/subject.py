@@ -56,6 +56,12 @@ def class_of(value: Any) -> Any:
     return find_class(value["class_path"], (Task, TaskData, object)) if is_spec(value) else type(value)
 
 
+def class_name(value: Any) -> str:
+    """The short name of a spec's class, of a class or of an object's class. Nothing is imported for it."""
+    kind = value["class_path"] if is_spec(value) else value
+    return kind.rpartition(".")[2] if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
+
+
 def derives(value: Any, base: type) -> bool:
     return is_spec(value) and inspect.isclass(class_of(value)) and issubclass(class_of(value), base)
 
