@@ -17,7 +17,7 @@ from .pages import DOCS, replace_section
 
 def _solvers() -> Iterator[solvers.DifferentiableSolver]:
     """Each with its defaults. A wrapper has none, as it takes what its inner solver takes."""
-    return (kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper))
+    return (kind() for kind in solvers.built_in_solvers())
 
 
 def _has_fenchel_young_loss(solver: solvers.DifferentiableSolver, case: Case) -> bool:

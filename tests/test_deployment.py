@@ -82,7 +82,7 @@ def test_every_method_and_submodule_of_a_copy_is_exact():
 
 def test_a_block_of_exact_answers_changes_no_solver_and_no_other_thread():
     scores = torch.randn(4, 6, requires_grad=True)
-    every = [kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper)]
+    every = [kind() for kind in solvers.built_in_solvers()]
     with diffopt.exact_answers(), ThreadPoolExecutor(1) as pool:
         for solver in [*every, solvers.GumbelSinkhorn(noise=9.0), solvers.StraightThrough(solvers.IMLE(9.0))]:
             problem = TopK(2) if solver.supports(TopK(2)) else Ranks()

@@ -58,6 +58,7 @@ __all__ = [
 
 
 def built_in_solvers() -> list[type[DifferentiableSolver]]:
-    """The solver classes above, for the listings and tables that cover them all."""
+    """The solver classes above that need no other to wrap, for the listings and tables that cover them all."""
     exported = [globals()[name] for name in __all__]
-    return [kind for kind in exported if issubclass(kind, DifferentiableSolver) and not inspect.isabstract(kind)]
+    kinds = [kind for kind in exported if issubclass(kind, DifferentiableSolver) and not inspect.isabstract(kind)]
+    return [kind for kind in kinds if not issubclass(kind, Wrapper)]

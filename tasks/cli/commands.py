@@ -68,7 +68,7 @@ def _settings(flags: list[str]) -> files.Config:
 
 def _list() -> None:
     print("Solvers by problem")
-    solvers = [kind for kind in built_in_solvers() if isinstance(kind.problems, tuple)]  # A wrapper has no list.
+    solvers = built_in_solvers()
     for problem in built_in_problems():
         print(f"  {problem.__name__:<16}{', '.join(s.__name__ for s in solvers if issubclass(problem, s.problems))}")
     headings = {

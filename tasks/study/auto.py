@@ -147,5 +147,4 @@ class AutoMethods:
 
 
 def _solvers() -> dict[str, Any]:
-    """The built-in ones, but for those that wrap another."""
-    return {kind.__name__: kind for kind in built_in_solvers() if "inner" not in inspect.signature(kind).parameters}
+    return {kind.__name__: kind for kind in built_in_solvers()}

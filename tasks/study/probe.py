@@ -90,7 +90,7 @@ def _variants(
     kind: Any
     for kind in solvers.built_in_solvers():
         name, takes = kind.__name__, signature_of(kind).parameters
-        if "inner" in takes or not kind().supports(problem):
+        if not kind().supports(problem):
             continue
         for base in [{"epsilon": epsilon} for epsilon in epsilons] if "epsilon" in takes else [{}]:
             solver, shown = kind(**base), {"solver": name, **base}

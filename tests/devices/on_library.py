@@ -15,7 +15,7 @@ from diffopt.testing.cases import all_cases
 from diffopt.testing.devices import agrees_with_the_cpu
 from diffopt.testing.trial import Trial
 
-DEFAULTS = [kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper)]
+DEFAULTS = [kind() for kind in solvers.built_in_solvers()]
 DEFAULTS += [solvers.StraightThrough(solvers.EntropicOT()), solvers.Noisy(solvers.SoftTopK())]
 VARIANTS = [
     solvers.EntropicOT(squash="logistic", power=3),

@@ -9,7 +9,7 @@ from diffopt.problems.layout import absent_value
 from diffopt.solvers import SoftTopK, StraightThrough
 from diffopt.testing.cases import all_cases
 
-ALL_SOLVERS = [kind() for kind in solvers.built_in_solvers() if not issubclass(kind, solvers.Wrapper)]
+ALL_SOLVERS = [kind() for kind in solvers.built_in_solvers()]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -10,11 +10,7 @@ from diffopt.testing.cases import all_cases
 
 SMOOTH = [
     pytest.param(solver, case, id=f"{type(solver).__name__}-{type(case.problem).__name__}")
-    for solver in [
-        kind(0.5)
-        for kind in solvers.built_in_solvers()
-        if kind not in (solvers.Hard, solvers.Identity, solvers.Noisy, solvers.StraightThrough)
-    ]
+    for solver in [kind(0.5) for kind in solvers.built_in_solvers() if kind not in (solvers.Hard, solvers.Identity)]
     for case in all_cases()
     if solver.supports(case.problem)
     and solver.traits(case.problem).deterministic

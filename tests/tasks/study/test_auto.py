@@ -8,7 +8,7 @@ import pytest
 from diffopt.tasks.study import auto, compare, summarise, workers
 
 import diffopt
-from diffopt.solvers import Hard, Identity, Perturbed, SoftSort, SoftTopK, StraightThrough
+from diffopt.solvers import Hard, Identity, Perturbed, SoftSort, SoftTopK
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def solvers(monkeypatch):
         return execute(job) | {"step_seconds": 0.1 if job.run.method == "SoftSort" else 0.01}
 
     monkeypatch.setattr(workers, "execute", timed)
-    kinds = [Hard, Identity, Perturbed, SoftTopK, StraightThrough, SoftSort]
+    kinds = [Hard, Identity, Perturbed, SoftTopK, SoftSort]
     monkeypatch.setattr(auto, "built_in_solvers", lambda: kinds)
     monkeypatch.setattr(auto, "_LEAST_STEPS", 20)
     monkeypatch.setattr(auto, "_TRIALS", 3)
