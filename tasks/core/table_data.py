@@ -16,7 +16,7 @@ from ..readers.columns import Encoding, encode, fit_encoding, refuse_unusable, r
 from ..readers.names import column_named, columns_named, find_column, possible_names
 from ..readers.numerals import are_blank, as_text
 from ..readers.tables import read_table
-from ..readers.values import matching
+from ..readers.values import matching, with_one_spelling
 from .data import Schema, TaskData
 from .grouping import groups_by, likely_identifiers, likely_time, times_by
 from .splitting import Rows, Ties, checksums_of_rows, repeat_by_chance
@@ -93,6 +93,10 @@ class TableData(TaskData):
         if not (found := self.column_for(table, given, stored) or (others and others[-1])):
             raise ValueError(f"{self.origin} has no column left for the target")
         return str(found)
+
+    def classes_in(self, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+        """Each row's place among the column's sorted values, and those. `known_names` matches them to a model's."""
+        return pd.factorize(as_text(column) if self.stored_schema else with_one_spelling(column), sort=True)
 
     def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
         """The model's classes or labels, and the position among them of each one found in the data."""

@@ -19,8 +19,8 @@ from ..core.images.public import public_images
 from ..core.scaling import scaling
 from ..core.sources import Source, fetch
 from ..core.table_data import TableData
-from ..readers.numerals import as_text, offset_of
-from ..readers.values import is_numeric, numbers, with_one_spelling
+from ..readers.numerals import offset_of
+from ..readers.values import is_numeric, numbers
 
 _SITE = "https://raw.githubusercontent.com/jundongl/scikit-feature/48cffad4e88ff4b9d2f1c7baffb314d1b3303792/skfeature"
 _FILES = {
@@ -92,7 +92,7 @@ class ColumnData(TableData):
         self.assumed.append(f"the target is {name} (data.target), which holds {kind} (data.target_kind)")
 
         if has_classes:
-            labels, names = pd.factorize(as_text(table[name]) if stored else with_one_spelling(table[name]), sort=True)
+            labels, names = self.classes_in(table[name])
             if not stored and 2 * len(names) > len(table) > 10:
                 raise ValueError(
                     f"{file}: {name} has {len(names)} different values in {len(table)} rows, so it holds no classes. "

@@ -11,8 +11,6 @@ from torch import Tensor
 from diffopt.arguments import real_number, whole_number
 
 from ...readers.images import ImageFolder, ImageSet, holds_images
-from ...readers.numerals import as_text
-from ...readers.values import with_one_spelling
 from ..batches import Batch, held_or_lazy, loaded, take
 from ..data import Schema, Splits
 from ..scaling import image_schema
@@ -105,9 +103,7 @@ class ImageData(TableData):
         name = self.target_column(table, self.target, (self.stored_schema or {}).get("class_column"))
         self.assumed.append(f"the class is in {name} (data.target)")
         self.preview, table = table.head(), self.with_targets(table, [name])
-        labels, names = pd.factorize(
-            as_text(table[name]) if self.stored_schema else with_one_spelling(table[name]), sort=True
-        )
+        labels, names = self.classes_in(table[name])
         if self.stored_schema is None:
             _check_classes(pd.Series(names, name=name), len(table), file)
         classes, positions = self.known_names("classes", list(names))
