@@ -46,7 +46,6 @@ def numbers_of(names: Iterable[str], parts: list[str]) -> Tensor:
 
 def spelled(words: list[str], parts: list[str]) -> Tensor:
     """(words, parts) indices."""
-    numbers = {part: number for number, part in enumerate(parts, FIRST_KNOWN)}
     places = {word: place for place, word in enumerate(set(words))}
-    table = [[numbers.get(part, UNKNOWN) for part in parts_of(word)] for word in places]
-    return torch.tensor(table, dtype=torch.int32)[torch.tensor([places[word] for word in words])]
+    table = numbers_of((part for word in places for part in parts_of(word)), parts).view(len(places), -1)
+    return table[torch.tensor([places[word] for word in words])]
