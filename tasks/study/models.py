@@ -15,7 +15,6 @@ from typing import Any
 import cloudpickle
 import pandas as pd
 import torch
-import yaml
 from lightning import LightningModule
 
 from diffopt.arguments import suggestion
@@ -26,6 +25,7 @@ from ..core.files import write_atomically
 from ..core.migrations import FORMAT
 from ..core.pickles import unpickled
 from ..core.settings import files
+from ..core.settings.files import as_yaml
 from ..core.settings.storing import is_plain_data
 from ..core.tables import write_csv
 from ..core.trust import Trust, opening
@@ -59,8 +59,7 @@ def file_names(names: Iterable[str]) -> dict[str, str]:
 
 def config_as_yaml(run: Run) -> str:
     """It runs in `diffopt fit`, unless the study was given objects, for which it holds descriptions."""
-    config = {"format": FORMAT} | for_display(run.runnable_config)
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    return as_yaml({"format": FORMAT} | for_display(run.runnable_config))
 
 
 def worth_keeping(finals: Sequence[Final], count: int | None) -> list[int]:

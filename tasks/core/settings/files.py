@@ -1,4 +1,4 @@
-"""Find and read the YAML files that describe tasks, methods and studies."""
+"""Find, read and write the YAML files that describe tasks, methods and studies."""
 
 import re
 from importlib import resources
@@ -32,9 +32,14 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
+class _Dumper(yaml.SafeDumper):
+    """It quotes the text that `_Loader` would read as a number."""
+
+
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+    )
 
 
 def bundled(kind: str) -> dict[str, Path]:
@@ -57,6 +62,10 @@ def locate(name: str | Path, *kinds: str, beside: Path = Path()) -> Path:
 
 def parse(text: str | bytes) -> Any:
     return yaml.load(text, _Loader)
+
+
+def as_yaml(config: Config) -> str:
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read(path: Path) -> Config:
