@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .pages import DOCS, markdown_lines, replace_section
+from .pages import DOCS, markdown_table, replace_section
 
 _PAGE = DOCS / "performance.md"
 _FOLDER = DOCS / "performance"
@@ -51,7 +51,7 @@ def _largest_files() -> pd.DataFrame:
 
 def sections() -> dict[str, str]:
     tables = {"peers": _peers(), "start_up": measured("start_up"), "large_files": _largest_files()}
-    return {name: "\n".join(markdown_lines(table.to_dict("records"))) for name, table in tables.items()}
+    return {name: markdown_table(table) for name, table in tables.items()}
 
 
 def _figure() -> Figure:

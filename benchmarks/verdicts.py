@@ -10,11 +10,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from diffopt.tasks.study.items import piece_count
 from diffopt.tasks.study.statistics import Scored, Scores, is_worse
 from scipy import special
 
-from .pages import DOCS, markdown_lines, replace_section
+from .pages import DOCS, markdown_table, replace_section
 
 Items = np.ndarray  # (methods, folds, seeds, items)
 
@@ -143,7 +144,7 @@ def main() -> None:
             false_wins, power = rates(case, in_blocks, options.studies, options.seed)
             rows[-1][heading] = f"{100 * false_wins:.1f} / {100 * power:.0f}"
         print(rows[-1], flush=True)
-    replace_section(DOCS / "studies.md", "verdicts", "\n".join(markdown_lines(rows)))
+    replace_section(DOCS / "studies.md", "verdicts", markdown_table(pd.DataFrame(rows)))
 
 
 if __name__ == "__main__":
