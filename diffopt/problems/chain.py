@@ -13,7 +13,7 @@ from ..kernels.chain import best_chain, chain_marginals, check_chain
 from ..kernels.chain.sequences import best_tags, drawn_tags
 from ..kernels.runtime import guard, widest
 from .base import LinearProblem, Problem, example_input
-from .layout import dtype_for_counts
+from .layout import broadcasts_to, dtype_for_counts
 from .rows import Rows, by_row, check_mask, is_known_to_be_full
 from .shares import SLACK
 
@@ -46,9 +46,8 @@ class Chain(LinearProblem):
     def join(emissions: Tensor, transitions: Tensor) -> Tensor:
         """The input, from (..., steps, tags) emissions and (tags, tags) transitions, or one such for each instance."""
         wanted = (*emissions.shape[:-2], *emissions.shape[-1:] * 2)
-        sizes = zip(transitions.shape[:-2][::-1], wanted[:-2][::-1], strict=False)
-        fits = 2 <= transitions.ndim <= emissions.ndim and transitions.shape[-2:] == wanted[-2:]
-        if not fits or any(size != 1 and size != other for size, other in sizes):
+        are_square = emissions.ndim >= 2 and transitions.shape[-2:] == wanted[-2:]
+        if not (are_square and broadcasts_to(transitions.shape, wanted)):
             raise ValueError(
                 "Emissions must be (..., steps, tags), and transitions (tags, tags) or one such for each instance; got "
                 f"{tuple(emissions.shape)} and {tuple(transitions.shape)}. Transitions cannot differ between steps."

@@ -15,13 +15,17 @@ INSTANCE_NUMBERS = "instance_numbers"
 """The tensor in which a problem may remember which instance each row is, for its messages. It changes no answer."""
 
 
+def broadcasts_to(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+    sizes = zip(tuple(shape)[::-1], tuple(wanted)[::-1], strict=False)
+    return len(shape) <= len(wanted) and not any(size != 1 and size != other for size, other in sizes)
+
+
 def per_instance(name: str, values: Tensor, batch_shape: Sequence[int], own_dims: int = 0) -> Tensor:
     """Broadcast an argument to the batch shape, and flatten that. The last `own_dims` dimensions are an instance's."""
     if values.ndim < own_dims:
         raise ValueError(f"{name} needs {own_dims} dimension(s) for each instance, but has shape {tuple(values.shape)}")
     given, own = values.shape[: values.ndim - own_dims], values.shape[values.ndim - own_dims :]
-    sizes = zip(given[::-1], tuple(batch_shape)[::-1], strict=False)
-    if len(given) > len(batch_shape) or any(size != 1 and size != wanted for size, wanted in sizes):
+    if not broadcasts_to(given, batch_shape):
         raise ValueError(
             f"{name} is given for a batch of shape {tuple(given)}; it must broadcast to the input's batch "
             f"shape, {tuple(batch_shape)}"

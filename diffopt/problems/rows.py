@@ -14,7 +14,7 @@ from ..kernels.products import precise_products
 from ..kernels.runtime import has_float64, is_readable, uses_numba, widest
 from ..kernels.runtime.dispatch import chosen_backend
 from ..kernels.runtime.limits import fits, refusal
-from .layout import Layout, absent_value, check_declared
+from .layout import Layout, absent_value, broadcasts_to, check_declared
 
 AnswerMask = Callable[[Any, Tensor], Tensor]
 Bound = TypeVar("Bound", bound=Layout)
@@ -43,8 +43,7 @@ def check_mask(scores: Tensor, mask: Tensor) -> Tensor:
         raise ValueError(f"mask is on {mask.device}; it must be on the scores' device, {scores.device}")
     if mask.shape == scores.shape:
         return mask
-    sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-    if mask.ndim > scores.ndim or any(size != 1 and size != wanted for size, wanted in sizes):
+    if not broadcasts_to(mask.shape, scores.shape):
         raise ValueError(f"mask has shape {tuple(mask.shape)}; it must broadcast to the scores', {tuple(scores.shape)}")
     return mask.expand(scores.shape)
 
