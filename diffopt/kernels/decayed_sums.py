@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .allocators import one_alike
 from .runtime import Array, GradientRule, Kernel, is_last_derivative, jit, over_rows
 
 
@@ -28,12 +29,8 @@ def _torch_sums(loads: Tensor, links: Tensor, backwards: bool) -> list[Tensor]:
     return [sums]
 
 
-def _allocate(loads: Tensor, *_: Any) -> list[Tensor]:
-    return [loads.new_empty(loads.shape)]
-
-
 def _numba_sums(loads: Tensor, links: Tensor, backwards: bool) -> list[Tensor]:
-    results = _allocate(loads)
+    results = one_alike(loads)
     over_rows(_sum_rows, len(loads), 3 * loads.shape[1], loads, links, backwards, *results)
     return results
 
@@ -58,5 +55,5 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
     return [to_loads, _shifted(to_loads, 1) * sums if backwards else to_loads * _shifted(sums, 1)]
 
 
-_SUMS = Kernel("decayed_sums", allocate=_allocate, portable=_torch_sums, cpu=_numba_sums)
+_SUMS = Kernel("decayed_sums", allocate=one_alike, portable=_torch_sums, cpu=_numba_sums)
 _RULE = GradientRule("decayed_sums", _SUMS, _backward)

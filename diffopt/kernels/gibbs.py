@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .allocators import one_alike
 from .runtime import GradientRule, Kernel, is_last_derivative
 
 IMPOSSIBLE = -1e300
@@ -30,9 +31,7 @@ def marginals_rule(
     def allocate(scores: Tensor, mask: Tensor, scale: Tensor, *_: Any) -> list[Tensor]:
         return [scores.new_empty(scores.shape), scale.new_empty(scale.shape)]
 
-    times_covariance = covariance and Kernel(
-        f"{name}_covariance", allocate=lambda direction, *_: [direction.new_empty(direction.shape)], cpu=covariance
-    )
+    times_covariance = covariance and Kernel(f"{name}_covariance", allocate=one_alike, cpu=covariance)
 
     def backward(
         arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Sequence[Tensor | None]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .flags import two_flags
+from .allocators import two_flags
 from .linear_models import Instance, Program, broken_row, mark_fitting, scaled
 from .runtime import Array, Kernel, jit, over_rows, target_of
 

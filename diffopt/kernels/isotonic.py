@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .allocators import one_alike
 from .runtime import Array, GradientRule, Kernel, is_last_derivative, is_readable, jit, jit_inner, over_rows, unsigned
 from .sorting import INDEX_BITS, sorted_keys
 
@@ -170,7 +171,7 @@ def _backward(arguments: Sequence[Any], outputs: Sequence[Tensor], upstream: Seq
 _PROJECT = Kernel("isotonic", allocate=_allocate, cpu=_numba_project, triton="diffopt.kernels.triton.isotonic:project")
 _PULL_BACK = Kernel(
     "isotonic_backward",
-    allocate=lambda upstream, *_: [upstream.new_empty(upstream.shape)],
+    allocate=one_alike,
     portable=_torch_pull_back,
     cpu=_numba_pull_back,
     triton="diffopt.kernels.triton.isotonic:pull_back",

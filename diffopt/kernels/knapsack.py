@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .flags import two_flags
+from .allocators import one_alike, two_flags
 from .runtime import Array, Kernel, jit, jit_inner, over_rows
 from .runtime.limits import require_workspace
 from .sorting import INDEX_BITS, sorted_keys
@@ -22,10 +22,6 @@ _ROUNDING = 1e-14
 _SMALL_VALUE = 1e-7
 
 
-def _allocate(values: Tensor, *_: Tensor) -> list[Tensor]:
-    return [values.new_empty(values.shape)]
-
-
 def _slack(weights: Tensor, capacity: Tensor) -> float:
     """Weights such as 0.1 and 0.2 are meant to fit into 0.3, whatever their rounding."""
     return max(torch.finfo(weights.dtype).eps, torch.finfo(capacity.dtype).eps, _ROUNDING)
@@ -33,7 +29,7 @@ def _slack(weights: Tensor, capacity: Tensor) -> float:
 
 def _pack(values: Tensor, mask: Tensor, weights: Tensor, capacity: Tensor) -> list[Tensor]:
     slack = _slack(weights, capacity)
-    (chosen,), (rows, n) = _allocate(values), values.shape
+    (chosen,), (rows, n) = one_alike(values), values.shape
     require_workspace("Knapsack", 100 * n, values)
     over_rows(_sort_and_pack, rows, 60 * n, slack, values, mask, weights.double(), capacity.double(), chosen)
     return [chosen]
@@ -189,4 +185,4 @@ def _check_rows(
 # (answers, weights, capacity, the slack for mixtures or 0) -> (whether each item has a share, whether they fit)
 check_packing = Kernel("check_knapsack", allocate=two_flags, cpu=_check)
 # (values, mask, weights, capacity) -> (chosen,)
-best_packing = Kernel("knapsack", allocate=_allocate, cpu=_pack)
+best_packing = Kernel("knapsack", allocate=one_alike, cpu=_pack)

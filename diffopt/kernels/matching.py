@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .allocators import one_alike
 from .runtime import Array, Kernel, jit, over_rows
 
 
@@ -89,6 +90,4 @@ def _match_seats(scores: Tensor, mask: Tensor, capacities: Tensor) -> list[Tenso
 
 
 # (scores, mask, each column's capacity) -> (the pairs, in the shape of the scores)
-matching_with_capacities = Kernel(
-    "seats", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], cpu=_match_seats
-)
+matching_with_capacities = Kernel("seats", allocate=one_alike, cpu=_match_seats)

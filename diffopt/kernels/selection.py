@@ -1,11 +1,11 @@
 """Where the k largest scores of each row are, best first, with ties going to the lower index."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from .allocators import one_alike
 from .boundary import copy_bounded, kth_and_next
 from .runtime import Array, Kernel, is_exporting, jit, over_rows
 from .shortlist import LONGEST_SHORTLIST, fill_shortlist
@@ -71,10 +71,6 @@ def _fill_rows(first: int, stop: int, scores: Array, indices: Array) -> None:
         fill_shortlist(scores[row], indices[row])
 
 
-def _allocate_mask(scores: Tensor, *_: Any) -> list[Tensor]:
-    return [scores.new_empty(scores.shape)]
-
-
 def _torch_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tensor]:
     if not is_exporting() and most == scores.shape[1] and len(k):  # One read spares a sort of whole rows.
         most = min(most, int(k.max()))
@@ -87,7 +83,7 @@ def _torch_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tens
 
 
 def _numba_mask(scores: Tensor, mask: Tensor, k: Tensor, most: int) -> list[Tensor]:
-    results = _allocate_mask(scores)
+    results = one_alike(scores)
     over_rows(_mask_rows, len(scores), 200 + 3 * scores.shape[1], scores, mask, k, *results)
     return results
 
@@ -136,5 +132,5 @@ def _count_rows(first: int, stop: int, scores: Array, counts: Array) -> None:
 
 
 _COUNT = Kernel("count_real", allocate=_allocate_counts, portable=_torch_count, cpu=_numba_count)
-_MASK = Kernel("top_mask", allocate=_allocate_mask, portable=_torch_mask, cpu=_numba_mask)
+_MASK = Kernel("top_mask", allocate=one_alike, portable=_torch_mask, cpu=_numba_mask)
 _LARGEST = Kernel("largest", allocate=_allocate, portable=_torch_largest, cpu=_numba_largest)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .allocators import one_alike
 from .boundary import kth_and_next
 from .runtime import (
     Array,
@@ -256,7 +257,7 @@ _SOLVE = Kernel(
 )
 _PULL_BACK = Kernel(
     "soft_topk_backward",
-    allocate=lambda weights, *_: [weights.new_empty(weights.shape)],
+    allocate=one_alike,
     portable=_torch_pull_back,
     cpu=numba_pull_back,
     triton="diffopt.kernels.triton.soft_topk:pull_back",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..kernels.allocators import one_alike
 from ..kernels.runtime import Kernel, guard
 from ..kernels.runtime.limits import require_memory
 from ..kernels.runtime.threads import with_autograd
@@ -94,5 +95,5 @@ def _has_answer(mask: Tensor, *packed: Any) -> list[Tensor]:
     return [Problem.unpack(*packed).log_partition(torch.where(mask, 0, -math.inf).double(), mask, _best) == 0]
 
 
-_BEST = Kernel("dynamic_program", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], cpu=_solve)
+_BEST = Kernel("dynamic_program", allocate=one_alike, cpu=_solve)
 _HAS_ANSWER = Kernel("has_answer", allocate=lambda mask, *_: [mask.new_empty(mask.shape[0])], cpu=_has_answer)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError, boolean, one_of, real_number, whole_number
+from ..kernels.allocators import one_alike
 from ..kernels.runtime import Handle, Kernel, guard, target_of
 from .base import LinearProblem, Problem, example_input
 from .layout import absent_value, replaced
@@ -203,6 +204,6 @@ def _depth(value: Any) -> int:
 
 _ORACLE = Kernel(
     "oracle",
-    allocate=lambda scores, *_: [scores.new_empty(scores.shape)],
+    allocate=one_alike,
     portable=lambda scores, key, names, *tensors: [target_of(key)(names, scores, *tensors)],
 )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..arguments import whole_number
 from ..kernels.active_set import Maximiser, face_basis, nearest_mixture
+from ..kernels.allocators import one_alike
 from ..kernels.birkhoff import nearest_matching
 from ..kernels.runtime import GradientRule, Kernel, moved, through_host, to_host, widest
 from ..problems import Assignment, LinearProblem, Problem, Ranks, TopK
@@ -159,7 +160,7 @@ _JACOBIAN: GradientRule = GradientRule(
     "sparse_map_jacobian",
     Kernel(
         "sparse_map_jacobian",
-        allocate=lambda g, *_: [g.new_empty(g.shape)],
+        allocate=one_alike,
         portable=_jacobian_times,
         has_shared_tensors=lambda direction, *rest: _has_shared_tensors(*rest),
     ),

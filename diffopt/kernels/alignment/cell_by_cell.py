@@ -8,6 +8,7 @@ import math
 import numpy as np
 from torch import Tensor
 
+from ..allocators import one_alike
 from ..gibbs import IMPOSSIBLE
 from ..runtime import Array, Kernel, jit, jit_inner, over_rows
 
@@ -99,4 +100,4 @@ def _draw_rows(
 
 
 # (costs, mask, scale, ends, (rows, n + m) uniform numbers) -> (paths,)
-alignment_samples = Kernel("alignment_samples", allocate=lambda costs, *_: [costs.new_empty(costs.shape)], cpu=_draw)
+alignment_samples = Kernel("alignment_samples", allocate=one_alike, cpu=_draw)

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ..flags import two_flags
+from ..allocators import two_flags
 from ..runtime import Array, Kernel, jit_vectorised, over_rows
 from .viterbi import real_steps
 

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from ..allocators import alike_and_flag
 from ..runtime import Array, Kernel, jit, jit_inner, over_rows
 from ..runtime.limits import require_workspace
 from ..runtime.vector_math import larger
@@ -26,12 +26,8 @@ def real_steps(mask: Array, steps: Array) -> int:
     return count
 
 
-def _allocate(scores: Tensor, mask: Tensor) -> list[Tensor]:
-    return [scores.new_empty(scores.shape), scores.new_empty(scores.shape[0], dtype=torch.bool)]
-
-
 def _solve(scores: Tensor, mask: Tensor) -> list[Tensor]:
-    results, (rows, height, tags) = _allocate(scores, mask), scores.shape
+    results, (rows, height, tags) = alike_and_flag(scores), scores.shape
     require_workspace("Chain", 8 * height * (tags + LANES), scores)
     over_rows(_viterbi_rows, rows, height * tags * (2 + tags / 8), scores, mask, *results)
     return results
@@ -92,4 +88,4 @@ def _best_offers(totals: Array, links: Array, tags: int, offers: Array) -> None:
 
 
 # (scores, mask) -> (answers, whether some sequence is allowed)
-best_chain = Kernel("viterbi", allocate=_allocate, cpu=_solve)
+best_chain = Kernel("viterbi", allocate=alike_and_flag, cpu=_solve)

@@ -1,18 +1,13 @@
 """The two path kernels. Each maps (costs, mask, ends, ...) to (paths, reached), with `ends` (rows, 2) node numbers."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from ..allocators import alike_and_flag
 from ..runtime import Kernel, over_rows, target_of
 from ..runtime.limits import require_workspace
 from . import search, sweep
 from .arcs import grid_arcs
-
-
-def _allocate(costs: Tensor, *_: Any) -> list[Tensor]:
-    return [costs.new_empty(costs.shape), costs.new_empty(costs.shape[0], dtype=torch.bool)]
 
 
 def highest_cost(costs: Tensor) -> float:
@@ -21,7 +16,7 @@ def highest_cost(costs: Tensor) -> float:
 
 
 def _numba_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> list[Tensor]:
-    results, (rows, edges) = _allocate(costs), costs.shape
+    results, (rows, edges) = alike_and_flag(costs), costs.shape
     over_rows(
         search.graph_rows, rows, 20 * edges, target_of(arcs_key), costs, mask, ends, highest_cost(costs), *results
     )
@@ -29,7 +24,7 @@ def _numba_graph(costs: Tensor, mask: Tensor, ends: Tensor, arcs_key: str) -> li
 
 
 def _numba_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors: int) -> list[Tensor]:
-    results, (rows, cells) = _allocate(costs), costs.shape
+    results, (rows, cells) = alike_and_flag(costs), costs.shape
     require_workspace("GridPath", 400 * cells, costs)
     arcs = grid_arcs(cells // width, width, neighbors)
     over_rows(
@@ -38,5 +33,5 @@ def _numba_grid(costs: Tensor, mask: Tensor, ends: Tensor, width: int, neighbors
     return results
 
 
-graph_paths = Kernel("graph_paths", allocate=_allocate, cpu=_numba_graph)
-grid_paths = Kernel("grid_paths", allocate=_allocate, cpu=_numba_grid, triton="diffopt.kernels.triton.grid:solve")
+graph_paths = Kernel("graph_paths", allocate=alike_and_flag, cpu=_numba_graph)
+grid_paths = Kernel("grid_paths", allocate=alike_and_flag, cpu=_numba_grid, triton="diffopt.kernels.triton.grid:solve")

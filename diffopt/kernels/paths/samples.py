@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..allocators import one_alike
 from ..runtime import Array, Kernel, jit, over_rows
 from .arcs import Arcs
 from .marginals import graph_and_logits
@@ -46,4 +47,4 @@ def _draw_rows(first: int, stop: int, arcs: Arcs, ends: Array, logits: Array, se
 
 
 # (scores, mask, scale, seeds, ends, kind, height, width) -> (paths,)
-path_samples = Kernel("path_samples", allocate=lambda scores, *_: [scores.new_empty(scores.shape)], cpu=_draw)
+path_samples = Kernel("path_samples", allocate=one_alike, cpu=_draw)

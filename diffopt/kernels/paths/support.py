@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..flags import one_flag
+from ..allocators import one_flag
 from ..runtime import Kernel, target_of
 from .arcs import Arcs, grid_arcs
 
