@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .boundary import copy_bounded, kth_and_next
+from .newton_settings import default_tolerance
 from .runtime import Array, Fused, Kernel, jit, jit_inner, jit_vectorised, over_rows, widest
 from .runtime.vector_math import smaller
 from .selection import largest
@@ -29,7 +30,7 @@ def soft_mask(scores: Tensor, mask: Tensor, k: Tensor | int, epsilon: Tensor) ->
 
 
 def _stopping(scores: Tensor) -> tuple[float, int]:
-    return 1e-11 if scores.dtype == torch.float64 else 2e-6, _MOST_STEPS
+    return default_tolerance(scores), _MOST_STEPS
 
 
 def _steepest(scores: Tensor) -> float:

@@ -1,5 +1,6 @@
 """What the Newton solves share."""
 
+import torch
 from torch import Tensor
 
 # The Newton matrix is a Laplacian: singular along constants, and more so once blocks decouple.
@@ -11,6 +12,13 @@ SINKHORN_ABOVE = 1.0
 
 SUFFICIENT_RISE = 1e-2
 HALVINGS = 40
+
+LEAST_LOGIT = -300.0  # A product of two shares stays clear of the denormal numbers, which are slow.
+
+
+def default_tolerance(scores: Tensor) -> float:
+    """The relative error that is allowed in the marginals."""
+    return 1e-11 if scores.dtype == torch.float64 else 2e-6
 
 
 def is_time_to_look(step: int, tensor: Tensor) -> bool:

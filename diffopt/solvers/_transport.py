@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import one_of, real_number, whole_number
+from ..kernels.newton_settings import default_tolerance
 from ..kernels.transport import Grid, Line, Transport, transport
 from ..problems import Problem
 from ..problems.order import filled_places
@@ -34,7 +35,7 @@ class TransportSolver(DifferentiableSolver):
         return Traits(tends_to_exact=False, needs_float64=True, remedy=remedy)
 
     def _stopping(self, scores: Tensor) -> tuple[float, int]:
-        tolerance = self.tolerance or (1e-11 if scores.dtype == torch.float64 else 2e-6)
+        tolerance = self.tolerance or default_tolerance(scores)
         return tolerance, self.max_iterations or (100 if self.algorithm == "newton" else 2000)
 
     def _transport(self, line: Line, payload: Tensor, scores: Tensor, grid: Grid | None = None) -> Transport:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..newton_settings import LEAST_LOGIT
 from ..runtime import Array, jit_inner_vectorised, unsigned
 from ..runtime.vector_math import exp, log
-
-_LEAST_LOGIT = -300.0  # A product of two shares stays clear of the denormal numbers, which are slow.
 
 
 class Instance(NamedTuple):
@@ -95,7 +94,7 @@ def fill_band(instance: Instance, shifts: Array, shares: Array, received: Array)
                 edge, offset = lows[j] if is_up else highs[j], unsigned(offsets[j])
                 for i in range(unsigned(min(edge, borders[j + 1])), unsigned(max(edge, borders[j + 1]))):
                     logit = logits[i] - peaks[i]
-                    shares[offset + i] = share = exp(logit if logit > _LEAST_LOGIT else _LEAST_LOGIT)
+                    shares[offset + i] = share = exp(logit if logit > LEAST_LOGIT else LEAST_LOGIT)
                     totals[i] += share
 
     dual = potential = 0.0

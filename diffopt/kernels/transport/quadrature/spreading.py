@@ -17,7 +17,6 @@ from ..laplacian import eliminate
 
 _BLOCK = 128
 _SPARE = 3
-_LEAST_LOGIT = -300.0
 
 
 class Spread(NamedTuple):
@@ -77,7 +76,7 @@ def _fill_shares(points: Array, nodes: Array, potentials: Array, epsilon: float,
     for j in range(len(nodes)):
         for i in range(size):
             logit = shares[j, i] - logs[i]
-            shares[j, i] = share = exp(logit if logit > _LEAST_LOGIT else _LEAST_LOGIT)
+            shares[j, i] = share = exp(logit if logit > settings.LEAST_LOGIT else settings.LEAST_LOGIT)
             totals[i] += share
     for i in range(size):
         logs[i], totals[i] = logs[i] + log(totals[i]), 1 / totals[i]
