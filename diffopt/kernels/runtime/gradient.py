@@ -81,6 +81,13 @@ def _remember(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> Non
     ctx.save_for_backward(*tensors, *(outputs if ctx.rule.needs_outputs else ()))
 
 
+def _remembered(ctx: Any) -> tuple[list[Any], list[Tensor]]:
+    """The call's arguments and outputs."""
+    saved = iter(ctx.saved_tensors)
+    arguments = [next(saved) if constant is ... else constant for constant in ctx.constants]
+    return arguments, list(saved)
+
+
 def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
     if ctx.backend != chosen_backend():  # A device's backward pass runs in a thread of its own.
         with backend(ctx.backend):
@@ -89,9 +96,8 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
     upstream = upstream[: rule.differentiable_outputs]
     gradients: Gradients = ()
     if any(gradient is not None for gradient in upstream):
-        saved = iter(ctx.saved_tensors)
-        arguments = [next(saved) if constant is ... else constant for constant in ctx.constants]
-        gradients = rule.backward(arguments, list(saved), upstream)
+        arguments, outputs = _remembered(ctx)
+        gradients = rule.backward(arguments, outputs, upstream)
         if not rule.twice and torch.is_grad_enabled():
             gradients = [g if g is None else without_derivative(g, arguments[0], rule.name) for g in gradients]
     return (None, *gradients, *[None] * (len(ctx.constants) - len(gradients)))
@@ -109,9 +115,7 @@ def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ..
         raise NotImplementedError(
             f"{rule.name} has no forward-mode derivative. Use reverse mode, or a deterministic smooth solver."
         )
-    saved = iter(ctx.saved_tensors)
-    arguments = [next(saved) if constant is ... else constant for constant in ctx.constants]
-    outputs = list(saved)
+    arguments, outputs = _remembered(ctx)
 
     def along_tangents(*upstream: Tensor) -> Tensor:
         pairs = zip(rule.backward(arguments, outputs, upstream), tangents, strict=False)
