@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
+from .kernels.runtime import at_least_float32
 from .kernels.weighted_softmax import weighted_softmax
 from .problems import TopK
 from .problems.selection import checked_k
@@ -29,7 +30,7 @@ def topk_softmax(scores: Tensor, k: int | float, solver: DifferentiableSolver, m
         >>> topk_softmax(torch.tensor([1.0, 0.0, 1.0, -2.0]), 0.5, Hard())
         tensor([0.5000, 0.0000, 0.5000, 0.0000])
     """
-    precise = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    precise = scores.to(at_least_float32(scores.dtype))
     precise = precise if mask is None else precise.masked_fill(~mask, -math.inf)
     problem = TopK(k if isinstance(checked_k(k, 1), float) else min(k, scores.shape[-1]))
     by_row = [each.reshape(-1, scores.shape[-1]) for each in (precise, solver(problem, precise))]

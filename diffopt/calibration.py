@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .arguments import ArgumentTypeError, real_number
-from .kernels.runtime import ConvergenceWarning
+from .kernels.runtime import ConvergenceWarning, at_least_float32
 from .kernels.runtime.seeding import seeded_aside
 from .problems import ORDER_PROBLEMS, Problem
 from .problems.rows import Rows, check_input
@@ -52,7 +52,7 @@ def calibrate(solver: Solver, problem: Problem, scores: Tensor, softness: float,
     if not hasattr(solver, "epsilon"):
         raise ArgumentTypeError(f"{type(solver).__name__} has no epsilon to calibrate")
     check_input(scores, mask)
-    solver, scores = copy.deepcopy(solver), scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
+    solver, scores = copy.deepcopy(solver), scores.detach().to(at_least_float32(scores.dtype))
     solver.epsilon = _epsilon_for(solver, problem, scores, softness, mask) if softness > 0 else 0.0
     return solver
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..arguments import one_of, real_number, whole_number
+from ..kernels.runtime import at_least_float32
 from ..solvers import DifferentiableSolver
 from .state import first_tensor, for_each_beam, tensors_in, with_own_caches
 
@@ -107,7 +108,7 @@ class Search:
                 f"step must return log-probabilities or other scores shaped ({batch * rows}, vocabulary), with the end "
                 f"token {self.end} among them; got {tuple(scores.shape)}"
             )
-        gains = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        gains = scores.to(at_least_float32(scores.dtype))
         if self.rules is not None:
             gains = self.rules(tokens.flatten(0, 1), gains, self.max_length - steps)
         if self.forbidden:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..kernels.runtime import widest
+from ..kernels.runtime import at_least_float32, widest
 from ..problems import Permutation, Quantiles, Ranks, Sort
 from ..problems.order import ascending_order
 from ..problems.rows import check_input
@@ -43,7 +43,7 @@ def argsort(x: Tensor, dim: int = -1, descending: bool = False, mask: Tensor | N
         tensor([2, 0, 1])
     """
     mask, limit = check_input(x, mask), torch.finfo(x.dtype).max
-    keys = x.detach().to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(limit).movedim(one_dimension(dim), -1)
+    keys = x.detach().to(at_least_float32(x.dtype)).nan_to_num(limit).movedim(one_dimension(dim), -1)
     real = torch.ones_like(keys, dtype=torch.bool) if mask is None else mask.movedim(dim, -1)
     rows = (-keys if descending else keys).reshape(-1, keys.shape[-1])
     return ascending_order(rows, real.reshape(rows.shape)).view(keys.shape).movedim(-1, dim)

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from ..kernels import selection
 from ..kernels.padding import fill_padding
+from ..kernels.runtime import at_least_float32
 from ..problems import Argmax, SortedTopK, TopK
 from ..solvers import DifferentiableSolver, LocalGaps
 from .calls import Dims, Ordered, Solver, chosen_solver, listed, mix, moved_last, one_dimension
@@ -75,7 +76,7 @@ def topk(
     problem, rows, n = SortedTopK(k).bind(rows, mask), rows if largest else -rows, rows.shape[-1]
     length = min(n, 2 * problem.k + 2)
     # As in torch, NaN counts as the largest. Padding comes after `-inf`.
-    keys = rows.detach().to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(math.inf)
+    keys = rows.detach().to(at_least_float32(x.dtype)).nan_to_num(math.inf)
     keys = keys if mask is None else fill_padding(keys, mask, -math.inf)
     best = selection.largest(keys.reshape(-1, n), length).view(*rows.shape[:-1], length)
     if solver.is_exact or not solver.supports(problem):

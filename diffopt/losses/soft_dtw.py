@@ -11,7 +11,7 @@ from torch import Tensor
 from ..arguments import boolean
 from ..kernels.alignment.series import cells_in_band, warp_series
 from ..kernels.distances import squared_distances
-from ..kernels.runtime import GradientRule, guard, is_last_derivative, is_readable, uses_numba
+from ..kernels.runtime import GradientRule, at_least_float32, guard, is_last_derivative, is_readable, uses_numba
 from ..kernels.runtime.limits import require_memory
 from ..problems import Alignment
 from ..problems.rows import check_input
@@ -69,7 +69,7 @@ class SoftDTWLoss(Loss):
             )
         batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         x, y = (each.expand(*batch, -1, -1) for each in (x, y))
-        dtype, masks = torch.promote_types(torch.promote_types(x.dtype, y.dtype), torch.float32), None
+        dtype, masks = at_least_float32(torch.promote_types(x.dtype, y.dtype)), None
         x, y, counted = x.to(dtype), y.to(dtype), x.new_ones(x.shape[:-2], dtype=torch.bool)
         if x_mask is not None or y_mask is not None:
             (x, x_mask), (y, y_mask) = _without_padding(x, x_mask), _without_padding(y, y_mask)

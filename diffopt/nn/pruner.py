@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from ..arguments import ArgumentTypeError, real_number, whole_number
+from ..kernels.runtime import at_least_float32
 from ..problems import TopK
 from ..solvers import DifferentiableSolver, SoftTopK
 from ..solvers.base import EXACT_CALLS, checked_solver
@@ -205,7 +206,7 @@ class Pruner(nn.Module):
         """All weights' lifted magnitudes in one vector, in float32 at least."""
         device = self._weights[0].parameter.device
         layers = [weight.as_rows(self._group).abs().flatten().to(device) for weight in self._weights]
-        dtype, lifts = torch.promote_types(layers[0].dtype, torch.float32), self.lifts.to(device)
+        dtype, lifts = at_least_float32(layers[0].dtype), self.lifts.to(device)
         return torch.cat([layer.to(dtype).mul_(lift) for layer, lift in zip(layers, lifts.unbind(), strict=True)])
 
     def _scores(self) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..arguments import ArgumentTypeError, whole_number
 from ..kernels.noise import draw_seeds, sample_noise
+from ..kernels.runtime import at_least_float32
 from ..problems import TopK
 from ..solvers import DifferentiableSolver, SoftTopK
 from ..solvers.base import EXACT_CALLS, checked_solver
@@ -79,7 +80,7 @@ class SelectFeatures(nn.Module):
         The luckiest of the others gains about log(n) + 1 from the noise, and the lead grows to three times that.
         The gradient is not stretched.
         """
-        scores = self.scores.to(torch.promote_types(self.scores.dtype, torch.float32))
+        scores = self.scores.to(at_least_float32(self.scores.dtype))
         centred = (scores - scores.mean()).detach()
         lead = centred.topk(self.k).values.mean() * (self.n / max(1, self.n - self.k))
         unit = torch.where(lead > 0, centred / lead, 0)

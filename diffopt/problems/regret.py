@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import ArgumentTypeError
+from ..kernels.runtime import at_least_float32
 from .base import LinearProblem, check_answer_shape
 from .pool import without_pool
 from .rows import check_input
@@ -33,7 +34,7 @@ def regret_and_optimum(
         check_input(costs, mask)
     if predicted.shape != true.shape:
         raise ValueError(f"predicted has shape {tuple(predicted.shape)}, but true has {tuple(true.shape)}")
-    problem, dtype = without_pool(problem), torch.promote_types(true.dtype, torch.float32)
+    problem, dtype = without_pool(problem), at_least_float32(true.dtype)
     chosen, best = (problem.solve(costs.detach(), mask).to(dtype) for costs in (predicted, true))
     check_answer_shape(problem, best.shape[true.ndim - problem.event_dims :], true.shape[-problem.event_dims :])
 

@@ -12,7 +12,7 @@ from ..kernels.noise import draw_seeds
 from ..kernels.padding import fill_padding
 from ..kernels.paths.marginals import path_marginals
 from ..kernels.paths.samples import path_samples
-from ..kernels.runtime import guard
+from ..kernels.runtime import at_least_float32, guard
 from ..kernels.selection import count_real, largest, top_mask
 from .base import LinearProblem, Problem, example_input
 from .layout import replaced
@@ -70,7 +70,7 @@ class TopK(LinearProblem):
     def bind(self, scores: Tensor, mask: Tensor | None) -> Self:
         if isinstance(self.k, float):
             real = scores.detach() if mask is None else scores.detach().masked_fill(~mask, -math.inf)
-            rows = real.to(torch.promote_types(real.dtype, torch.float32)).reshape(-1, scores.shape[-1])
+            rows = real.to(at_least_float32(real.dtype)).reshape(-1, scores.shape[-1])
             return replaced(self, k=share_of(count_real(rows), self.k))
         if not isinstance(self.k, Tensor):
             _check_fits(self, self.k, scores)

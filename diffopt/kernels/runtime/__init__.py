@@ -1,6 +1,6 @@
 """What every kernel runs on: dispatch, gradients, compiling, threads and processes."""
 
-from .devices import has_float64, moved, sent_to, through_host, to_device, to_host, widest
+from .devices import at_least_float32, has_float64, moved, sent_to, through_host, to_device, to_host, widest
 from .dispatch import Kernel, backend, uses_numba
 from .fused import Fused
 from .gradient import GradientRule, bounded_gradient, is_last_derivative, without_derivative
@@ -16,6 +16,7 @@ __all__ = [
     "GradientRule",
     "Handle",
     "Kernel",
+    "at_least_float32",
     "backend",
     "bounded_gradient",
     "guard",

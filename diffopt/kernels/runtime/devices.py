@@ -19,6 +19,11 @@ def widest(device: torch.device) -> torch.dtype:
     return torch.float64 if has_float64(device) else torch.float32
 
 
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    """The type to work in. Half precision has too few digits for sums and for telling scores apart."""
+    return torch.promote_types(dtype, torch.float32)
+
+
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on this device, with float64 rounded if the device has none."""
     return (tensor.to(widest(device)) if tensor.dtype == torch.float64 else tensor).to(device)
