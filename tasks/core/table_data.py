@@ -96,7 +96,8 @@ class TableData(TaskData):
 
     def classes_in(self, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         """Each row's place among the column's sorted values, and those. `known_names` matches them to a model's."""
-        return pd.factorize(as_text(column) if self.stored_schema else with_one_spelling(column), sort=True)
+        places, values = pd.factorize(as_text(column) if self.stored_schema else with_one_spelling(column), sort=True)
+        return places, values
 
     def known_names(self, kind: str, found: list[str]) -> tuple[list[str], Tensor]:
         """The model's classes or labels, and the position among them of each one found in the data."""
