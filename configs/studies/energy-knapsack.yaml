@@ -4,7 +4,8 @@ task: predict-then-optimize
 note: Days are split in order of time. Every network has two layers of 32, and tuning decides whether it sees the day's mean features.
 datasets:
   energy:  # --methods runs the others.
-    methods: [regression, spo-plus, spo-plus-pooled, fenchel-young, adaptive-imle, listwise]
+    methods: &usual [regression, spo-plus, spo-plus-pooled, fenchel-young, adaptive-imle, listwise]
+  energy-folds: {methods: *usual, seeds: 3, data.validation: 0.2}
 settings: {trainer.check_val_every_n_epoch: 5}
 margin: 0.01  # One point of the optimum, as an accuracy gets by default.
 seeds: 10

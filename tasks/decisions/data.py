@@ -18,7 +18,7 @@ from diffopt.arguments import one_of, real_number, whole_number
 from ..core.batches import Batch, take
 from ..core.data import Schema, Splits
 from ..core.scaling import scaling
-from ..core.splitting import checksums_of
+from ..core.splitting import Ties, checksums_of
 from ..core.table_data import TableData
 from ..readers.columns import encode
 from ..readers.names import column_named
@@ -35,7 +35,8 @@ class DecisionData(TableData):
     A table and the prices have features for each item. Generated data has them for each instance.
 
     Args:
-        dataset: "energy", "generated-grid" or "generated-knapsack". Each comes with its problem.
+        dataset: "energy", "energy-folds", "generated-grid" or "generated-knapsack". Each comes with its problem. The
+            first has the published split, and the second cuts the same days into folds that follow time.
         file: A table with a row for each item. Its instances are cut into folds.
         instance: A table's column that names the instance. By default the one named instance or instance_id.
         item: A column that names the item, where the problem tells items apart by their place. Places follow the order
@@ -76,11 +77,11 @@ class DecisionData(TableData):
         if self.file is not None:
             return self._load_table(Path(self.file))
         self.refuse_group_and_time()
-        if one_of("dataset", self.dataset, ("energy", "generated-grid", "generated-knapsack")) == "energy":
+        one_of("dataset", self.dataset, ("energy", "energy-folds", "generated-grid", "generated-knapsack"))
+        if self.dataset.startswith("energy"):
             (inputs, costs), names = energy.read_days(), None
             problem = _spec("Knapsack", weights=energy.WEIGHTS, capacity=energy.CAPACITY)
-            ends = [energy.TRAINING_DAYS, energy.TRAINING_DAYS + energy.VALIDATION_DAYS]
-            parts = torch.arange(len(costs)).tensor_split(ends)
+            parts = self._split_days(len(costs))
         else:
             inputs, costs, problem, names = self._generate()
             known, test = train_test_split(
@@ -91,6 +92,13 @@ class DecisionData(TableData):
         tested = [parts[2].tolist(), names or range(costs.shape[1])]
         self.carried = pd.MultiIndex.from_product(tested, names=["instance", "item"]).to_frame()
         return _split((torch.tensor(inputs).float(), torch.tensor(costs), rows >= 0, rows), parts, {"problem": problem})
+
+    def _split_days(self, count: int) -> tuple[Tensor, ...]:
+        days = torch.arange(count)
+        if self.dataset == "energy":
+            return days.tensor_split([energy.TRAINING_DAYS, energy.TRAINING_DAYS + energy.VALIDATION_DAYS])
+        self.ties = Ties(times=days)
+        return self.split_rows(count)
 
     def _generate(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any], list[str] | None]:
         count = sum(whole_number("a size", size, 1) for size in self.sizes)

@@ -46,6 +46,16 @@ def test_the_day_ahead_price_has_the_published_regret(real_data):
     assert 100 * regret == pytest.approx(9.59, abs=0.05)  # Equal forecasts leave some choice.
 
 
+def test_each_fold_of_the_prices_trains_on_the_past_and_together_they_test_all_but_the_first_days(real_data):
+    tested = []
+    for fold in reversed(range(5)):
+        splits = DecisionData(dataset="energy-folds", fold=fold).splits
+        train, validation, test = ((split[3][:, 0] // 48).tolist() for split in splits[:3])
+        assert train + validation + test == list(range(test[-1] + 1))
+        tested += test
+    assert tested == list(range(132, 789))
+
+
 def test_a_table_with_its_own_budgets_is_learned_and_decided(items):
     assert main([*FIT, *OWN_BUDGETS, "--data.item=job", "--model.loss=SquaredLoss", "--trainer.max_epochs=60"]) == 0
     assert regret_of_the_last_run() < 0.005
