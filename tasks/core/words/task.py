@@ -68,7 +68,7 @@ class WordTask(Task):
         return [each for each in self.modules() if isinstance(each, PretrainedWords)] if self.encoder else []
 
     def _own_rates(self) -> dict[nn.Module, float]:
-        return dict.fromkeys(self._pretrained(), self.encoder_lr)
+        return dict.fromkeys(self._pretrained(), self.encoder_lr) if self.encoder else {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
