@@ -7,7 +7,7 @@ model:
     optimizer: {lr: 0.003, weight_decay: 0.05}
 data:
   class_path: diffopt.tasks.beam_search.TextData
-  init_args: {dataset: multi30k, batch_size: 64}
+  init_args: {dataset: multi30k, batch_size: 64, least_epoch_steps: 30}
 trainer:
   max_epochs: 5
   gradient_clip_val: 1.0

@@ -9,7 +9,7 @@ model:
     layers: 2
 data:
   class_path: diffopt.tasks.tagging.TagData
-  init_args: {dataset: conll2000, features: [2], batch_size: 32}
+  init_args: {dataset: conll2000, features: [2], batch_size: 32, least_epoch_steps: 20}
 trainer:
   max_epochs: 6
   gradient_clip_val: 5.0

@@ -11,7 +11,7 @@ model:
     encoder: sentence-transformers/all-MiniLM-L12-v2
 data:
   class_path: diffopt.tasks.parsing.TreeData
-  init_args: {dataset: ud-ewt, batch_size: 32}
+  init_args: {dataset: ud-ewt, batch_size: 32, least_epoch_steps: 100}
 trainer:
   max_epochs: 2
   gradient_clip_val: 5.0

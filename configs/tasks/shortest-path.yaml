@@ -8,6 +8,6 @@ model:
     optimizer: {lr: 0.02}
 data:
   class_path: diffopt.tasks.shortest_path.MapData
-  init_args: {dataset: generated, batch_size: 70}
+  init_args: {dataset: generated, batch_size: 70, least_epoch_steps: 50}
 trainer:
   max_epochs: 3

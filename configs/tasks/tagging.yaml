@@ -8,7 +8,7 @@ model:
     optimizer: {lr: 0.015, weight_decay: 0.1}
 data:
   class_path: diffopt.tasks.tagging.TagData
-  init_args: {dataset: ud-ewt, batch_size: 64}
+  init_args: {dataset: ud-ewt, batch_size: 64, least_epoch_steps: 20}
 trainer:
   max_epochs: 5
   gradient_clip_val: 5.0

@@ -9,6 +9,6 @@ model:
     encoder: mlp
 data:
   class_path: diffopt.tasks.topk_classification.ImageData
-  init_args: {dataset: mnist, batch_size: 256}
+  init_args: {dataset: mnist, batch_size: 256, least_epoch_steps: 50}
 trainer:
   max_epochs: 3

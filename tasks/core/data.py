@@ -57,6 +57,8 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         val_file: The user's own validation set, in the same form. Then none is held out.
         test_file: The user's own test set. Then there are no folds.
         batch_size: Examples in a training step, over all processes.
+        least_epoch_steps: An epoch passes over `file` again until it has this many steps, so that a number of epochs
+            which suits large data also trains a model on a small file.
         seed: Of the batch order and augmentation.
         fold: Which part is the test set, for data without one of its own.
         folds: Into how many parts such data is cut.
@@ -71,6 +73,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
     val_file: str | None = None
     test_file: str | None = None
     batch_size: int = 128
+    least_epoch_steps: int = 1
     seed: int = 0
     fold: int = 0
     folds: int = 5
@@ -84,6 +87,7 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
         whole_number("batch_size", self.batch_size, 1)
+        whole_number("least_epoch_steps", self.least_epoch_steps, 1)
         real_number("validation", self.validation, 0, 0.9)
         if (self.val_file or self.test_file) and not self.origin:
             raise ValueError("data.val_file and data.test_file need a data.file to train on")
@@ -233,19 +237,22 @@ class TaskData(RemembersArguments, LightningDataModule, ABC):
         return train, validation, unseen
 
     def batch_rows(self, steps: int, generator: torch.Generator) -> list[Tensor]:
-        """One epoch's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
+        """One pass's batches. They are of nearly equal size, since a last one of a few rows breaks batch norm."""
         return list(torch.randperm(len(self.splits.train[0]), generator=generator).tensor_split(steps))
 
     def train_dataloader(self) -> TrainingBatches:
         tensors = self.splits.train
         steps = math.ceil(len(tensors[0]) / self.batch_size)
+        length = len(self.batch_rows(steps, torch.Generator()))
+        passes = math.ceil(self.least_epoch_steps / length) if self.file else 1
 
         def epoch(number: int) -> Iterator[Batch]:
             generator = torch.Generator().manual_seed(self.seed * 1_000_003 + number)
-            for chosen in self.batch_rows(steps, generator):
-                yield take(self._prepared(tensors, chosen, generator), self._own_share())
+            for _ in range(passes):
+                for chosen in self.batch_rows(steps, generator):
+                    yield take(self._prepared(tensors, chosen, generator), self._own_share())
 
-        return TrainingBatches(len(self.batch_rows(steps, torch.Generator())), epoch, self.trainer)
+        return TrainingBatches(passes * length, epoch, self.trainer)
 
     def _prepared(self, tensors: Batch, rows: Tensor | slice, generator: torch.Generator | None) -> Batch:
         return self.prepare_batch(tuple(map(loaded, take(tensors, rows))), generator)

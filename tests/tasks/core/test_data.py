@@ -22,6 +22,7 @@ from diffopt.tasks.shortest_path import MapData, generate_maps
 from diffopt.tasks.tagging import TagData
 from lightning import Trainer
 from PIL import Image
+from sklearn.datasets import load_wine
 
 pytestmark = pytest.mark.usefixtures("cases")
 
@@ -92,6 +93,26 @@ def test_copies_stay_together(kind, write):
     keys = [set(data.stored_split.keys[rows].tolist()) for rows in data.stored_split.rows]
     assert (list(map(len, keys)), len(set().union(*keys))) == ([12, 3, 5], 20)
     assert re.search(r"40 [a-z ]+ are copies", str(data.assumed))
+
+
+@pytest.mark.parametrize(("kind", "write"), KINDS.values(), ids=KINDS)
+def test_an_epoch_passes_over_a_small_file_until_it_has_its_least_steps(kind, write):
+    write("train", range(40))
+    for least, passes in {1: 1, 3: 1, 7: 3}.items():
+        loader = kind(file="train", folds=4, validation=0, batch_size=10, least_epoch_steps=least).train_dataloader()
+        assert [len(batch[0]) for batch in loader] == [10] * 3 * passes
+        assert len(loader) == 3 * passes
+
+
+def test_public_data_is_passed_over_once_an_epoch():
+    data = ImageData(dataset="digits", least_epoch_steps=100)
+    assert sum(len(batch[0]) for batch in data.train_dataloader()) == len(data.splits.train[0])
+
+
+def test_the_bundled_config_learns_a_small_table(capsys):
+    load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
+    assert main(["fit", "--config=topk-classification", "--data.file=wine.csv"]) == 0
+    assert float(re.search(r"test/accuracy\W+([\d.]+)", capsys.readouterr().out)[1]) > 0.9
 
 
 def test_own_splits_of_digits_are_drawn_from_their_own_images():
