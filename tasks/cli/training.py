@@ -74,6 +74,8 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
         raise SystemExit(0)
     if command != "fit" and checkpoint is None:
         raise ValueError(_NO_MODEL)
+    if command == "fit" and checkpoint and not options.config and not _LENGTHS & (config.get("trainer") or {}).keys():
+        raise ValueError(_NO_LENGTH)
 
     defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
     with quiet_lightning():
@@ -91,6 +93,11 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
 
 
 _NO_MODEL = "This command needs a trained model: pass --ckpt_path FILE"
+_LENGTHS = {"max_epochs", "max_steps", "max_time"}
+_NO_LENGTH = (
+    "A checkpoint does not hold the trainer's settings, such as how long to train. To resume the run, pass the "
+    "config.yaml in its folder as --config."
+)
 
 
 def _from_the_user(options: argparse.Namespace) -> Config:
