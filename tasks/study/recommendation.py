@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -68,7 +69,10 @@ def _line(final: Final) -> str:
             callbacks.append(f"diffopt.tasks.CalibrateEpsilon({config['softness']})")
     if config.get("annealing") not in (None, 1):
         callbacks.append(f"diffopt.tasks.AnnealEpsilon({config['annealing']}, relative=True)")
-    return f"model = {_code(config['model'])}" + (f"; callbacks = [{', '.join(callbacks)}]" if callbacks else "")
+    line = f"model = {_code(config['model'])}" + (f"; callbacks = [{', '.join(callbacks)}]" if callbacks else "")
+    # `import diffopt` leaves the tasks out, since they need Lightning.
+    modules = sorted(set(re.findall(r"\b(diffopt\.tasks[\w.]*)\.\w+\(", line)))
+    return f"import {', '.join(modules)}; {line}" if modules else line
 
 
 def _code(value: Any, name: str = "") -> str:

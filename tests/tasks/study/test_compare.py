@@ -42,7 +42,7 @@ def test_the_folder_alone_gives_the_verdicts(small, capsys):
 
     *_, words, code = capsys.readouterr().out.splitlines()
     assert words.startswith(f"Use {summary.query('recommended')['method'].item()}.")
-    exec(code, pasted := {"diffopt": diffopt})
+    exec(code, pasted := {})
     assert type(pasted["model"].criterion) is type(
         load_best("out", summary.query("recommended")["method"].item()).criterion
     )
