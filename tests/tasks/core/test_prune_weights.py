@@ -55,5 +55,5 @@ def test_every_checkpoint_is_the_validated_pruned_model_and_resumes():
 
 
 def test_endless_training_is_refused():
-    with pytest.raises(ValueError, match=r"set trainer\.max_steps"):
+    with pytest.raises(ValueError, match=r"set trainer\.max_epochs or trainer\.max_steps"):
         fit(max_epochs=-1)
