@@ -55,7 +55,7 @@ def test_a_long_sentence_is_read_in_the_window_whose_middle_is_nearest(encoder):
 @pytest.mark.parametrize(("task", "rate"), [("tagging", 0.0), ("tagging", 1e-5), ("parsing", 1e-5)])
 def test_it_trains_at_its_own_rate_and_its_checkpoint_needs_no_folder(encoder, sentences, task, rate):
     flags = ["--model.encoder=tiny", f"--model.encoder_lr={rate}", "--model.width=4", "--trainer.max_epochs=2"]
-    checkpoint = fit(f"--config={task}", f"--data.file={sentences}", *flags)
+    checkpoint = fit(f"--config={task}", f"--data.file={sentences}", "--data.least_epoch_steps=1", *flags)
     weights = torch.load(checkpoint, weights_only=True)["state_dict"]
     (trained,) = (each for name, each in weights.items() if name.endswith("word_embeddings.weight"))
     change = (trained - encoder.embeddings.word_embeddings.weight).abs().max()
