@@ -47,7 +47,7 @@ _CONTESTS = (
         "cost-regression spo-plus",
     ),
     Contest("Decisions on a generated grid", "decisions", "generated-decisions", "degree-6", "regression"),
-    Contest("Decisions on electricity prices", "decisions", "energy-knapsack", "energy", "regression"),
+    Contest("Electricity prices, published split", "decisions", "energy-knapsack", "energy", "regression"),
     Contest("Tagging", "tagging-and-parsing", "tagging", "ud-ewt", "each-word-alone"),
     Contest("Chunking", "tagging-and-parsing", "chunking", "conll2000", "each-word-alone each-word-within-scheme"),
     Contest("Parsing", "tagging-and-parsing", "parsing", "ud-ewt", "each-word-alone"),

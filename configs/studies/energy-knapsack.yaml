@@ -5,7 +5,7 @@ note: Days are split in order of time. Every network has two layers of 32, and t
 datasets:
   energy:  # --methods runs the others.
     methods: &usual [regression, spo-plus, spo-plus-pooled, fenchel-young, adaptive-imle, listwise]
-  energy-folds: {methods: *usual, seeds: 3, data.validation: 0.2}
+  energy-folds: {methods: *usual, data.validation: 0.2}
 settings: {trainer.check_val_every_n_epoch: 5}
 margin: 0.01  # One point of the optimum, as an accuracy gets by default.
 seeds: 10
