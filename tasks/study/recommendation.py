@@ -70,8 +70,8 @@ def _line(final: Final) -> str:
     if config.get("annealing") not in (None, 1):
         callbacks.append(f"diffopt.tasks.AnnealEpsilon({config['annealing']}, relative=True)")
     line = f"model = {_code(config['model'])}" + (f"; callbacks = [{', '.join(callbacks)}]" if callbacks else "")
-    # `import diffopt` leaves the tasks out, since they need Lightning.
-    modules = sorted(set(re.findall(r"\b(diffopt\.tasks[\w.]*)\.\w+\(", line)))
+    # A full path needs its own module imported: `import diffopt` alone leaves the tasks out.
+    modules = sorted(set(re.findall(r"(?<=[=(\[ ])((?:diffopt|torch)(?:\.\w+)*)\.\w+", line)))
     return f"import {', '.join(modules)}; {line}" if modules else line
 
 

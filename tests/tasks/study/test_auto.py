@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from diffopt.tasks.study import auto, compare, summarise, workers
 
-import diffopt
 from diffopt.solvers import Hard, Identity, Perturbed, SoftSort, SoftTopK
 
 
@@ -44,7 +43,7 @@ def test_a_model_its_data_and_a_metric_are_a_whole_study(notebook, solvers, exec
 
     summary = summarise("out").set_index("method")
     assert summary.loc["Hard", "verdict"] == "worse"
-    exec(printed.splitlines()[-1], pasted := {"diffopt": diffopt, "Model": task["model"]})
+    exec(printed.splitlines()[-1], pasted := {"Model": task["model"]})
     assert type(pasted["model"].loss.solver).__name__ == summary["recommended"].idxmax()
 
     trained = len(executed)
