@@ -22,7 +22,7 @@ from ..core.quiet import quiet_lightning
 from ..core.settings import files, layers
 from ..core.settings.classes import REQUIRED, find_class, signature
 from ..core.settings.files import Config, as_yaml
-from ..core.settings.objects import as_spec
+from ..core.settings.objects import as_spec, is_spec
 from ..core.task import Task
 from ..core.trust import opening
 from .predicting import predict
@@ -56,10 +56,15 @@ def run(command: str, options: argparse.Namespace, flags: list[str]) -> None:
     asking = next((place for place, flag in enumerate(flags) if flag.partition("=")[0].endswith(".help")), len(flags))
     config, settings = _from_the_user(options), layers.from_flags(flags[:asking])
     checkpoint = read_checkpoint(config["ckpt_path"]) if config.get("ckpt_path") else None
+    # A method's config names no class, so it cannot be the config of the run that is resumed.
+    given = config.get("model")
+    resumes_without_config = command == "fit" and checkpoint and not (isinstance(given, str) or is_spec(given))
     with opening(None if checkpoint is None else options.trust, given=(config, settings)):
         config = _in_order_of_precedence(command, options, config, checkpoint, settings)
         if flags[asking:]:
             _explain(config, *"=".join(flags[asking : asking + 2]).split("=")[:2])
+        if resumes_without_config and options.print_config is None and _LENGTHS.isdisjoint(config.get("trainer") or ()):
+            raise ValueError(_NO_LENGTH)
         _run(command, options, config, checkpoint)
 
 
@@ -74,8 +79,6 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
         raise SystemExit(0)
     if command != "fit" and checkpoint is None:
         raise ValueError(_NO_MODEL)
-    if command == "fit" and checkpoint and not options.config and not _LENGTHS & (config.get("trainer") or {}).keys():
-        raise ValueError(_NO_LENGTH)
 
     defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
     with quiet_lightning():

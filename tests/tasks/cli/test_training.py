@@ -71,8 +71,9 @@ def test_flags_beat_the_checkpoint():
 
 def test_a_run_resumes_with_its_saved_config_and_not_without(capsys):
     checkpoint = fit("--config=label-ranking", "--trainer.max_steps=10")
-    assert main(["fit", "--ckpt_path", checkpoint]) == 2
-    assert "pass the config.yaml in its folder" in capsys.readouterr().err
+    for flags in ([], ["--config=projection"], ["--trainer.accelerator=cpu"]):
+        assert main(["fit", "--ckpt_path", checkpoint, *flags]) == 2
+        assert "pass the config.yaml in its folder" in capsys.readouterr().err
     resumed = fit("--config", str(Path(checkpoint).parents[1] / "config.yaml"), "--ckpt_path", checkpoint)
     assert torch.load(resumed, weights_only=True)["global_step"] == 10
 
