@@ -55,8 +55,7 @@ def main() -> None:
     # Arrays near the limit go back to the system when they are freed. This makes our smaller ones do so too.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
     _record_requests()
-    kinds = solvers.built_in_solvers()
-    for solver in (kind() for kind in kinds if only in kind.__name__):
+    for solver in (kind() for kind in solvers.built_in_solvers() if only in kind.__name__):
         # HiGHS would take days on a batch that fills the memory.
         for kind in (each for each in problems.built_in_problems() if each is not problems.LinearProgram):
             for inputs in _growing_inputs(kind) if solver.supports(kind.example()[0]) else ():

@@ -16,7 +16,7 @@ from .pages import DOCS, replace_section
 
 
 def _solvers() -> Iterator[solvers.DifferentiableSolver]:
-    """Each with its defaults. A wrapper has none, as it takes what its inner solver takes."""
+    """Each with its defaults."""
     return (kind() for kind in solvers.built_in_solvers())
 
 

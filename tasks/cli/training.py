@@ -21,7 +21,7 @@ from ..core.files import write_atomically
 from ..core.quiet import quiet_lightning
 from ..core.settings import files, layers
 from ..core.settings.classes import REQUIRED, find_class, signature
-from ..core.settings.files import Config, as_yaml
+from ..core.settings.files import Config
 from ..core.settings.objects import as_spec, is_spec
 from ..core.task import Task
 from ..core.trust import opening
@@ -35,7 +35,7 @@ class _SaveConfig(Callback):
     def setup(self, trainer: Trainer, task: LightningModule, stage: str) -> None:
         folder = trainer.log_dir  # Every process must ask, since the answer is broadcast.
         if folder and trainer.is_global_zero and not getattr(trainer, "fast_dev_run", False):
-            write_atomically(Path(folder, "config.yaml"), as_yaml(self.config))
+            write_atomically(Path(folder, "config.yaml"), files.as_yaml(self.config))
 
 
 class _ShowGuesses(Callback):
@@ -75,7 +75,7 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
             f"fit needs --config NAME_OR_PATH. The bundled ones: {tasks}" if command == "fit" else _NO_MODEL
         )
     if options.print_config is not None:
-        print(as_yaml(completed(config)), end="")
+        print(files.as_yaml(completed(config)), end="")
         raise SystemExit(0)
     if command != "fit" and checkpoint is None:
         raise ValueError(_NO_MODEL)

@@ -25,7 +25,6 @@ from ..core.files import write_atomically
 from ..core.migrations import FORMAT
 from ..core.pickles import unpickled
 from ..core.settings import files
-from ..core.settings.files import as_yaml
 from ..core.settings.storing import is_plain_data
 from ..core.tables import write_csv
 from ..core.trust import Trust, opening
@@ -59,7 +58,7 @@ def file_names(names: Iterable[str]) -> dict[str, str]:
 
 def config_as_yaml(run: Run) -> str:
     """It runs in `diffopt fit`, unless the study was given objects, for which it holds descriptions."""
-    return as_yaml({"format": FORMAT} | for_display(run.runnable_config))
+    return files.as_yaml({"format": FORMAT} | for_display(run.runnable_config))
 
 
 def worth_keeping(finals: Sequence[Final], count: int | None) -> list[int]:
