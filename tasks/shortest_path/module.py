@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from diffopt.arguments import one_of, real_number
+from diffopt.losses import MaxMarginLoss
 from diffopt.losses.base import TargetKind
 from diffopt.problems import GridPath
 from diffopt.solvers import DifferentiableSolver, Perturbed
@@ -19,6 +20,7 @@ from ..core.training.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.training.task import LossSpec, NetworkSpec, Task
 from .metrics import PathMetrics
 from .networks import MapEncoder, map_network, with_context
+from .rivals import hinge_loss, rival_paths
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,12 +43,14 @@ class ShortestPath(Task):
         optimizer: AdamW's settings, or any torch optimizer.
         encoder: "small", or the papers' "resnet18".
         target: "paths" learns from the true paths alone. "costs" gives the loss the true costs, for regression and
-            SPO+. "cells" is the baseline with no solver: the network says which cells are on the path.
+            SPO+. "cells" is a baseline with no solver: the network says which cells are on the path.
         neighbors: 4 or 8. With 4, true paths that step diagonally are found anew from the true costs.
         exact_decoding: With the target "cells", predict the path whose cells are likeliest, and not each cell alone.
         decoding_power: With `exact_decoding`, a cell with the probability p costs 1 / p to this power, which keeps
             paths out of unlikely cells. At 0 it costs -log p.
         context: With the target "cells", whether more layers let each cell see the whole map.
+        known_paths: The other baseline with no solver. `MaxMarginLoss` then sets a true path only against a fixed list:
+            the training paths, mirrored and spliced.
         network: Your own network, from standardised maps to (maps, h, w) numbers, which a softplus turns into costs.
         scheduler: Any torch scheduler.
     """
@@ -67,6 +71,7 @@ class ShortestPath(Task):
         exact_decoding: bool = False,
         decoding_power: float = 0.0,
         context: bool = True,
+        known_paths: bool = False,
         network: NetworkSpec = None,
         scheduler: SchedulerSpec = None,
     ) -> None:
@@ -77,6 +82,9 @@ class ShortestPath(Task):
         self.target_kinds = _TARGET_KINDS[target]
         super().__init__(solver, loss, optimizer, network=network, scheduler=scheduler)
         self.encoder = one_of("encoder", encoder, ("small", "resnet18"))
+        if known_paths and not isinstance(self.criterion, MaxMarginLoss):
+            raise ValueError(f"model.known_paths needs the loss MaxMarginLoss, got {type(self.criterion).__name__}")
+        self.known_paths = known_paths
 
     def build_network(self, schema: Schema) -> nn.Module:
         own = self.users_network(schema, inputs=schema["shape"][0], outputs=1)
@@ -100,8 +108,15 @@ class ShortestPath(Task):
         is_allowed = (self.problem.solve(1 - paths) <= paths).all((1, 2), keepdim=True)
         return images, torch.where(is_allowed, paths, self.problem.solve(costs)), costs
 
+    def on_train_start(self) -> None:
+        if self.known_paths:
+            examples = [self._with_allowed_paths(batch)[1] for batch in self.data.in_order(self.data.splits.train)]
+            self._rivals = rival_paths(torch.cat(examples), self.neighbors).to(self.device)
+
     def batch_loss(self, batch: Batch) -> Tensor:
         images, paths, costs = self._with_allowed_paths(batch)
+        if self.known_paths and isinstance(self.criterion, MaxMarginLoss):
+            return hinge_loss(self(images), paths, self._rivals, self.criterion.margin)
         return self.apply_loss(self.problem, self(images), costs if self.target == "costs" else paths)
 
     def paths(self, outputs: Tensor) -> Tensor:
