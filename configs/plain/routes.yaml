@@ -9,6 +9,13 @@ counts:
   search:
     optimizer.lr: null
     count_power: {low: 0.1, high: 0.8}
+similar-trips:
+  <<: *counted
+  baseline: similar-trips
+  search:
+    optimizer.lr: null
+    count_power: {low: 0.15, high: 1.5, log: true}
+    reach: {low: 0.5, high: 8.0, log: true}
 next-step:
   solver: null
   loss: MaxMarginLoss

@@ -21,8 +21,10 @@ from ..core.training.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
 from ..core.training.task import LossSpec, Task
 from .metrics import RouteMetrics
 from .roads import Roads
+from .similar_trips import SimilarTrips
 
 _LEAST_LENGTH = 1e-3  # As a share of the mean. The softplus has no inverse at 0.
+_LEAST_SHARE = 1e-3  # It is added to each arc's share of the similar trips, so that no cost is infinite.
 _NEVER = -1e4  # The logit of an arc from which the destination cannot be reached.
 
 
@@ -34,6 +36,7 @@ class ArcNetwork(nn.Module):
     tails: Tensor
     heads: Tensor
     counts: Tensor
+    trips: SimilarTrips
 
     def __init__(self, schema: Schema, hidden: Sequence[int], own_weights: bool) -> None:
         super().__init__()
@@ -60,9 +63,11 @@ class RouteChoice(Task):
         hidden: Widths of the hidden layers from an edge's features to its cost.
         own_weights: Whether each edge, or each turn, also has a weight of its own.
         baseline: A method with no solver in training. "counts" trains nothing, and divides each length by a power of
-            one more than the number of training routes that use it. "next-step" classifies each step of a route, also
-            by the detour that it makes on the way to the destination, and predicts the likeliest path.
+            one more than the number of training routes that use it. "similar-trips" does so with the share of the
+            routes whose ends are near, and keeps the training routes in its checkpoint. "next-step" classifies each
+            step of a route, also by the detour that it makes on the way, and predicts the likeliest path.
         count_power: That power. At 0 the shortest route is predicted.
+        reach: For "similar-trips", the distance at which ends stop being near, in mean lengths of an edge.
         scheduler: Any torch scheduler.
     """
 
@@ -80,26 +85,30 @@ class RouteChoice(Task):
         hidden: Sequence[int] = (32,),
         own_weights: bool = True,
         *,
-        baseline: Literal["counts", "next-step"] | None = None,
+        baseline: Literal["counts", "similar-trips", "next-step"] | None = None,
         count_power: float = 0.3,
+        reach: float = 2.0,
         scheduler: SchedulerSpec = None,
     ) -> None:
-        self.baseline = baseline and one_of("baseline", baseline, ("counts", "next-step"))
+        self.baseline = baseline and one_of("baseline", baseline, ("counts", "similar-trips", "next-step"))
         if baseline and solver is not None:
             raise ValueError(f"The baseline {baseline} would ignore the solver. Set model.solver to null.")
         super().__init__(solver, loss, optimizer, {"margin": 0.1}, scheduler=scheduler)
         self.hidden, self.own_weights = hidden, boolean("own_weights", own_weights)
         self.count_power = real_number("count_power", count_power, 0)
+        self.reach = real_number("reach", reach, _LEAST_LENGTH)
 
     def build_network(self, schema: Schema) -> nn.Module:
         self._roads, self._by_edges = Roads(schema), schema["by_edges"]
         self.problem = GraphPath(self._roads.graph, schema["tails"][0], schema["heads"][0])
         network = ArcNetwork(schema, self.hidden, self.own_weights)
+        size, lengths = len(schema["stops"]), np.maximum(schema["lengths"], _LEAST_LENGTH)
+        self._backwards = csr_array((lengths, (schema["heads"], schema["tails"])), (size, size))
         if self.baseline == "next-step":
             network.detour = nn.Linear(2, 1, bias=False)
             nn.init.constant_(network.detour.weight, -1)
-            size, lengths = len(schema["stops"]), np.maximum(schema["lengths"], _LEAST_LENGTH)
-            self._backwards = csr_array((lengths, (schema["heads"], schema["tails"])), (size, size))
+        if self.baseline == "similar-trips":
+            network.trips = SimilarTrips(self._backwards, self.reach)
         return network
 
     def make_metrics(self) -> Metric:
@@ -111,6 +120,9 @@ class RouteChoice(Task):
             arcs = self.data.splits.train[1].flatten()
             self.network.counts.copy_(arcs.bincount(minlength=self.problem.edges + 1)[1:])
             self.trainer.should_stop = True
+        if self.baseline == "similar-trips":
+            self.network.trips.ends, self.network.trips.arcs = self.data.splits.train
+            self.trainer.should_stop = True
 
     def costs(self, ends: Tensor) -> Tensor:
         """Compute the costs under which routes are predicted.
@@ -119,13 +131,15 @@ class RouteChoice(Task):
             ends: (routes, 2) indices of the first and last stop.
 
         Returns:
-            (routes, arcs) costs, which only with "next-step" differ between routes.
+            (routes, arcs) costs, which only with "similar-trips" and "next-step" differ between routes.
         """
         if self.baseline == "next-step":
             return -self._step_log_probabilities(ends[:, 1])
         lengths = self.network.lengths.clamp(min=_LEAST_LENGTH)
         if self.baseline == "counts":
             return (lengths / (1 + self.network.counts) ** self.count_power).expand(len(ends), -1)
+        if self.baseline == "similar-trips":
+            return lengths / (_LEAST_SHARE + self.network.trips.shares(ends).to(lengths)) ** self.count_power
         inverse_softplus = lengths + (-(-lengths).expm1()).log()
         return nn.functional.softplus(inverse_softplus + self.network()).expand(len(ends), -1)
 

@@ -54,6 +54,18 @@ def test_counts_come_from_the_training_routes_alone(fit_on):
     assert RouteChoice.load_from_checkpoint("model.ckpt").network.counts.sum() == (train > 0).sum()
 
 
+def test_similar_trips_weigh_the_training_routes_by_the_distance_of_their_ends(fit_on):
+    fit_on("trips.csv", *TASK, "--model.baseline=similar-trips")
+    task = RouteChoice.load_from_checkpoint("model.ckpt")
+    (ends, arcs), (new, _), _, schema = RouteData(file="trips.csv", graph="roads.csv").splits
+    roads = networkx.MultiGraph()
+    roads.add_weighted_edges_from(zip(schema["tails"], schema["heads"], schema["lengths"], strict=True))
+    far = torch.tensor(networkx.floyd_warshall_numpy(roads, range(16)))
+    weights = ((far[new[0, 0], ends[:, 0]] + far[new[0, 1], ends[:, 1]]) / -task.reach).softmax(0)
+    expected = [weights[(arcs == arc + 1).any(1)].sum() for arc in range(len(schema["tails"]))]
+    torch.testing.assert_close(task.network.trips.shares(new)[0], torch.stack(expected))
+
+
 def test_the_steps_from_each_node_have_probabilities_that_sum_to_one():
     task, splits = RouteChoice(baseline="next-step"), RouteData(file="trips.csv", graph="roads.csv").splits
     task.adopt(splits.schema)
