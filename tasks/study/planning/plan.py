@@ -215,13 +215,15 @@ class Study:
                 spaces = merging.without(converted(shared) | own_search, overrides)
                 search = {name: space for name, space in spaces.items() if is_tuned and space is not None}
                 privileged = boolean(f"`privileged` of method {method}", own.pop("privileged", False))
+                from_scratch = boolean(f"`from_scratch` of method {method}", own.pop("from_scratch", False))
                 labelled = dataclasses.replace(
                     first, dataset=dataset, method=method, plain=is_plain, privileged=privileged
                 )
                 runs = in_each_fold(labelled, of_dataset, unset_solvers(base["model"]) if is_plain else {}, preset, own)
                 trials, asked = self._trials(search, method), preset | own | own_search
                 for run, origin in zip(runs, starts, strict=True):
-                    run = dataclasses.replace(run, start=origin, shares_start=self.shared_pretraining)
+                    start_here = None if from_scratch else origin
+                    run = dataclasses.replace(run, start=start_here, shares_start=self.shared_pretraining)
                     searched = search if trials else {}
                     cells.append(Cell(run, seeds, trials, searched, for_trials, self.folds == "auto", asked))
         if len(budgets := {cell.trials: cell.run.method for cell in cells if cell.trials}) > 1:

@@ -220,3 +220,10 @@ def test_each_seed_starts_from_its_own_pretrained_network_unless_that_is_shared(
     scores = compare(small | frozen, "out").groupby("method")["score"].agg(list)
     assert scores["frozen"] == scores["pretrained"] * (2 if shared else 1)
     assert len(set(scores["frozen"])) == (1 if shared else 2)
+
+
+def test_a_method_from_scratch_scores_as_it_does_without_pretraining(small):
+    alone = compare(small | {"methods": {"fresh": {}}}, "alone")
+    methods = {"fresh": {"from_scratch": True}, "further": {}}
+    scores = compare(small | {"methods": methods, "pretrain": small["settings"]}, "out").groupby("method")["score"]
+    assert list(scores.get_group("fresh")) == list(alone["score"]) != list(scores.get_group("further"))
