@@ -1,4 +1,4 @@
-# Shortest paths on generated maps, through two solvers and by a plain method; no download
+# Shortest paths on generated maps, through two solvers and by two plain ones; no download
 format: 3
 task: shortest-path
 note: The maps are generated, and every method sees only their images and paths. Each method tries five values of one setting.
@@ -15,6 +15,10 @@ methods:
   fenchel-young:
     search: &noise {solver.epsilon: {low: 0.05, high: 0.8, log: true}}
 plain:
+  known-paths:
+    method: max-margin
+    known_paths: true
+    search: {loss.margin: {low: 0.1, high: 3.0, log: true}}
   cell-classifier:
     solver: null
     loss: BinaryCrossEntropyLoss

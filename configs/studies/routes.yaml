@@ -21,6 +21,11 @@ methods:
     search:
       optimizer.lr: *rates
       solver.epsilon: {low: 0.05, high: 0.5, log: true}
+  imle:
+    method: imle
+    search:
+      optimizer.lr: *rates
+      solver.epsilon: {low: 0.05, high: 0.5, log: true}
 entrant:
   losses: [FenchelYoungLoss, HammingLoss]
   search:

@@ -4,8 +4,8 @@ task: shortest-path
 note: The maps are generated, not Warcraft's. The methods on generated see only paths. On with-costs, spo-plus and cost-regression are given the true costs of the same maps.
 datasets:
   generated:  # --methods runs the others.
-    methods: [fenchel-young, perturbed-squared, perturbed-squared-300, blackbox, blackbox-fixed-step, adaptive-imle, identity, max-margin, cell-classifier, cell-classifier-with-context]
-  with-costs: {data.dataset: generated, methods: [spo-plus, max-margin, cost-regression]}
+    methods: [fenchel-young, perturbed-squared, perturbed-squared-300, blackbox, blackbox-fixed-step, adaptive-imle, identity, max-margin, known-paths, cell-classifier, cell-classifier-with-context]
+  with-costs: {data.dataset: generated, methods: [max-margin, known-paths, spo-plus, cost-regression]}
 settings:
   data.sizes: [4000, 500, 3000]
   data.batch_size: 35
@@ -52,9 +52,13 @@ methods:
     method: max-margin
     search: {loss.margin: {low: 0.02, high: 0.5, log: true}}
   perceptron: {solver: null, loss: PerceptronLoss}
-  spo-plus: {solver: null, loss: SPOPlusLoss, target: costs}
+  spo-plus: {solver: null, loss: SPOPlusLoss, target: costs, privileged: true}
 plain:
-  cost-regression: {method: no-solver, target: costs}
+  known-paths:
+    method: max-margin
+    known_paths: true
+    search: {loss.margin: {low: 0.1, high: 3.0, log: true}}
+  cost-regression: {method: no-solver, target: costs, privileged: true}
   cell-classifier:
     <<: &cells {solver: null, loss: BinaryCrossEntropyLoss, target: cells, exact_decoding: true}
     context: false
