@@ -80,11 +80,16 @@ def _judged_by_signs(title: str, methods: tuple[str, str]) -> dict[str, str]:
     return _row(title, "label-ranking", "spearman", *names, outcome, f"{ours} sets to {theirs}")
 
 
-def text() -> str:
+def table() -> pd.DataFrame:
+    """A row for each contest, indexed by whether a solver wins, ties or loses."""
     rows = [*map(_judged, _CONTESTS), *(_judged_by_signs(*each) for each in _OVER_THE_KEBI_SETS.items())]
-    table, parts = pd.DataFrame(rows).set_index("outcome"), []
+    return pd.DataFrame(rows).set_index("outcome")
+
+
+def text() -> str:
+    contests, parts = table(), []
     for outcome in _OUTCOMES:
-        own = table[table.index == outcome]
+        own = contests[contests.index == outcome]
         shown = own if outcome == "ties" else own.drop(columns="A solver")
         parts += [
             f"## Where a solver {outcome}",

@@ -1,16 +1,19 @@
 """The README's headline figures, read from the published studies and from the measurements of speed."""
 
-from . import performance
+from . import contests, performance
 from .pages import DOCS, replace_section
 from .stored import mean
 
 _TEMPLATE = """\
-- **A win.** From example paths alone, training through a solver finds an optimal one on {paths:.0%} of generated maps.
-  A classifier of cells, decoded by the same search, finds one on {paths_without:.0%}. `make demo` runs this study.
-- **A tie.** Pruned to 99%, a network is {soft:.2%} accurate on MNIST by a soft mask, and {plain:.2%} by magnitudes.
-- **Speed.** `EntropicOT` ranks are {ott} times faster than OTT's (forward only), an epoch of SPO+ on a knapsack
-  {pyepo} times faster than PyEPO's with OR-Tools' knapsack solver, and the CRF loss {crf} times faster than
-  pytorch-crf's."""
+- **Fast and exact operators.** Sorting, top-k, paths and trees are tested against brute force and other libraries. On
+  two CPU cores, `EntropicOT` ranks {ott} times faster than OTT (forward only), and the CRF loss is {crf} times faster
+  than pytorch-crf's.
+- **Learning from example answers.** Given only generated maps and their paths, a loss through the solver learns costs
+  whose path is optimal on {paths:.0%} of new maps. A classifier of cells gets {cells:.0%}. What pays is a loss on
+  whole answers: one that has a fixed list of paths in the solver's place comes close.
+- **A comparison that you can trust.** Every method gets the same budget and is tuned on validation data, beside the
+  strongest plain methods that we could write. Those tie or win in {not_won} contests in our results, as in pruning,
+  kNN, ranking and decisions. So one study on your data can save you from building on a solver that you do not need."""
 
 
 def _times_faster(operator: str, peer: str) -> str:
@@ -20,14 +23,13 @@ def _times_faster(operator: str, peer: str) -> str:
 
 
 def text() -> str:
+    outcomes = contests.table().index
     figures = {
         "ott": _times_faster("`EntropicOT`", "OTT"),
-        "pyepo": _times_faster("An epoch of SPO+ on `Knapsack`", "PyEPO"),
         "crf": _times_faster("CRF loss", "pytorch-crf"),
-        "paths": mean("quickstart-paths", "max-margin"),
-        "paths_without": mean("quickstart-paths", "cell-classifier"),
-        "soft": mean("pruning", "SoftTopK", "99%-tuned"),
-        "plain": mean("pruning", "gradual-magnitude", "99%-tuned"),
+        "paths": mean("shortest-path", "max-margin", "generated"),
+        "cells": mean("shortest-path", "cell-classifier", "generated"),
+        "not_won": f"{(outcomes != 'wins').sum()} of the {len(outcomes)}",
     }
     return _TEMPLATE.format_map(figures)
 
