@@ -96,7 +96,9 @@ def as_plain_data(value: Any) -> Any:
         if is_importable(value):
             return class_path(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return as_plain_data(dataclasses.asdict(value))
+        fields = as_plain_data(dataclasses.asdict(value))
+        has_base = type(value).__bases__ != (object,)  # The type of its setting then does not tell its class.
+        return {"class_path": as_plain_data(type(value)), "init_args": fields} if has_base else fields
     elif hasattr(value, "get_params"):  # A scikit-learn estimator. Its defaults may be gone in a later version.
         usual = {name: repr(each.default) for name, each in signature_of(type(value)).parameters.items()}
         given = {name: each for name, each in value.get_params(deep=False).items() if repr(each) != usual.get(name)}

@@ -70,6 +70,20 @@ def test_every_method_gets_the_same_score_for_the_same_columns(capsys):
     assert sorted(capsys.readouterr().out.split("best first:")[1].split()) == ["dose", "site"]
 
 
+@pytest.mark.parametrize("baseline", ["Stepwise", "ForestImportance", "GroupLasso", "Concrete", "NoColumns"])
+def test_a_baselines_checkpoint_predicts(baseline, fit_on, predicted):
+    flags = ["--model.solver=null", f"--model.baseline={baseline}", "--trainer.max_steps=2"]
+    checkpoint = fit_on(saved("grade"), *SHORT, *flags)
+    expected = predicted(checkpoint, "table.csv")
+    assert type(FeatureSelection.load_from_checkpoint("model.ckpt").baseline).__name__ == baseline
+    if baseline != "NoColumns":  # Format 2 had the others, and stored only their settings.
+        stored = torch.load("model.ckpt")
+        stored["diffopt"]["format"] = 2
+        stored["hyper_parameters"]["baseline"] = stored["hyper_parameters"]["baseline"]["init_args"]
+        torch.save(stored, "model.ckpt")
+        pd.testing.assert_frame_equal(predicted(checkpoint, "table.csv"), expected)
+
+
 def test_the_report_leads_with_how_often_each_column_was_chosen():
     plain = {"stepwise": {"solver": None, "baseline": "Stepwise"}, "none": {"solver": None, "baseline": "NoColumns"}}
     plain["all"] = {"solver": None, "baseline": "AllColumns", "privileged": True}

@@ -7,6 +7,8 @@ from .configs import upgraded_config
 from .splits import upgrade_data_from_1
 from .versions import FORMAT, versions_to_leave
 
+_BASELINES_OF_2 = {"shrinkage": "Stepwise", "trees": "ForestImportance", "penalty": "GroupLasso", "speed": "Concrete"}
+
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Upgrade a checkpoint to the current format. It is changed in place, since Lightning reads it next."""
@@ -35,4 +37,13 @@ def _from_1(checkpoint: dict[str, Any]) -> None:
     upgrade_data_from_1(checkpoint)
 
 
-_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1}
+def _from_2(checkpoint: dict[str, Any]) -> None:
+    # A baseline of feature selection was stored without its class, which one of its settings gives away.
+    arguments = checkpoint.get("hyper_parameters", {})
+    is_selection = str(checkpoint["diffopt"]["task"]).endswith(".FeatureSelection")
+    if is_selection and isinstance(baseline := arguments.get("baseline"), dict):
+        for setting in _BASELINES_OF_2.keys() & baseline.keys():
+            arguments["baseline"] = {"class_path": _BASELINES_OF_2[setting], "init_args": baseline}
+
+
+_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2}
