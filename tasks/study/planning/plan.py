@@ -35,6 +35,7 @@ class Study:
     datasets: list[str] | dict[str, Config] = field(default_factory=list)
     settings: Config = field(default_factory=dict)
     metric: str | None = None
+    higher_is_better: bool | Literal["assume"] | None = None
     exact: bool = True
     seeds: int | list[int] | None = None
     folds: int | Literal["auto"] | None = "auto"
@@ -164,7 +165,7 @@ class Study:
 
     def _task_and_score(self) -> tuple[Config, Score]:
         given = self.task if isinstance(self.task, Mapping) else self._read(self.task, "tasks")
-        return task_and_score(given, self.metric)
+        return task_and_score(given, self.metric, self.higher_is_better)
 
     def cells(
         self,

@@ -27,6 +27,7 @@ class Score(NamedTuple):
     higher_is_better: bool
     bounds: tuple[float, float] | None = None
     is_named: bool = True
+    is_directed: bool = True  # Whether the study, the task or the name tells which way is better.
 
     def merit(self, value: float | None) -> float:
         """Return the score with the sign that makes larger better, and minus infinity for a missing one."""

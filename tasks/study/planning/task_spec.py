@@ -18,11 +18,20 @@ from .given_objects import as_settings, named_class
 from .runs import Score
 
 _ABOUT_THE_SCORE = ("metric", "higher_is_better", "range")
-_LOWER_IS_BETTER = re.compile(r"(?!neg)(.*[_/ -])?(loss|error|regret|r?mse|mae|nll|perplexity|cost_ratio)(\b|_)", re.I)
+_LOWER_IS_BETTER = re.compile(
+    r"(?!neg)(.*[_/ -])?(loss|error|regret|r?mse|mae|nll|perplexity|cost_ratio|mismatch)(\b|_)", re.I
+)
+_HIGHER_IS_BETTER = re.compile(
+    r"neg|score$|(?!.*(miss|lost|gap|drop))(.*[_/ -])?(acc|accuracy|hits?|f1|auc|auroc|precision|recall|map|ndcg|mrr"
+    r"|bleu|r2|spearman|kendall|correlation|reward|exact|identical|optimal|attachment)(\b|_)",
+    re.I,
+)
 
 
-def task_and_score(given_task: Mapping[str, Any], metric: str | None) -> tuple[Config, Score]:
-    """Return the task as a config, and its score. The study's `metric` overrides the task's own."""
+def task_and_score(
+    given_task: Mapping[str, Any], metric: str | None, higher_is_better: bool | str | None = None
+) -> tuple[Config, Score]:
+    """Return the task as a config, and its score. The study's `metric` and direction override the task's own."""
     task = as_settings(given_task)
     merging.merged({}, dict.fromkeys(task.keys() - {"train"}), "The task")  # This refuses unknown keys.
     if ("train" in task) == bool(task.get("model")):
@@ -38,6 +47,8 @@ def task_and_score(given_task: Mapping[str, Any], metric: str | None) -> tuple[C
     about = {key: task.pop(key) for key in _ABOUT_THE_SCORE if key in task}
     if metric is not None and metric != about.setdefault("metric", metric):
         about = {"metric": metric}  # The task's direction and range are those of another metric.
+    if higher_is_better not in (None, "assume"):
+        about["higher_is_better"] = higher_is_better
     model = class_of(task["model"])
     for setting, value in getattr(model, "settings_in_studies", {}).items():
         if setting in parameters_of(task["model"]):
@@ -51,16 +62,19 @@ def task_and_score(given_task: Mapping[str, Any], metric: str | None) -> tuple[C
         task["data"] = as_spec(task["data"])
         task["data"]["init_args"].setdefault("rebalance", False)
     usual: Config
+    is_directed = "higher_is_better" in about or higher_is_better == "assume"
     if name == getattr(model, "headline", None):
         usual = {
             "higher_is_better": getattr(model, "higher_is_better", True),
             "range": getattr(model, "score_range", None),
         }
+        is_directed = True
     else:
         usual = {"higher_is_better": not _LOWER_IS_BETTER.match(name), "range": None}
+        is_directed |= bool(_LOWER_IS_BETTER.match(name) or _HIGHER_IS_BETTER.match(name))
     higher, bounds = ((usual | about)[key] for key in ("higher_is_better", "range"))
     bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))
-    return task, Score(name, boolean("higher_is_better", higher), bounds, "metric" in about)
+    return task, Score(name, boolean("higher_is_better", higher), bounds, "metric" in about, is_directed)
 
 
 def _function_spec(train: Any) -> Config:

@@ -56,6 +56,11 @@ class Preparer:
         except (ArgumentTypeError, ValueError) as error:
             raise ValueError(f"Method {first.run.method}: {error}") from error
         self.check_metric(_at_first_corner(by_fold[0]))
+        if not first.run.score.is_directed:
+            raise ValueError(
+                f"The name {first.run.score.name} does not tell whether a higher score is better. Add the key "
+                "`higher_is_better` to the study, as true or false."
+            )
         if first.may_get_folds:
             by_fold = self._with_folds_if_small(by_fold[0])
         elif len(by_fold) > 1 and self._has_one_test_set(by_fold[0], by_fold[1]):

@@ -29,6 +29,8 @@ def _from_1(settings: dict[str, Any]) -> None:
 def _from_2(settings: dict[str, Any]) -> None:
     if settings.get("pretrain") is not None:  # All seeds of a study began from one network.
         settings.setdefault("shared_pretraining", True)
+    if "task" in settings:  # A study took a metric for one to raise, unless its name said otherwise.
+        settings.setdefault("higher_is_better", "assume")
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_1, 2: _from_2}

@@ -120,7 +120,7 @@ def test_any_of_a_tasks_metrics_can_be_the_score():
         ("cost_ratio", False),
         ("mean_squared_error", False),
         ("neg_log_loss", True),
-        ("terror", True),
+        ("mismatch", False),
     ],
 )
 def test_the_direction_follows_the_name_unless_it_is_given(metric, higher, notebook):
@@ -130,6 +130,19 @@ def test_the_direction_follows_the_name_unless_it_is_given(metric, higher, noteb
         return Study.load(study).cells(None, None, None)[0].run.score.higher_is_better
 
     assert (direction(), direction(higher_is_better=not higher)) == (higher, not higher)
+
+
+@pytest.mark.parametrize("metric", ["missed_profit", "missed_hits", "brier_score", "terror"])
+def test_a_metric_whose_name_tells_no_direction_needs_one(metric):
+    def train(solver):
+        return dict.fromkeys(("val", "test"), [0.0, 1.0] if solver else [2.0, 3.0])
+
+    study = {"task": {"train": train, "metric": metric}, "methods": {"low": {"solver": "Hard"}}, "seeds": 1}
+    study["plain"] = {"high": {"solver": None}}
+    with pytest.raises(ValueError, match=f"{metric} does not tell whether a higher score is better"):
+        compare(study, "out")
+    for keys, best in (({"higher_is_better": False}, "low"), ({"format": 2}, "high")):
+        assert summarise(compare(study | keys, best)).query("verdict == 'best'")["method"].item() == best
 
 
 @pytest.mark.parametrize(
