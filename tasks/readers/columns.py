@@ -22,8 +22,11 @@ and `was_blank` if the training rows had no value in it.
 
 A categorical column has `categories`. It has `has_others` if unseen categories are expected. It then has `in_keys` too,
 which adds its text to `row_keys`, because rows that differ in this column can have the same features.
+
+A column of either kind has `blanks`, their share of the training rows, if there were any.
 """
 
+_LEAST_CHANCE_OF_BLANKS = 1e-4  # Rows that are all blank by chance, at the training rows' rate, are no fault.
 _MAX_CATEGORIES = 100
 
 
@@ -89,6 +92,8 @@ def fit_encoding(table: pd.DataFrame, training_rows: Tensor, origin: object) -> 
             entry = {"name": name, "categories": sorted(counts.nlargest(_MAX_CATEGORIES).index.tolist())}
             has_others = len(counts) > _MAX_CATEGORIES or len(counts) == counts.sum() > 10
             encoding.append(entry | ({"has_others": True, "in_keys": True} if has_others else {}))
+        if blanks := float(np.mean(are_blank(whole)[is_training])):
+            encoding[-1]["blanks"] = blanks
     return encoding
 
 
@@ -125,7 +130,12 @@ def refuse_unusable(table: pd.DataFrame, encoding: Encoding, origin: object) -> 
         if each.get("was_blank") or known == []:
             continue
         if are_blank(column).all() or (known is None and column.isin(MISSING).all()):
-            raise ValueError(f"{origin}: the feature {column.name} is blank in every row")
+            if each.get("blanks", 0) ** len(column) > _LEAST_CHANCE_OF_BLANKS:
+                continue
+            raise ValueError(
+                f"{origin}: the feature {column.name} is blank in every row, unlike in training. Fill it in, or train "
+                "without it (data.ignore)."
+            )
         if not known or each.get("has_others"):
             continue
         if max(category_indices(values := as_text(column).unique(), known)) < 0:

@@ -285,6 +285,17 @@ def test_a_feature_that_is_wholly_blank_or_unseen_is_refused(rows, message, writ
         data.load_inputs(Path(written(f"flag,x\n{rows}")), data.splits.schema)
 
 
+def test_a_feature_may_be_blank_in_as_many_rows_as_training_makes_likely(written):
+    data = RegressionData(
+        file=written("x,z,y\n" + "".join(f"{n if n % 5 else ''},{n * n},{n % 7}\n" for n in range(60)))
+    )
+    schema = data.splits.schema
+    (features,) = data.load_inputs(Path(written("x,z\n,3", "one.csv")), schema)
+    assert features[0, 0] == pytest.approx(schema["columns"][0]["fill"])
+    with pytest.raises(ValueError, match="the feature x is blank in every row, unlike in training"):
+        data.load_inputs(Path(written("x,z" + "\n,3" * 20, "many.csv")), schema)
+
+
 def test_a_feature_that_was_blank_or_always_new_in_training_may_be_so_again(written):
     data = RegressionData(file=written("name,note,x,y\n" + "".join(f"n{n},,{n},{n % 7}\n" for n in range(30))))
     (features,) = data.load_inputs(Path(written("name,note,x\nnew,,3", "new.csv")), data.splits.schema)
