@@ -41,6 +41,8 @@ from .storage.study_record import (
     write_record,
 )
 
+_UNTUNED = "Nothing is tuned, so the verdicts hold only for these settings. `search` and `trials` tune every method."
+
 
 class Written(NamedTuple):
     """What a command has left in the folder."""
@@ -114,6 +116,9 @@ class Command:
         cells = self.preparer.prepared(cells)
         dropping = Dropping(cells, exempt=[AS_WRITTEN] if drops else {cell.run.method for cell in cells})
         print(forecast(cells, dropping.expected_runs, self.preparer, self.runner.probe, self.workers))
+        if not any(cell.trials for cell in cells) and not self.plan.published:
+            print(_UNTUNED)
+            self.plan.note = f"{self.plan.note} {_UNTUNED}".strip()
         self.runner.pretrain(cells)
         cells = dropping.survivors(self.runner.outcome, partial(run_jobs, self.workers, "First trials"))
         if dropping.note:
