@@ -35,7 +35,11 @@ def feasible(trial: Trial) -> None:
                 torch.manual_seed(0)
                 solution = variant.solver.solve(variant.problem, scores, mask)
             excess = _infeasibility(variant, solution.value, scores, mask)[solution.converged]
-            require(excess <= _SLACK, f"an answer to {variant.problem} is infeasible by {excess.max():.3g}")
+            require(
+                excess <= _SLACK,
+                f"an answer to {variant.problem} is infeasible by {excess.max():.3g}, so it is no average of exact "
+                "answers. If the method allows that, have `traits` return feasible=False",
+            )
 
 
 def _infeasibility(trial: Trial, value: Tensor, scores: Tensor, mask: Tensor) -> Tensor:

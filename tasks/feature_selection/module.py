@@ -116,7 +116,10 @@ class FeatureSelection(Task):
         self.classes: list[str] | None = schema.get("classes")
         self.target = schema["target"]
         if self.k > len(self.names):
-            raise ValueError(f"model.k is {self.k}, but the data has only {len(self.names)} columns to choose from")
+            raise ValueError(
+                f"model.k is {self.k}, but the data has only {len(self.names)} columns to choose from. Ask for fewer, "
+                "as in --model.k=1."
+            )
         self.rebalance = is_unbalanced(schema)
         self.class_counts: list[int] = schema["class_counts"] if self.rebalance else [1] * len(self.classes or [0])
         self.headline = "r2" if self.classes is None else class_headline(schema)

@@ -132,9 +132,11 @@ class TableData(TaskData):
         if not is_missing.any():
             return table
         if one_of("missing_target", self.missing_target, ("refuse", "drop")) == "refuse" or is_missing.all():
+            is_guessed = getattr(self, "target", "") is None
             raise ValueError(
                 f"{self.origin}, line {table.index[is_missing][0]}: the target, in "
-                f"{', '.join(names)}, is missing. To leave such rows out, set data.missing_target to drop."
+                f"{', '.join(names)}, is missing. {'If another column is the target, set data.target. ' * is_guessed}"
+                "To leave such rows out, set data.missing_target to drop."
             )
         self.report.assumed.append(f"{is_missing.sum()} rows without a target are left out (data.missing_target)")
         return table[~is_missing]
