@@ -21,7 +21,10 @@ from .page import rendered
 from .plots import VERDICT_STYLES
 
 _MARKS = {"best": "*", "equal": "=", "undecided": "?", "worse": "<", "unreliable": "!", "failed": "!"}
-_LEGEND = "Scores are marked * best, = equal, ? undecided, < worse, or ! if runs failed."
+_LEGEND = (
+    "A method that ran on only some data sets comes last, and is placed between the others: 0.5 is ahead of all.\n"
+    "Scores are marked * best, = equal, ? undecided, < worse, or ! if runs failed."
+)
 _SHADES = {"best": 0.55, "equal": 0.45, "undecided": 0.3, "worse": 0.12, "unreliable": 0.4}
 
 
