@@ -9,7 +9,7 @@ from .distances import HammingLoss, SquaredLoss
 from .fenchel_young import FenchelYoungLoss
 from .margins import MaxMarginLoss, PerceptronLoss
 from .ordering import KendallLoss, PermutationCrossEntropyLoss, SpearmanLoss, TopKClassificationLoss
-from .pairwise import LambdaRankLoss, RankNetLoss
+from .pairwise import AdjacentPairsLoss, LambdaRankLoss, RankNetLoss
 from .partial import PartialAnswerLoss
 from .retrieval import NDCGLoss, PrecisionLoss, RecallLoss
 from .robust import CauchyLoss, HuberLoss, LeastQuantileLoss, LeastTrimmedSquaresLoss
@@ -17,6 +17,7 @@ from .soft_dtw import SoftDTWLoss
 
 __all__ = [
     "AUCLoss",
+    "AdjacentPairsLoss",
     "AveragePrecisionLoss",
     "BeamCostLoss",
     "BeamLikelihoodLoss",

@@ -49,6 +49,29 @@ class RankNetLoss(ListLoss):
         return _pair_losses(self, rows, as_relevance(target, rows)).sum((1, 2))
 
 
+class AdjacentPairsLoss(ListLoss):
+    """The sum of `log(1 + l)` over the pairs that are adjacent in the true order, where l is their logistic loss.
+
+    An order is exactly right once its adjacent pairs are. The outer logarithm keeps a badly wrong pair from outweighing
+    those that are nearly right. Only the order of the relevances counts. It takes O(n^2) time and memory.
+
+    Example:
+        >>> AdjacentPairsLoss()(torch.tensor([1.0, 1.0, 1.0]), torch.tensor([1, 2, 3]))
+        tensor(1.0532)
+
+    Reference:
+        This variant of `RankNetLoss` is ours.
+    """
+
+    target_kinds = ("order", "relevance")
+
+    def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
+        relevance = as_relevance(target, rows)
+        pairs = _pair_losses(self, rows, relevance)
+        below = torch.where((_differences(relevance) > 0) & rows.real()[:, None], relevance[:, None], -1)
+        return torch.where(below == below.amax(2, keepdim=True), pairs.log1p(), 0).sum((1, 2))
+
+
 class LambdaRankLoss(ListLoss):
     """The LambdaRank loss: RankNet's, with each pair weighted by how much swapping it would change NDCG at k.
 

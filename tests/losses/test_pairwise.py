@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from diffopt import losses
 
-BASELINES = [losses.RankNetLoss, losses.LambdaRankLoss, losses.HuberLoss, losses.CauchyLoss]
+BASELINES = [losses.RankNetLoss, losses.AdjacentPairsLoss, losses.LambdaRankLoss, losses.HuberLoss, losses.CauchyLoss]
 
 
 def ordered_pairs(relevance):
@@ -19,6 +19,13 @@ def test_ranknet_is_the_sum_over_ordered_pairs():
     scores, relevance = torch.randn(7, dtype=torch.float64), torch.tensor([0, 2, 1, 0, 0, 1, 2])
     expected = sum(math.log1p(math.exp(scores[j] - scores[i])) for i, j in ordered_pairs(relevance))
     assert losses.RankNetLoss()(scores, relevance).item() == pytest.approx(expected)
+
+
+def test_adjacent_pairs_are_those_with_no_relevance_between_them():
+    scores, relevance = torch.randn(7, dtype=torch.float64), torch.tensor([0, 5, 2, 0, 9, 2, 5])
+    pairs = [(i, j) for i, j in ordered_pairs(relevance) if not any(relevance[j] < r < relevance[i] for r in relevance)]
+    expected = sum(math.log1p(math.log1p(math.exp(scores[j] - scores[i]))) for i, j in pairs)
+    assert losses.AdjacentPairsLoss()(scores, relevance).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("k", "gain"), [(None, "linear"), (2, "exponential"), (9, "linear")])
@@ -52,7 +59,7 @@ def test_padding_changes_nothing_and_nan_stays_in_its_row(kind):
     assert not gradient[~mask].any()
 
 
-@pytest.mark.parametrize("kind", BASELINES[:2])
+@pytest.mark.parametrize("kind", BASELINES[:3])
 def test_pairwise_losses_on_large_scores_no_pairs_and_too_many(kind):
     assert kind()(torch.tensor([1e30, -1e30]), torch.tensor([1, 0])) == 0
     assert kind()(torch.randn(4), torch.zeros(4)) == 0
