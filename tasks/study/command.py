@@ -41,7 +41,7 @@ from .storage.study_record import (
     write_record,
 )
 
-_UNTUNED = "Nothing is tuned, so the verdicts hold only for these settings. `search` and `trials` tune every method."
+_UNTUNED = "Nothing is tuned, so the results hold only for these settings. `search` and `trials` tune every method."
 
 
 class Written(NamedTuple):

@@ -30,7 +30,7 @@ def test_parquet_keeps_its_categories_and_puts_a_named_index_first():
     table = pd.DataFrame({"zone": pd.Categorical([3, 10, None] * 5), "y": np.arange(15.0)})
     table.set_axis(pd.Index(np.arange(15) / 2, name="x")).to_parquet("table.parquet")
     x, zone = RegressionData(file="table.parquet").splits.schema["columns"]
-    assert (x["name"], zone) == ("x", {"name": "zone", "categories": ["10", "3"]})
+    assert (x["name"], zone) == ("x", {"name": "zone", "categories": ["10", "3"], "blanks": 0.3})
 
 
 def test_arff_with_both_quotes_escapes_and_comments():

@@ -115,6 +115,7 @@ def test_editing_any_imported_module_makes_runs_stale(executed, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     Path("own_model.py").write_text(MODULE)
     task = {"model": {"class_path": "own_model.Model"}, "metric": "level", "trainer": {"max_epochs": 1}}
+    task["higher_is_better"] = True
     Path("study.yaml").write_text(json.dumps({"task": task, "seeds": 1, "methods": {"only": {}}}))
     assert score(net=1.0, plugin=10.0) == (11, 1)
     assert score(unrelated=5.0) == (11, 1)
