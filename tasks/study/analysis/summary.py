@@ -145,7 +145,8 @@ def _standing(runs: pd.DataFrame, has_peers: bool) -> str | None:
 
 
 def ranks_by_dataset(summary: pd.DataFrame) -> pd.DataFrame:
-    """Rank the methods, 1 being best, on each data set on which every method has a score."""
+    """Rank the methods, 1 being best, on each data set on which all have a score. Privileged ones are left out."""
+    summary = summary[~summary["method"].isin(summary.loc[summary["verdict"] == "privileged", "method"])]
     means = summary.pivot(index="dataset", columns="method", values="mean").dropna()
     behind = summary.pivot(index="dataset", columns="method", values="behind_best").loc[means.index]
     return behind.round(12).rank(axis=1)
@@ -154,6 +155,6 @@ def ranks_by_dataset(summary: pd.DataFrame) -> pd.DataFrame:
 def across_datasets(summary: pd.DataFrame) -> pd.DataFrame:
     """Return each method's mean score and average rank, best first, over the data sets that all methods share."""
     ranks = ranks_by_dataset(summary)
-    means = summary.pivot(index="dataset", columns="method", values="mean").loc[ranks.index]
+    means = summary.pivot(index="dataset", columns="method", values="mean").loc[ranks.index, ranks.columns]
     table = pd.DataFrame({"mean": means.mean(), "average_rank": ranks.mean(), "datasets": len(ranks)})
     return table.sort_values("average_rank").reset_index()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from diffopt.tasks.study import summarise
 from diffopt.tasks.study.analysis.choice import winners
+from diffopt.tasks.study.analysis.summary import ranks_by_dataset
 from generated_scores import behind_by, noise, rows_of, table_from, table_of
 
 
@@ -43,6 +44,7 @@ def test_a_method_that_is_given_more_neither_sets_the_mark_nor_counts_as_plain()
         ["true_costs", "privileged", False, "pays"],
         ["cells", "worse", False, "pays"],
     ]
+    assert "true_costs" not in ranks_by_dataset(summary)
     assert recommended(table_of(items, privileged=items)) == "true_costs"
 
 
