@@ -26,6 +26,7 @@ _CONTESTS = (
     Contest("kNN on MNIST", "knn", "knn", "mnist"),
     Contest("kNN on CIFAR-10, pretrained", "knn", "knn-pretrained", "cifar10-sample.tar.gz"),
     Contest("Classes of MNIST", "top-k-classification", "topk-classification", "mnist"),
+    Contest("Orders of MNIST numbers", "digit-sorting", "digit-sorting", "long"),
     Contest("Relevant documents", "learning-to-rank", "learning-to-rank", "mq2008"),
     Contest("Median error on bike", "quantile-regression", "quantile-regression", "bike-50"),
     Contest("Median error on bio", "quantile-regression", "quantile-regression", "bio-50"),
@@ -44,12 +45,13 @@ _CONTESTS = (
     Contest("Chunking", "tagging-and-parsing", "chunking", "conll2000"),
     Contest("Parsing", "tagging-and-parsing", "parsing", "ud-ewt"),
     Contest("Word ordering, beam 10", "beams-and-attention", "word-ordering", "beam-10"),
-    Contest("Tags from left to right", "beams-and-attention", "beam-tagging", "ud-ewt"),
+    Contest("Tags from left to right, beam 3", "beams-and-attention", "beam-tagging", "beam-3"),
+    Contest("Tags through a beam, against any model", "beams-and-attention", "beam-tagging", "any-model"),
     Contest("Translation", "beams-and-attention", "beam-search", "multi30k"),
     Contest("Top-k attention", "beams-and-attention", "topk-attention", "multi30k"),
 )
 _OVER_THE_KEBI_SETS = {
-    "Label ranking, linear": ("projection", "no-solver"),
+    "Label ranking, linear": ("projection", "pairwise-logistic"),
     "Label ranking, any model": ("mlp-fenchel-young", "random-forest"),
 }
 _OUTCOMES = ("wins", "ties", "loses")

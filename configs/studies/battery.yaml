@@ -8,13 +8,13 @@ datasets:
     methods: [implicit, spo-plus, squared-error, absolute-error, boosted-trees, yesterday]
   schedules:
     data.dataset: battery-schedules
-    methods: [fenchel-young, max-margin, hour-classifier, hour-trees]
+    methods: [fenchel-young, max-margin, known-schedules, hour-classifier, hour-trees]
     entrant: {losses: [FenchelYoungLoss, SquaredLoss], trainer.max_epochs: 6}
 settings: {trainer.check_val_every_n_epoch: 20, data.validation: 0.15, log_costs: true}
 seeds: 3
 trials: 4
 search:
-  optimizer.lr: {low: 0.003, high: 0.03, log: true}
+  optimizer.lr: {low: 0.003, high: 0.06, log: true}
 plain:
   squared-error: {loss: SquaredLoss, search: &relative {relative_costs: [false, true]}}
   absolute-error:
@@ -24,8 +24,12 @@ plain:
     estimator: sklearn.ensemble.HistGradientBoostingRegressor
     search:
       <<: *relative
-      estimator.learning_rate: &rates {low: 0.05, high: 0.3, log: true}
+      estimator.learning_rate: &rates {low: 0.02, high: 0.2, log: true}
   yesterday: {forecast: price_yesterday}
+  known-schedules:
+    loss: {class_path: MaxMarginLoss}
+    solve_share: 0.0
+    search: {loss.margin: {low: 0.03, high: 1.0, log: true}}
   hour-classifier:
     loss: BinaryCrossEntropyLoss
     search: {threshold: &thresholds {low: 1.0, high: 6.0, log: true}}

@@ -1,14 +1,15 @@
 # Further training through the beam, against further teacher forcing, on Multi30k
-format: 2
+format: 3
 task: beam-search
 datasets: [multi30k]
 pretrain: {length_penalty: &penalties [0.6, 1.0, 1.4], trainer.check_val_every_n_epoch: 5}
 settings: {length_penalty: *penalties, trainer.max_steps: 100, trainer.val_check_interval: 100}
 note: Every method takes 100 more steps from one model, and decodes with the length penalty that is best for it on validation.
+shared_pretraining: true  # It takes ten minutes.
 seeds: 3
-trials: all
+trials: 3
 search:
-  optimizer.lr: [0.00005, 0.0003]
+  optimizer.lr: {low: 0.00002, high: 0.0005, log: true}
 methods:
   beam-likelihood: {solver: Hard}
 plain:

@@ -6,11 +6,11 @@ datasets:  # --methods runs the others.
   short:
     data.dataset: mnist
     data.sequences: [16000, 2000, 4000]
-    methods: [softsort, neuralsort, entropic, entropic-unsquashed, pairwise-logistic]
+    methods: [softsort, neuralsort, entropic, entropic-unsquashed, pairwise-logistic, adjacent-pairs]
   long:
     data.dataset: mnist
     data.sequences: [96000, 2000, 10000]
-    methods: [softsort, neuralsort, entropic-unsquashed, pairwise-logistic]
+    methods: [softsort, neuralsort, pairwise-logistic, adjacent-pairs]
     tuned: false
 settings: {reads: numbers, optimizer.lr: 0.01, data.batch_size: 32, trainer.val_check_interval: 1.0}
 seeds: 3
@@ -31,7 +31,7 @@ methods:
     solver.squash: logistic
     solver.epsilon: 0.1
     loss: PermutationCrossEntropyLoss
-    search: {solver.epsilon: {low: 0.01, high: 0.15, log: true}}
+    search: {solver.epsilon: {low: 0.03, high: 0.3, log: true}}
   entropic-unsquashed:
     solver: EntropicOT
     solver.squash: none

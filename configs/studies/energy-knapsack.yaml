@@ -5,10 +5,10 @@ note: Days are split in order of time. Every network has two layers of 32, and t
 datasets:
   energy:  # --methods runs the others.
     methods: &usual [regression, boosted-trees, least-squares, mean, spo-plus, spo-plus-pooled, fenchel-young, adaptive-imle, listwise]
-  energy-folds: {methods: *usual, data.validation: 0.2}
+  energy-folds: {methods: *usual, seeds: 3, data.validation: 0.2}
 settings: {trainer.check_val_every_n_epoch: 5}
 seeds: 10
-trials: 12
+trials: 10
 search:
   optimizer.lr: {low: 0.003, high: 0.05, log: true}
   optimizer.weight_decay: {low: 0.01, high: 1.0, log: true}

@@ -7,29 +7,29 @@ datasets:
   coil20: {seeds: 3, trainer.max_steps: 400}
   mnist: {seeds: 3, k: 20, trainer.max_steps: 500}
 settings: {data.validation: 0.0}
-trials: all
+trials: 4
 trial_settings: {data.validation: 0.2}
 methods:
   soft-topk:
-    search: {optimizer.lr: [0.004, 0.01]}
+    search: {optimizer.lr: {low: 0.002, high: 0.02, log: true}}
 plain:
   concrete:
     solver: null
     baseline: Concrete
-    search: {baseline.speed: [50.0, 150.0]}
+    search: {baseline.speed: {low: 30.0, high: 300.0, log: true}}
   group-lasso:
     solver: null
     baseline: GroupLasso
-    search: {baseline.penalty: [0.01, 0.1]}
+    search: {baseline.penalty: {low: 0.003, high: 0.3, log: true}}
   forest:
     solver: null
     baseline: ForestImportance
     baseline.rounds: 3
-    search: {baseline.features: [0.03, 0.15]}
+    search: {baseline.features: {low: 0.02, high: 0.3, log: true}}
   stepwise:
     solver: null
     baseline: Stepwise
-    search: {baseline.shrinkage: [0.01, 0.1]}
+    search: {baseline.shrinkage: {low: 0.003, high: 0.3, log: true}}
   all-columns: {solver: null, baseline: AllColumns, privileged: true}
   no-columns: {solver: null, baseline: NoColumns}
 entrant:

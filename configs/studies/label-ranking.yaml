@@ -27,10 +27,10 @@ datasets:
   wisconsin: *within-an-hour
 settings: {data.validation: 0.0, optimizer.lr: 0.25, trainer.max_steps: 200, trainer.val_check_interval: 200}
 folds: 5
-trials: all
+trials: 3
 trial_settings: {data.validation: 0.25}
 search:
-  optimizer.weight_decay: [0.0, 0.3]
+  optimizer.weight_decay: {low: 0.003, high: 1.0, log: true}
 methods:
   fenchel-young: {method: fenchel-young}
   perturbed-squared: {method: perturbed-squared}
@@ -39,11 +39,11 @@ methods:
     solver: EntropicOT
     solver.squash: logistic
     loss: SquaredLoss
-    search: {optimizer.weight_decay: null, solver.epsilon: [0.02, 0.2]}
+    search: {optimizer.weight_decay: null, solver.epsilon: {low: 0.02, high: 0.2, log: true}}
   blackbox:
     solver: Blackbox
     loss: SquaredLoss
-    search: {optimizer.weight_decay: null, optimizer.lr: [0.05, 0.25]}
+    search: {optimizer.weight_decay: null, optimizer.lr: {low: 0.04, high: 0.8, log: true}}
   mlp-fenchel-young: {method: fenchel-young, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   sparsemap: {method: sparsemap}
   gumbel-sinkhorn: {solver: GumbelSinkhorn, loss: FenchelYoungLoss}
@@ -60,6 +60,6 @@ plain:
   random-forest:
     method: random-forest
     estimator.n_estimators: 50
-    search: {estimator.min_samples_leaf: [1, 8]}
+    search: {estimator.min_samples_leaf: {low: 1, high: 12, log: true}}
   mean-ranks: {estimator: sklearn.dummy.DummyRegressor}
 entrant: {losses: [FenchelYoungLoss, SquaredLoss]}

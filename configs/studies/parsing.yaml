@@ -1,14 +1,14 @@
 # Ways to train a dependency parser, on the English Web Treebank
-format: 2
+format: 3
 task: parsing
 note: Attachment counts punctuation. Every method decodes the best tree.
 datasets:
   ud-ewt: {methods: [gibbs, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 5, trainer.check_val_every_n_epoch: 5}
 seeds: 3
-trials: all
+trials: 3
 search:
-  optimizer.lr: [0.008, 0.016]
+  optimizer.lr: {low: 0.003, high: 0.02, log: true}
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}

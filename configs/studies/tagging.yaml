@@ -1,14 +1,14 @@
 # Ways to train a chain of part-of-speech tags, on the English Web Treebank
-format: 2
+format: 3
 task: tagging
 note: The encoder is bidirectional unless a method's name says otherwise.
 datasets:
-  ud-ewt: {methods: [gibbs, perturbed, max-margin, each-word-alone]}  # --methods runs the others.
+  ud-ewt: {methods: [gibbs, max-margin, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 4, trainer.check_val_every_n_epoch: 4}
 seeds: 3
-trials: all
+trials: 3
 search:
-  optimizer.lr: [0.01, 0.02]
+  optimizer.lr: {low: 0.003, high: 0.025, log: true}
 methods:
   gibbs: {}
   perturbed: {solver: {class_path: Perturbed, init_args: {samples: 4}}}
