@@ -6,14 +6,14 @@ from .stored import mean
 
 _TEMPLATE = """\
 - **Fast and exact operators.** Sorting, top-k, paths and trees are tested against brute force and other libraries. On
-  two CPU cores, `EntropicOT` ranks {ott} times faster than OTT (forward only), and the CRF loss is {crf} times faster
-  than pytorch-crf's.
-- **Learning from example answers.** Given only generated maps and their paths, a loss through the solver learns costs
-  whose path is optimal on {paths:.0%} of new maps. A classifier of cells gets {cells:.0%}. What pays is a loss on
-  whole answers: one that has a fixed list of paths in the solver's place comes close.
-- **A comparison that you can trust.** Every method gets the same budget and is tuned on validation data, beside the
-  strongest plain methods that we could write. Those tie or win in {not_won} contests in our results, as in pruning,
-  kNN, ranking and decisions. So one study on your data can save you from building on a solver that you do not need."""
+  two CPU cores, `EntropicOT` ranks {ott} times faster than the library OTT (forward only), and the CRF loss is {crf}
+  times faster than pytorch-crf's.
+- **Learning from example answers.** This is where a solver helps most. From generated maps and their paths alone, it
+  learns costs whose path is optimal on {paths:.0%} of new maps. A network that classifies each cell as on or off the
+  path gets {cells:.0%}. With no solver, only a method that we built for this one problem comes close.
+- **A comparison that you can trust.** Every method gets the same budget, beside the strongest plain methods that we
+  could write. In {not_won} contests in our results no solver is shown to beat those, as in pruning, kNN, ranking
+  and decisions. So one study on your data can save you from building on a solver that you do not need."""
 
 
 def _times_faster(operator: str, peer: str) -> str:
