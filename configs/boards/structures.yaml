@@ -43,7 +43,7 @@ datasets:
     entrant: *from-costs
     plain: *regressions
   maps:
-    note: The share of optimal paths on generated maps, learned from paths alone. The plain method classifies each cell, and is decoded by the same search.
+    note: The share of optimal paths on generated maps, learned from paths alone. The plain method makes each true path cheaper than a fixed list of others, and searches only to predict.
     task: shortest-path
     dataset: generated
     settings:
@@ -53,7 +53,7 @@ datasets:
       optimizer.lr: {low: 0.01, high: 0.1, log: true}
     plain:
       plain-network:
-        {solver: null, loss: BinaryCrossEntropyLoss, target: cells, exact_decoding: true, context: false, search: {decoding_power: {low: 0.8, high: 1.6}}}
+        {solver: null, loss: {class_path: MaxMarginLoss}, known_paths: true, search: {loss.margin: {low: 0.1, high: 3.0, log: true}}}
   routes:
     note: The links of Shanghai's taxi routes, learned from 1,000 trips. The plain methods classify the next link, and count turns.
     task: routes
