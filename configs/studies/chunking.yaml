@@ -1,5 +1,5 @@
 # A CRF against deciding each word alone, on the chunks of CoNLL-2000
-format: 2
+format: 3
 task: chunking
 note: The inputs are the words and the parts of speech that come with the data. A tenth of the training sentences validate.
 datasets:
