@@ -131,8 +131,12 @@ def test_generated_tables_are_current(monkeypatch):
 
 @pytest.mark.parametrize("study", config.bundled("studies"))
 def test_a_published_budget_is_that_of_the_studys_file(study):
-    budgets = {name: budget for name, (_, budget) in budgets_of(Study.load(study), Selection()).items()}
+    plan = Study.load(study)
+    budgets = {name: budget for name, (_, budget) in budgets_of(plan, Selection()).items()}
     for dataset, conditions in read_published(config.published(study))["conditions"].items():
+        if dataset not in budgets:  # It was a file that --data gave.
+            Path(dataset).touch()
+            budgets[dataset] = budgets_of(plan, Selection(Path(dataset)))[dataset][1]
         assert conditions["budget"] == budgets[dataset], "run the study again, and publish it"
 
 
