@@ -16,7 +16,8 @@ def rival_paths(examples: Tensor, neighbors: int) -> Tensor:
     if paths.shape[1] == paths.shape[2]:
         paths = torch.cat([paths, paths.mT])
     splices = _splices(paths)
-    return torch.cat([paths, splices[_is_one_line(splices, neighbors)]]).unique(dim=0).float()
+    distinct: Tensor = torch.cat([paths, splices[_is_one_line(splices, neighbors)]]).unique(dim=0)
+    return distinct.float()
 
 
 def _splices(paths: Tensor) -> Tensor:
