@@ -62,7 +62,8 @@ def as_latex(summary: pd.DataFrame, citations: Citations | None = None, ranks: p
             shown = shown.mask(is_partial, "(" + shown + ")")
             legend.append("% A rank in brackets is over only some of the data sets.")
     elif len(shared := ranks_by_dataset(summary)) > 1:
-        shown = shared.mean().sort_values().map("{:.2f}".format)
+        average = shared.mean().reindex(table.index).sort_values()  # A privileged method has no rank, and comes last.
+        shown = average.map("{:.2f}".format, na_action="ignore").fillna("--")
     if shown is not None:
         table = table.loc[shown.index]
         table.insert(table.shape[1], "Average rank", shown, allow_duplicates=True)

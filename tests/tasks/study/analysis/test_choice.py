@@ -1,10 +1,12 @@
 """The one method that a study recommends."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from diffopt.tasks.study import summarise
 from diffopt.tasks.study.analysis.choice import winners
 from diffopt.tasks.study.analysis.summary import ranks_by_dataset
+from diffopt.tasks.study.report.latex import as_latex
 from generated_scores import behind_by, noise, rows_of, table_from, table_of
 
 
@@ -45,6 +47,7 @@ def test_a_method_that_is_given_more_neither_sets_the_mark_nor_counts_as_plain()
         ["cells", "worse", False, "pays"],
     ]
     assert "true_costs" not in ranks_by_dataset(summary)
+    assert r"true\_costs" in as_latex(pd.concat([summary, summary.assign(dataset="other")]))
     assert recommended(table_of(items, privileged=items)) == "true_costs"
 
 
