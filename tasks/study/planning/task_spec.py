@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,18 +13,11 @@ from ...core.settings.building import as_spec, is_spec, needs_building
 from ...core.settings.classes import derives, find_class
 from ...core.settings.config_files import Config
 from ...core.training.task import Task
+from .directions import assumed_direction, direction_of
 from .given_objects import as_settings, named_class
 from .runs import Score
 
 _ABOUT_THE_SCORE = ("metric", "higher_is_better", "range")
-_LOWER_IS_BETTER = re.compile(
-    r"(?!neg)(.*[_/ -])?(loss|error|regret|r?mse|mae|nll|perplexity|cost_ratio|mismatch)(\b|_)", re.I
-)
-_HIGHER_IS_BETTER = re.compile(
-    r"neg|score$|(?!.*(miss|lost|gap|drop))(.*[_/ -])?(acc|accuracy|hits?|f1|auc|auroc|precision|recall|map|ndcg|mrr"
-    r"|bleu|r2|spearman|kendall|correlation|reward|exact|identical|optimal|attachment)(\b|_)",
-    re.I,
-)
 
 
 def task_and_score(
@@ -70,8 +62,8 @@ def task_and_score(
         }
         is_directed = True
     else:
-        usual = {"higher_is_better": not _LOWER_IS_BETTER.match(name), "range": None}
-        is_directed |= bool(_LOWER_IS_BETTER.match(name) or _HIGHER_IS_BETTER.match(name))
+        usual = {"higher_is_better": assumed_direction(name), "range": None}
+        is_directed |= direction_of(name) is not None
     higher, bounds = ((usual | about)[key] for key in ("higher_is_better", "range"))
     bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))
     return task, Score(name, boolean("higher_is_better", higher), bounds, "metric" in about, is_directed)
