@@ -80,7 +80,7 @@ def what_would_decide(row: "pd.Series") -> str:
         return "the test set's noise could not be measured"
     if math.isinf(row.seeds_to_decide):
         return "seeds would not decide: it takes more data, or a wider margin"
-    return f"about {row.seeds_to_decide:.0f} seeds would decide"
+    return f"setting seeds to about {row.seeds_to_decide:.0f} would decide"
 
 
 def headline(summary: pd.DataFrame) -> str | None:

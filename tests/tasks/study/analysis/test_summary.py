@@ -96,7 +96,7 @@ def test_the_seeds_that_are_asked_for_decide():
         return summarise(table_of({"a": levels + 0.012, "b": levels[::-1]}), margin=0)
 
     needed = int(summary_of(3)["seeds_to_decide"][1])
-    assert f"b (about {needed} seeds would decide)" in verdicts(summary_of(3))[0]
+    assert f"b (setting seeds to about {needed} would decide)" in verdicts(summary_of(3))[0]
     assert summary_of(needed + 3)["verdict"][1] == "worse"
 
 
