@@ -14,7 +14,7 @@ from diffopt.tasks.study.analysis.standings import standings
 from diffopt.tasks.study.command import Command
 from diffopt.tasks.study.leaderboard import published_records
 from diffopt.tasks.study.planning.boards import Board, all_boards
-from diffopt.tasks.study.planning.plan import Selection
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.report.board_page import board_figure
 from diffopt.tasks.study.running.entering import Unsupported
 from diffopt.tasks.study.running.workers import Workers, start_workers

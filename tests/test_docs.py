@@ -14,8 +14,9 @@ from diffopt.tasks.cli import main
 from diffopt.tasks.core.settings import config_files as config
 from diffopt.tasks.study import summarise
 from diffopt.tasks.study.planning.boards import all_boards
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.conditions import budgets_of
-from diffopt.tasks.study.planning.plan import Selection, Study
+from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.storage.published import read_published
 from PIL import Image
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import torch
 from diffopt.tasks.core.data.batches import Batch
 from diffopt.tasks.core.training.assembly import build_data, build_model
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.planning.runs import Run
 from diffopt.tasks.study.running.one_run import Job, execute
@@ -44,7 +45,7 @@ def bare_loop(run: Run) -> None:
 
 
 def short_runs(device: torch.device) -> Iterator[Race]:
-    for cell in Study.load("quickstart").cells(None, None, ["SoftTopK", "EntropicOT"]):
+    for cell in Selection().cells(Study.load("quickstart"), ["SoftTopK", "EntropicOT"]):
         run = replace(cell.run, threads=torch.get_num_threads())
 
         def in_a_study(run: Run = run) -> None:

@@ -112,10 +112,11 @@ def _list() -> None:
 
 def _inspect(options: argparse.Namespace, settings: config_files.Config) -> None:
     from ..core.training.assembly import build_data
+    from ..study.planning.cells import Selection
     from ..study.planning.plan import Study
     from .inspection import describe_data
 
-    cell = Study.load(options.study).cells(options.file, None, None, settings)[0]
+    cell = Selection(options.file, settings=settings).cells(Study.load(options.study))[0]
     print(describe_data(build_data(cell.run.config)))
 
 

@@ -13,9 +13,10 @@ from ..core.training.assembly import build_data
 from .analysis.choice import winners
 from .analysis.recommendation import Recommendation, recommend
 from .analysis.summary import summarise
+from .planning.cells import Selection
 from .planning.conditions import Conditions, budgets_of, sketch_of
 from .planning.entrant import Entrant
-from .planning.plan import PRETRAINED, Selection, Study
+from .planning.plan import PRETRAINED, Study
 from .planning.runs import Cell
 from .report.bibliography import citations_of, papers_of
 from .report.latex import as_latex

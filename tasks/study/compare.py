@@ -10,8 +10,9 @@ from diffopt.arguments import real_number
 
 from .analysis.verdicts import as_text
 from .command import Command
+from .planning.cells import Selection
 from .planning.entrant import Entrant, SolverSpec, is_of_the_solver
-from .planning.plan import Selection, Study
+from .planning.plan import Study
 from .running.small_runs import is_small
 from .running.workers import count_gpus, start_workers
 

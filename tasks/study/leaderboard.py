@@ -9,8 +9,8 @@ import pandas as pd
 from .analysis.standings import standings
 from .command import Command
 from .planning.boards import Board, all_boards
+from .planning.cells import Selection
 from .planning.entrant import Entrant, SolverSpec
-from .planning.plan import Selection
 from .report.board_page import board_as_text, write_boards
 from .running.entering import BrokenContract, Unsupported
 from .running.workers import Workers, start_workers

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.running import one_run, workers
 
@@ -86,7 +87,7 @@ def test_a_local_study_shares_the_gpus(monkeypatch, count, accelerator, expected
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(workers, "WorkerPool", lambda _: InThisProcess(close=lambda: None))
     monkeypatch.setattr(one_run, "assemble", lambda config, defaults, callbacks: defaults["devices"])
-    run = Study.load("quickstart").cells(None, None, None, {"trainer.accelerator": accelerator})[0].run
+    run = Selection(settings={"trainer.accelerator": accelerator}).cells(Study.load("quickstart"))[0].run
     with workers.start_workers(count, 1, None, 0, run.may_use_gpu) as pool:
         assert [pool.execute(one_run.Job(run)) for _ in range(pool.capacity)] == expected
 

@@ -11,8 +11,9 @@ from ...core.data.batches import Batches
 from ...core.data.task_data import TaskData
 from ...core.settings import merging
 from ...core.settings.config_files import Config
+from .cells import Selection
 from .given_objects import for_display
-from .plan import Selection, Study
+from .plan import Study
 from .runs import Cell, Run
 
 Conditions = dict[str, Any]

@@ -7,9 +7,10 @@ from diffopt.testing import ContractError, check_solver
 
 from ...core.settings import merging
 from ...core.settings.config_files import Config
+from ..planning.cells import Selection
 from ..planning.entrant import Entrant
 from ..planning.fingerprints import Fingerprint
-from ..planning.plan import Selection, Study
+from ..planning.plan import Study
 from ..planning.runs import Cell, Outcome, Run
 from .forecast import pilot_of
 from .one_run import checked_solvers

@@ -9,6 +9,7 @@ import pytest
 from diffopt.tasks.cli import main
 from diffopt.tasks.core.settings import config_files as config
 from diffopt.tasks.ranking import LabelRanking
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.hyperparameter_search import corners
 from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.running.one_run import assemble_run
@@ -85,7 +86,7 @@ def test_bundled_tasks_parse(name, capsys):
 
 @pytest.mark.parametrize("name", [*config.bundled("studies"), *config.bundled("full-scale")])
 def test_bundled_studies_assemble(name):
-    cells = Study.load(name).cells(None, None, None)
+    cells = Selection().cells(Study.load(name))
     runs = {cell.run.method: cell.run.with_settings(corners(cell.search)[0]) for cell in cells}
     assert len({assemble_run(run)[0].headline for run in runs.values()}) == 1
 

@@ -11,8 +11,8 @@ from diffopt.tasks.study import leaderboard, summarise
 from diffopt.tasks.study.command import Command
 from diffopt.tasks.study.leaderboard import published_records
 from diffopt.tasks.study.planning.boards import Board, all_boards
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.conditions import budgets_of
-from diffopt.tasks.study.planning.plan import Selection
 from diffopt.tasks.study.report.bibliography import citations_of
 from diffopt.tasks.study.running.workers import start_workers
 from diffopt.tasks.study.storage.published import read_published, write_published

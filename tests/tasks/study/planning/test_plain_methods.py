@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from diffopt.tasks.core.settings import config_files
 from diffopt.tasks.study import compare
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.plan import Study
 
 SQUARED = {"method": "no-solver"}
@@ -22,7 +23,7 @@ def bundled(monkeypatch):
 
 
 def cells(study):
-    return {cell.run.method: cell for cell in Study.load(study).cells(None, None, None)}
+    return {cell.run.method: cell for cell in Selection().cells(Study.load(study))}
 
 
 def test_the_results_and_the_record_say_which_methods_are_plain(small):

@@ -10,6 +10,7 @@ import torch
 from diffopt.tasks import AnnealEpsilon
 from diffopt.tasks.cli import main
 from diffopt.tasks.study import compare, load_best, summarise
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.plan import Study
 
 from diffopt.solvers import Blackbox, Hard, SoftTopK, StraightThrough
@@ -19,7 +20,7 @@ TUNING = {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1.0, "lo
 
 def test_a_data_set_can_take_only_some_methods(small):
     def pairs(methods=None):
-        return {(cell.run.dataset, cell.run.method) for cell in Study.load(study).cells(None, None, methods)}
+        return {(cell.run.dataset, cell.run.method) for cell in Selection().cells(Study.load(study), methods)}
 
     datasets = {"generated": None, "noisy": {"data.dataset": "generated", "data.noise": 1.0, "methods": ["fy"]}}
     study = small | {"datasets": datasets}
@@ -127,7 +128,7 @@ def test_the_direction_follows_the_name_unless_it_is_given(metric, higher, noteb
     def direction(**given):
         study = notebook()
         study["task"] |= {"metric": metric, **given}
-        return Study.load(study).cells(None, None, None)[0].run.score.higher_is_better
+        return Selection().cells(Study.load(study))[0].run.score.higher_is_better
 
     assert (direction(), direction(higher_is_better=not higher)) == (higher, not higher)
 

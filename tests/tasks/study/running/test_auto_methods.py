@@ -9,6 +9,7 @@ import pytest
 import torch
 from diffopt.tasks.core.settings import config_files
 from diffopt.tasks.study import compare, load_best, summarise
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.data_survey import Survey
 from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.running import auto_methods, workers
@@ -88,8 +89,8 @@ def test_every_bundled_task_gets_solvers_and_its_plain_methods(task):
         return [trained if each else {"status": "failed", "error": "untried"} for each in works]
 
     study, preparer = Study.load({"task": task, "folds": None}), WithoutData(repr, 1)
-    plan = auto_methods.AutoMethods(study, lambda each: each.cells(None, None, None), preparer, built).plan
-    cells = preparer.prepared(plan.cells(None, None, None))
+    plan = auto_methods.AutoMethods(study, lambda each: Selection().cells(each), preparer, built).plan
+    cells = preparer.prepared(Selection().cells(plan))
     assert [cell.run.method for cell in cells if cell.run.plain] == [*study.bundled_plain] != []
     assert {cell.trials for cell in cells if cell.search} == {8}
     # A loss that solves the problem by itself is a method too, but one that is plain must not count as a solver's.

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from diffopt.tasks.study.planning.cells import Selection
 from diffopt.tasks.study.planning.plan import Study
 from diffopt.tasks.study.running import one_run, workers
 from diffopt.tasks.study.running.small_runs import is_small
@@ -15,14 +16,14 @@ from diffopt.tasks.study.running.small_runs import is_small
     ],
 )
 def test_a_study_is_small_by_the_work_of_a_step(study, settings, expected):
-    assert is_small(Study.load(study).cells(None, None, None, settings)) == expected
+    assert is_small(Selection(settings=settings).cells(Study.load(study))) == expected
 
 
 def test_a_small_study_leaves_the_gpu_alone(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(one_run, "assemble", lambda config, defaults, callbacks: defaults["accelerator"])
     monkeypatch.setattr(workers, "execute", lambda job: one_run.assemble_run(job.run, accelerator=job.accelerator))
-    run = Study.load("quickstart").cells(None, None, None)[0].run
+    run = Selection().cells(Study.load("quickstart"))[0].run
     with workers.start_workers(1, 1, None, 0, may_use_gpu=False) as pool:
         assert pool.execute(one_run.Job(run)) == "cpu"
     with workers.start_workers(None, 1, None, 0, may_use_gpu=False) as pool:
