@@ -239,7 +239,7 @@ def _refuse_what_the_study_decides(plan: Study, data_is_ours: bool) -> None:
 def _refuse_what_a_function_decides(plan: Study) -> None:
     for key, usual in (("select", ["last"]), ("pretrain", [None]), ("exact", [True]), ("folds", ["auto", None])):
         if getattr(plan, key) not in usual:
-            raise ValueError(f"A function trains and scores by itplan, so its study cannot have `{key}`")
+            raise ValueError(f"A function trains and scores by itself, so its study cannot have `{key}`")
 
 
 def _data_arguments(config: Config) -> Config:
