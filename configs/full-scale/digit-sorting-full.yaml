@@ -27,3 +27,4 @@ methods:
     search: {solver.epsilon: {low: 0.002, high: 0.2, log: true}}
 plain:
   pairwise-logistic: {solver: null, loss: RankNetLoss}
+  adjacent-pairs: {solver: null, loss: AdjacentPairsLoss}

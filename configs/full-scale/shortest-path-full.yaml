@@ -30,3 +30,7 @@ plain:
     exact_decoding: true
     context: false
     search: {optimizer.lr: {low: 0.0001, high: 0.01, log: true}, decoding_power: {low: 0.8, high: 1.6}}
+  known-paths:
+    method: max-margin
+    known_paths: true
+    search: {optimizer.lr: {low: 0.0001, high: 0.01, log: true}, loss.margin: {low: 0.1, high: 3.0, log: true}}

@@ -1,5 +1,5 @@
 # The soft beam and top-k attention on a corpus of WMT's size, given as --data corpus.de
-format: 2
+format: 3
 task: beam-search
 note: Beam 5, epsilon 0.05, the ratio 0.8 and the share 0.2 are those of Xie et al. 2020. The network and schedule are ours.
 pretrain:
@@ -17,7 +17,6 @@ trial_settings: {trainer.max_steps: 2000, trainer.val_check_interval: 1000}
 search:
   optimizer.lr: {low: 0.00003, high: 0.0003, log: true}
 methods:
-  teacher-forcing: {}
   beam-likelihood: {solver: Hard}
   soft-beam:
     solver: {class_path: SoftTopK, init_args: {epsilon: 0.05}}
@@ -28,3 +27,5 @@ methods:
     solver: SoftTopK
     solver_in: attention
     search: {solver.epsilon: {low: 0.1, high: 3.0, log: true}}
+plain:
+  teacher-forcing: {}
