@@ -11,3 +11,4 @@ longer-teacher-forcing:
   search:
     <<: *rates
     self_normalise: [0.0, 0.1]
+    normalisation: [0.0, 0.5]

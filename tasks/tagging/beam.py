@@ -12,7 +12,7 @@ from diffopt.solvers import DifferentiableSolver
 
 from ..core.data.batches import Batch
 from ..core.data.task_data import Schema
-from ..core.text.decoding import BeamTask, Decoding
+from ..core.text.decoding import BeamTask, Decoding, normalised
 from ..core.text.encoder import WordVectors
 from ..core.training.networks import advance_lstm
 from ..core.training.optimizers import Optimizer, OptimizerSpec, SchedulerSpec
@@ -43,7 +43,7 @@ class _TagStepModel(NamedTuple):
 
     network: _LeftToRight
     words: tuple[Tensor, ...]
-    is_normalised: bool
+    normalisation: float
 
     def embed(self, tokens: Tensor) -> Tensor:
         vectors: Tensor = self.network.tags(tokens)
@@ -53,7 +53,7 @@ class _TagStepModel(NamedTuple):
         hidden, cell, place = state
         words = self.words[place][:, None].expand(-1, len(inputs) // len(self.words[0]), -1).flatten(0, 1)
         scores, (hidden, cell) = self.network(words[:, None], inputs[:, None], hidden, cell)
-        return scores[:, 0].log_softmax(1) if self.is_normalised else scores[:, 0], (hidden, cell, place + 1)
+        return normalised(scores[:, 0], self.normalisation), (hidden, cell, place + 1)
 
 
 def _scheme_rules(penalties: Tensor, is_word: Tensor) -> Rules:
@@ -83,6 +83,8 @@ class BeamTagging(BeamTask, Tagger):
         width: Size of the embeddings and of the LSTM's state.
         dropout: Dropout rate after the embeddings.
         scheduler: Any torch scheduler.
+        normalisation: The share of each step's log-sum-exp that decoding subtracts from "raw" scores. After teacher
+            forcing, about a half can decode better than none or all.
     """
 
     network: _LeftToRight
@@ -100,16 +102,17 @@ class BeamTagging(BeamTask, Tagger):
         dropout: float = 0.2,
         *,
         scheduler: SchedulerSpec = None,
+        normalisation: float = 0.0,
     ) -> None:
-        super().__init__(solver, loss, optimizer, scheduler, beam, merge, self_normalise, decoding)
+        super().__init__(solver, loss, optimizer, scheduler, beam, merge, self_normalise, decoding, normalisation)
         self.width, self.dropout = whole_number("width", width, 2), dropout
 
     def build_network(self, schema: Schema) -> nn.Module:
         return _LeftToRight(schema, self.width, self.dropout)
 
-    def search(self, batch: Batch, is_normalised: bool) -> dict[str, Any]:
+    def search(self, batch: Batch, normalisation: float) -> dict[str, Any]:
         words = self.network.words(batch[0])
-        model, zeros = _TagStepModel(self.network, words.unbind(1), is_normalised), torch.zeros_like(words[:, 0])
+        model, zeros = _TagStepModel(self.network, words.unbind(1), normalisation), torch.zeros_like(words[:, 0])
         rules = None if self._penalties is None else _scheme_rules(self._penalties, self.real_words(batch))
         return {"model": model, "state": (zeros, zeros, 0), "start": self.network.start, "rules": rules}
 

@@ -38,6 +38,8 @@ class WordOrdering(BeamTask):
         width: Size of the embeddings and of the LSTM's state.
         dropout: Dropout rate after the embeddings.
         scheduler: Any torch scheduler.
+        normalisation: The share of each step's log-sum-exp that decoding subtracts from "raw" scores. After teacher
+            forcing, about a half can decode better than none or all.
     """
 
     headline = "bleu"
@@ -59,8 +61,9 @@ class WordOrdering(BeamTask):
         dropout: float = 0.1,
         *,
         scheduler: SchedulerSpec = None,
+        normalisation: float = 0.0,
     ) -> None:
-        super().__init__(solver, loss, optimizer, scheduler, beam, merge, self_normalise, decoding)
+        super().__init__(solver, loss, optimizer, scheduler, beam, merge, self_normalise, decoding, normalisation)
         self.width, self.dropout = whole_number("width", width, 1), dropout
 
     def build_network(self, schema: Schema) -> nn.Module:
@@ -69,12 +72,12 @@ class WordOrdering(BeamTask):
     def make_metrics(self) -> Metric:
         return Bleu()
 
-    def search(self, batch: Batch, is_normalised: bool) -> dict[str, Any]:
-        bags = self.network(batch[0], batch[1], is_normalised)
+    def search(self, batch: Batch, normalisation: float) -> dict[str, Any]:
+        bags = self.network(batch[0], batch[1], normalisation)
         return {"model": bags, "state": bags.first_state(), "start": bags.start}
 
     def forced_scores(self, batch: Batch) -> Tensor:
-        scores: Tensor = self.network(batch[0], batch[1], is_normalised=False).forced_scores(batch[2])
+        scores: Tensor = self.network(batch[0], batch[1], normalisation=0).forced_scores(batch[2])
         return scores
 
     def evaluate_as(self, batch: Batch, decoding: str) -> tuple[Tensor, ...]:

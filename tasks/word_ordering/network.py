@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
 from ..core.data.task_data import Schema
+from ..core.text.decoding import normalised
 from ..core.text.encoder import WordVectors
 from ..core.training.networks import advance_lstm
 
@@ -24,11 +25,11 @@ class Pointer(nn.Module):
         self.key = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         self.query = nn.Linear(width, width)
 
-    def forward(self, parts: Tensor, kinds: Tensor, is_normalised: bool) -> "Bags":
+    def forward(self, parts: Tensor, kinds: Tensor, normalisation: float) -> "Bags":
         words, is_word = self.words(parts), (kinds != 0)[:, :, None]
         summary = self.summary((words * is_word).sum(1) / is_word.sum(1).clamp(min=1))
         vectors = torch.cat([words, self.start.repeat(len(words), 1, 1)], 1)
-        return Bags(self, vectors, words + self.key(words), summary, kinds, is_normalised)
+        return Bags(self, vectors, words + self.key(words), summary, kinds, normalisation)
 
 
 class Bags(NamedTuple):
@@ -43,7 +44,7 @@ class Bags(NamedTuple):
     keys: Tensor
     summary: Tensor
     kinds: Tensor
-    is_normalised: bool
+    normalisation: float
 
     @property
     def start(self) -> int:
@@ -61,7 +62,7 @@ class Bags(NamedTuple):
         _, (hidden, cell) = advance_lstm(self.network.lstm, latest.flatten(0, 1)[:, None], hidden, cell)
         used = used.scatter(1, tokens[:, None], True)
         scores = self._scores(hidden.view_as(latest), used.view(bags, -1, self.start + 1)).flatten(0, 1)
-        return scores.log_softmax(1) if self.is_normalised else scores, (hidden, cell, used)
+        return normalised(scores, self.normalisation), (hidden, cell, used)
 
     def forced_scores(self, order: Tensor) -> Tensor:
         earlier = pad(order[:, :-1], (1, 0), value=self.start)

@@ -23,6 +23,13 @@ Decoding = Literal["best", "log-probabilities", "raw", "greedy"]
 _DECODINGS = get_args(Decoding)[1:]
 
 
+def normalised(scores: Tensor, share: float) -> Tensor:
+    """Subtract this share of each row's log-sum-exp. That leaves raw scores at 0, and log-probabilities at 1."""
+    if share == 0:
+        return scores
+    return scores.log_softmax(1) if share == 1 else scores - share * scores.logsumexp(1, keepdim=True)
+
+
 class ChoosesDecoding(Task):
     """A task that validates several ways of decoding, and then tests and predicts with the best.
 
@@ -74,6 +81,7 @@ class BeamTask(ChoosesDecoding):
         merge: Merge,
         self_normalise: float,
         decoding: Decoding,
+        normalisation: float,
     ) -> None:
         super().__init__(solver, loss, optimizer, scheduler=scheduler)
         if not isinstance(self.criterion, BeamLoss | CrossEntropyLoss):
@@ -83,12 +91,13 @@ class BeamTask(ChoosesDecoding):
         self.beam, self.merge = whole_number("beam", beam, 1), one_of("merge", merge, get_args(Merge))
         self.self_normalise = real_number("self_normalise", self_normalise, 0)
         self.decoding = one_of("decoding", decoding, get_args(Decoding))
+        self.normalisation = real_number("normalisation", normalisation, 0, 1)
         self.decodings = _DECODINGS if decoding == "best" else [decoding]
         self.register_buffer("best_decoding", torch.tensor(0))
 
     @abstractmethod
-    def search(self, batch: Batch, is_normalised: bool) -> dict[str, Any]:
-        """Return the `model`, `state` and `start` of a beam search over this batch."""
+    def search(self, batch: Batch, normalisation: float) -> dict[str, Any]:
+        """Return the `model`, `state` and `start` of a beam search over scores that are `normalised` by this share."""
 
     @abstractmethod
     def forced_scores(self, batch: Batch) -> Tensor:
@@ -97,7 +106,7 @@ class BeamTask(ChoosesDecoding):
     def batch_loss(self, batch: Batch) -> Tensor:
         mask, target = batch[1] != 0, batch[2]
         if isinstance(self.criterion, BeamLoss):
-            search = self.search(batch, is_normalised=False)
+            search = self.search(batch, normalisation=0)
             loss: Tensor = self.criterion(target=target, mask=mask, beam=self.beam, merge=self.merge, **search)
             return loss
         scores = self.forced_scores(batch)[mask]
@@ -109,7 +118,8 @@ class BeamTask(ChoosesDecoding):
         """Decode a batch, and return the (sentences, words) indices of the choices."""
         if len(batch[0]) == 0:
             return batch[1]
-        search, longest = self.search(batch, is_normalised=decoding == "log-probabilities"), batch[1].shape[1]
+        search = self.search(batch, 1 if decoding == "log-probabilities" else self.normalisation)
+        longest = batch[1].shape[1]
         beam, lengths = 1 if decoding == "greedy" else self.beam, (batch[1] != 0).sum(1)
         found = beam_search(**search, beam=beam, max_length=longest, lengths=lengths).tokens[:, 0]
         return pad(found, (0, longest - found.shape[1]))

@@ -44,8 +44,23 @@ def test_the_search_finds_each_sentence_once_with_the_score_of_teacher_forcing(t
     task.adopt(data.splits.schema)
     Path("one.txt").write_text("the dog the cat")
     parts, kinds, *_ = data.load_inputs(Path("one.txt"), data.splits.schema)
-    found = beam_search(**task.eval().search((parts, kinds), is_normalised=False), beam=24, max_length=4)
+    found = beam_search(**task.eval().search((parts, kinds), normalisation=0), beam=24, max_length=4)
     orders = found.tokens[0, found.scores[0].isfinite()]
     assert len(kinds[0, orders].unique(dim=0)) == len(orders) == 12
     forced = task.forced_scores((parts.expand(12, -1, -1), kinds.expand(12, -1), orders))
     assert_close(forced.gather(2, orders[:, :, None]).sum((1, 2)), found.scores[0, :12])
+
+
+@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
+def test_a_full_beam_decodes_the_best_order_under_part_normalised_scores(share, text):
+    data, task = BagData(file=text), WordOrdering(width=8, beam=24, normalisation=share)
+    torch.manual_seed(0)
+    task.adopt(data.splits.schema)
+    task.eval()
+    orders = torch.tensor([*itertools.permutations(range(4))])
+    Path("bags.txt").write_text("".join(f"{a} {b} red box\n" for a, b in itertools.product(NOUNS, VERBS)))
+    parts, kinds, *_ = data.load_inputs(Path("bags.txt"), data.splits.schema)
+    for own_parts, own_kinds, found in zip(parts, kinds, task.decisions((parts, kinds), "raw"), strict=True):
+        scores = task.forced_scores((own_parts.expand(24, -1, -1), own_kinds.expand(24, -1), orders))
+        totals = (scores.gather(2, orders[:, :, None])[..., 0] - share * scores.logsumexp(2)).sum(1)
+        assert found.tolist() == orders[totals.argmax()].tolist()
