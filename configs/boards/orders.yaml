@@ -31,7 +31,7 @@ datasets:
     dataset: vowel
     settings: {hidden: [64], data: {batch_size: 64, validation: 0.2}, trainer: {max_steps: 150, val_check_interval: 150}}
     plain:
-      plain-network: &pairs {solver: null, loss: RankNetLoss, search: {optimizer.weight_decay: {low: 0.01, high: 1.0, log: true}}}
+      plain-network: {solver: null, loss: RankNetLoss, search: {optimizer.weight_decay: {low: 0.01, high: 1.0, log: true}}}
       plain-estimator:
         method: random-forest
         estimator.n_estimators: 50
@@ -44,7 +44,7 @@ datasets:
     search:
       optimizer.lr: {low: 0.05, high: 0.5, log: true}
   numbers:
-    note: The exact order of five numbers, each written with two of scikit-learn's digits. The plain method is the logistic loss on pairs.
+    note: The exact order of five numbers, each written with two of scikit-learn's digits. The plain method is the logistic loss on all pairs or on adjacent ones, as validation chooses.
     task: digit-sorting
     dataset: digits
     settings:
@@ -53,7 +53,8 @@ datasets:
       trainer.val_check_interval: 1.0
     search:
       optimizer.lr: {low: 0.005, high: 0.05, log: true}
-    plain: {plain-network: *pairs}
+    plain:
+      plain-network: {solver: null, loss: RankNetLoss, search: {loss: [RankNetLoss, AdjacentPairsLoss]}}
   median:
     note: The median error in the strength of concrete, by an MLP. The plain methods are the Cauchy loss and boosted trees.
     task: quantile-regression

@@ -55,13 +55,16 @@ datasets:
       plain-network:
         {solver: null, loss: {class_path: MaxMarginLoss}, known_paths: true, search: {loss.margin: {low: 0.1, high: 3.0, log: true}}}
   routes:
-    note: The links of Shanghai's taxi routes, learned from 1,000 trips. The plain methods classify the next link, and count turns.
+    note: The links of Shanghai's taxi routes, learned from 1,000 trips. The plain methods classify the next link, and count the turns of trips with nearby ends.
     task: routes
     dataset: shanghai
     settings: {data.sizes: [1000, 1000, 1000], trainer: {max_steps: 100, val_check_interval: 100}}
     plain:
       plain-network: {solver: null, baseline: next-step}
-      plain-estimator: {solver: null, baseline: counts, search: {optimizer.lr: null, count_power: {low: 0.1, high: 0.8}}}
+      plain-estimator:
+        solver: null
+        baseline: similar-trips
+        search: {optimizer.lr: null, count_power: {low: 0.15, high: 1.5, log: true}, reach: {low: 0.5, high: 8.0, log: true}}
   tags:
     note: Parts of speech in the English Web Treebank, after 100 steps of a small LSTM. The plain method tags each word alone.
     task: tagging

@@ -81,7 +81,6 @@ def _test(ranks: pd.DataFrame) -> str:
         return f"{subject} are not shown to differ in rank (Friedman's test, p = {test.p_value:.2g})."
     behind = average.index[average - average.iloc[0] > test.critical_difference]
     return (
-        f"{subject} differ in rank (Friedman's test, p = {test.p_value:.2g}). The critical difference is "
-        f"{test.critical_difference:.1f} ranks, and by more than that {average.index[0]} leads "
-        f"{', '.join(behind) or 'no single method'}."
+        f"{subject} differ in rank (Friedman's test, p = {test.p_value:.2g}). Two average ranks must differ by "
+        f"{test.critical_difference:.1f} to count. That far behind the first: {', '.join(behind) or 'none'}."
     )
