@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..arguments import one_of, whole_number
+from ..arguments import boolean, one_of, whole_number
 from ..kernels.runtime.limits import fits, refusal
 from ..problems import Ranks
 from ..problems.inputs.rows import Rows
@@ -34,6 +34,10 @@ class RankNetLoss(ListLoss):
 
     Only the order of the relevances counts, so they may be ranks. It takes O(n^2) time and memory.
 
+    Args:
+        reduction: "mean", "sum" or "none".
+        damped: Whether to take `log(1 + l)` of each pair's loss l, so that a badly wrong pair pulls less.
+
     Example:
         >>> RankNetLoss()(torch.tensor([1.0, 1.0, 1.0]), torch.tensor([1, 0, 0]))
         tensor(1.3863)
@@ -45,8 +49,13 @@ class RankNetLoss(ListLoss):
 
     target_kinds = ("relevance", "order")
 
+    def __init__(self, reduction: Reduction = "mean", *, damped: bool = False) -> None:
+        super().__init__(reduction)
+        self.damped = boolean("damped", damped)
+
     def row_losses(self, rows: Rows[Any], target: Tensor) -> Tensor:
-        return _pair_losses(self, rows, as_relevance(target, rows)).sum((1, 2))
+        pairs = _pair_losses(self, rows, as_relevance(target, rows))
+        return (pairs.log1p() if self.damped else pairs).sum((1, 2))
 
 
 class AdjacentPairsLoss(ListLoss):

@@ -17,8 +17,9 @@ def ordered_pairs(relevance):
 
 def test_ranknet_is_the_sum_over_ordered_pairs():
     scores, relevance = torch.randn(7, dtype=torch.float64), torch.tensor([0, 2, 1, 0, 0, 1, 2])
-    expected = sum(math.log1p(math.exp(scores[j] - scores[i])) for i, j in ordered_pairs(relevance))
-    assert losses.RankNetLoss()(scores, relevance).item() == pytest.approx(expected)
+    pairs = [math.log1p(math.exp(scores[j] - scores[i])) for i, j in ordered_pairs(relevance)]
+    assert losses.RankNetLoss()(scores, relevance).item() == pytest.approx(sum(pairs))
+    assert losses.RankNetLoss(damped=True)(scores, relevance).item() == pytest.approx(sum(map(math.log1p, pairs)))
 
 
 def test_adjacent_pairs_are_those_with_no_relevance_between_them():
