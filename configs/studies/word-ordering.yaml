@@ -1,15 +1,15 @@
 # Further training through the beam, against further teacher forcing, to put the words of a sentence in order
 format: 3
 task: word-ordering
-note: Every method takes 200 more steps from a model that had five epochs of teacher forcing, and each seed has its own. Only the two longer ones take 1,200, which last about as long as 200 through a beam of 10.
+note: Every method takes 200 more steps from a model that had five epochs of teacher forcing, and each seed has its own. Only the longer ones take 1,200, which last about as long as 200 through a beam of 10.
 datasets:  # --methods runs the others.
-  beam-5: {data.dataset: multi30k, beam: 5, methods: [teacher-forcing, longer-teacher-forcing, likelihood-hard, likelihood-soft, likelihood-soft-scores]}
-  beam-2: {data.dataset: multi30k, beam: 2, methods: [teacher-forcing, longer-teacher-forcing, likelihood-hard]}
-  beam-10: {data.dataset: multi30k, beam: 10, methods: [teacher-forcing, longer-teacher-forcing, longer-unnormalised, likelihood-hard]}
+  beam-5: {data.dataset: multi30k, beam: 5, methods: [teacher-forcing, longer-teacher-forcing, longer-part-normalised, likelihood-hard, likelihood-soft, likelihood-soft-scores]}
+  beam-2: {data.dataset: multi30k, beam: 2, methods: [teacher-forcing, longer-teacher-forcing, longer-part-normalised, likelihood-hard]}
+  beam-10: {data.dataset: multi30k, beam: 10, methods: [teacher-forcing, longer-teacher-forcing, longer-part-normalised, longer-unnormalised, likelihood-hard]}
 pretrain: {loss: CrossEntropyLoss, trainer.check_val_every_n_epoch: 5}
 settings: {optimizer.lr: 0.001, trainer.max_steps: 200, trainer.val_check_interval: 200}
 seeds: 3
-trials: 3
+trials: 5
 plain:
   teacher-forcing:
     loss: CrossEntropyLoss
@@ -20,6 +20,7 @@ plain:
     trainer: {max_steps: 1200, val_check_interval: 1200, check_val_every_n_epoch: null}
     search: *rates
   longer-unnormalised: {<<: *longer, self_normalise: 0.0}
+  longer-part-normalised: {<<: *longer, search: {normalisation: {low: 0.1, high: 0.9, extend: false}}}
 methods:
   likelihood-hard: {search: *rates}
   likelihood-soft:
