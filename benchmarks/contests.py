@@ -51,7 +51,7 @@ _CONTESTS = (
     Contest("Top-k attention", "beams-and-attention", "topk-attention", "multi30k"),
 )
 _OVER_THE_KEBI_SETS = {
-    "Label ranking, linear": ("projection", "pairwise-logistic"),
+    "Label ranking, linear": ("projection", "pairwise-damped"),
     "Label ranking, any model": ("mlp-fenchel-young", "random-forest"),
 }
 _OUTCOMES = ("wins", "ties", "loses")

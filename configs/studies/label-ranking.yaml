@@ -4,7 +4,7 @@ task: label-ranking
 note: Every file's integers are read as ranks, as in the published figures. Trials hold out a quarter of the fold's training rows; the final run trains on all of them.
 datasets:
   authorship: &within-an-hour  # --methods runs the others.
-    methods: [fenchel-young, projection, blackbox, mlp-fenchel-young, no-solver, pairwise-logistic, mlp-pairwise-logistic, random-forest, mean-ranks]
+    methods: [fenchel-young, projection, blackbox, mlp-fenchel-young, no-solver, pairwise-logistic, pairwise-damped, mlp-pairwise-logistic, random-forest, mean-ranks]
   bodyfat: *within-an-hour
   calhousing: *within-an-hour
   cold: *within-an-hour
@@ -27,7 +27,7 @@ datasets:
   wisconsin: *within-an-hour
 settings: {data.validation: 0.0, optimizer.lr: 0.25, trainer.max_steps: 200, trainer.val_check_interval: 200}
 folds: 5
-trials: 3
+trials: 4
 trial_settings: {data.validation: 0.25}
 search:
   optimizer.weight_decay: {low: 0.003, high: 1.0, log: true}
@@ -43,7 +43,7 @@ methods:
   blackbox:
     solver: Blackbox
     loss: SquaredLoss
-    search: {optimizer.weight_decay: null, optimizer.lr: {low: 0.04, high: 0.8, log: true}}
+    search: {optimizer.weight_decay: null, optimizer.lr: {low: 0.1, high: 10.0, log: true}}
   mlp-fenchel-young: {method: fenchel-young, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   sparsemap: {method: sparsemap}
   gumbel-sinkhorn: {solver: GumbelSinkhorn, loss: FenchelYoungLoss}
@@ -55,6 +55,7 @@ methods:
 plain:
   no-solver: {method: no-solver}
   pairwise-logistic: {solver: null, loss: RankNetLoss}
+  pairwise-damped: {solver: null, loss: {class_path: RankNetLoss, init_args: {damped: true}}}
   mlp-no-solver: {method: no-solver, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   mlp-pairwise-logistic: {solver: null, loss: RankNetLoss, hidden: [256], dropout: 0.2, optimizer.lr: 0.04}
   random-forest:
