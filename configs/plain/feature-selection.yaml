@@ -12,7 +12,7 @@ forest:
   solver: null
   baseline: ForestImportance
   baseline.rounds: 3
-  search: {baseline.features: {low: 0.03, high: 0.5, log: true}, optimizer.lr: null}
+  search: {baseline.features: {low: 0.05, high: 1.0, log: true, extend: false}, optimizer.lr: null}
 stepwise:
   solver: null
   baseline: Stepwise

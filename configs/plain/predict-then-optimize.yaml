@@ -27,7 +27,7 @@ boosted-trees:
   estimator: sklearn.ensemble.HistGradientBoostingRegressor
   search:
     estimator.learning_rate: {low: 0.03, high: 0.3, log: true}
-    estimator.max_leaf_nodes: [4, 12, 31]
+    estimator.max_leaf_nodes: [2, 4, 12, 31]
     log_costs: [false, true]
     relative_costs: [false, true]
 mean: {estimator: sklearn.dummy.DummyRegressor}

@@ -22,7 +22,7 @@ boosted-trees:
   search:
     estimator.loss: [absolute_error, squared_error]  # The second suits a high level.
     estimator.learning_rate: {low: 0.05, high: 0.3, log: true}
-    estimator.max_leaf_nodes: {low: 8, high: 255, log: true, extend: false}
+    estimator.max_leaf_nodes: {low: 8, high: 2047, log: true, extend: false}
 neighbours-median:
   estimator: diffopt.tasks.quantile_regression.NeighbourMedian
   search:

@@ -1,7 +1,7 @@
 # Ordering five four-digit MNIST numbers, with a network that reads each number whole
 format: 3
 task: digit-sorting
-note: The whole-number network and its learning rate were picked with SoftSort on validation images. Only the short training is tuned, and the long one takes its choices. Only softsort-by-digit is told where the digits lie.
+note: The whole-number network and its learning rate were picked with SoftSort on validation images. Only the short training is tuned, and the long one takes its epsilons, with one learning rate for all methods. Only softsort-by-digit is told where the digits lie.
 datasets:  # --methods runs the others.
   short:
     data.dataset: mnist
@@ -10,11 +10,11 @@ datasets:  # --methods runs the others.
   long:
     data.dataset: mnist
     data.sequences: [96000, 2000, 10000]
-    methods: [softsort, neuralsort, pairwise-logistic, adjacent-pairs]
+    methods: [softsort, neuralsort, entropic-unsquashed, pairwise-logistic, adjacent-pairs]
     tuned: false
 settings: {reads: numbers, optimizer.lr: 0.01, data.batch_size: 32, trainer.val_check_interval: 1.0}
 seeds: 3
-trials: 4
+trials: 5
 methods:
   softsort:
     solver: SoftSort
@@ -23,7 +23,7 @@ methods:
     search: &around-one {solver.epsilon: {low: 0.3, high: 5.0, log: true}}
   neuralsort:
     solver: NeuralSort
-    solver.epsilon: 3.9
+    solver.epsilon: 2.5
     loss: PermutationCrossEntropyLoss
     search: {solver.epsilon: {low: 1.0, high: 15.0, log: true}}
   entropic:

@@ -27,7 +27,7 @@ plain:
     search:
       <<: *transforms
       estimator.learning_rate: {low: 0.03, high: 0.3, log: true}
-      estimator.max_leaf_nodes: [4, 12, 31]
+      estimator.max_leaf_nodes: [2, 4, 12, 31]
   mean: {estimator: sklearn.dummy.DummyRegressor}
 methods:
   spo-plus: {loss: SPOPlusLoss}

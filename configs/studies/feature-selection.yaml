@@ -7,7 +7,7 @@ datasets:
   coil20: {seeds: 3, trainer.max_steps: 400}
   mnist: {seeds: 3, k: 20, trainer.max_steps: 500}
 settings: {data.validation: 0.0}
-trials: 4
+trials: 6
 trial_settings: {data.validation: 0.2}
 methods:
   soft-topk:
@@ -25,7 +25,7 @@ plain:
     solver: null
     baseline: ForestImportance
     baseline.rounds: 3
-    search: {baseline.features: {low: 0.02, high: 0.3, log: true}}
+    search: {baseline.features: {low: 0.05, high: 1.0, log: true, extend: false}}
   stepwise:
     solver: null
     baseline: Stepwise

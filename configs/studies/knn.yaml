@@ -10,7 +10,7 @@ datasets:  # --methods runs the others.
     methods: [SoftTopK, EntropicOT, Perturbed, NeuralSort, cross-entropy, contrastive, raw-pixels, support-vectors, forest, commonest-class]
   mnist:
     trainer: {max_epochs: 4, check_val_every_n_epoch: 4}
-    methods: [SoftTopK, cross-entropy, raw-pixels]
+    methods: [SoftTopK, cross-entropy, contrastive, raw-pixels]
     tuned: false
 seeds: 3
 trials: 6

@@ -6,7 +6,7 @@ datasets:
   ud-ewt: {methods: [gibbs, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 5, trainer.check_val_every_n_epoch: 5}
 seeds: 3
-trials: 3
+trials: 4
 search:
   optimizer.lr: {low: 0.003, high: 0.02, log: true}
 methods:

@@ -23,7 +23,7 @@ methods:
   sigmoid:
     solver: SigmoidThreshold
     solver.epsilon: 1.0
-    search: {solver.epsilon: {low: 0.5, high: 2.0, log: true}}
+    search: {solver.epsilon: {low: 0.5, high: 50.0, log: true}}
   straight-through: {solver: Identity}
 plain: auto
 entrant:

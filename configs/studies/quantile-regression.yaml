@@ -19,5 +19,5 @@ methods:
     search: {solver.epsilon: {low: 0.05, high: 20.0, log: true}}
   hard-quantile:
     solver: Hard
-    search: {optimizer.weight_decay: {low: 0.0, high: 0.2}}
+    search: {optimizer.weight_decay: {low: 0.0, high: 0.5}}
 plain: auto

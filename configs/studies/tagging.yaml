@@ -3,10 +3,10 @@ format: 3
 task: tagging
 note: The encoder is bidirectional unless a method's name says otherwise.
 datasets:
-  ud-ewt: {methods: [gibbs, max-margin, each-word-alone]}  # --methods runs the others.
+  ud-ewt: {methods: [gibbs, perturbed, max-margin, each-word-alone]}  # --methods runs the others.
 settings: {trainer.max_epochs: 4, trainer.check_val_every_n_epoch: 4}
 seeds: 3
-trials: 3
+trials: 4
 search:
   optimizer.lr: {low: 0.003, high: 0.025, log: true}
 methods:
