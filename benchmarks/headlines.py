@@ -11,9 +11,9 @@ _TEMPLATE = """\
 - **Learning from example answers.** This is where a solver helps most. From generated maps and their paths alone, it
   learns costs whose path is optimal on {paths:.0%} of new maps. A network that classifies each cell as on or off the
   path gets {cells:.0%}. A plain method that we built for this one problem is not shown to be worse.
-- **A comparison that you can trust.** Every method gets the same tuning budget, beside the strongest plain methods that we
-  could write. In {not_won} contests in our results no solver is shown to beat those, as in pruning, kNN, ranking
-  and decisions. So one study on your data can save you from building on a solver that you do not need."""
+- **A comparison that you can trust.** Every method gets the same tuning budget, beside the strongest plain methods
+  that we could write. In {not_won} contests in our results no solver is shown to beat those, as in pruning, kNN,
+  ranking and decisions. So one study on your data can save you from building on a solver that you do not need."""
 
 
 def _times_faster(operator: str, peer: str) -> str:
