@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterable
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,7 +37,10 @@ from .resuming import require_own_output_paths, resumed_config
 
 
 class _SaveConfig(Callback):
-    """Writes the full config into the run's log folder."""
+    """Writes the full config into the run's log folder, under a name that no other file has.
+
+    With some loggers, or none, that folder is the working one, where `config.yaml` may be the user's own.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -44,7 +48,17 @@ class _SaveConfig(Callback):
     def setup(self, trainer: Trainer, task: LightningModule, stage: str) -> None:
         folder = trainer.log_dir  # Every process must ask, since the answer is broadcast.
         if folder and trainer.is_global_zero and not getattr(trainer, "fast_dev_run", False):
-            write_atomically(Path(folder, "config.yaml"), config_files.as_yaml(self.config))
+            self._save(Path(folder))
+
+    def _save(self, folder: Path) -> None:
+        content = config_files.as_yaml(self.config).encode()
+        usual = folder / "config.yaml"
+        paths = chain([usual], (folder / f"config-v{number}.yaml" for number in count(1)))
+        path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
+        if not path.exists():
+            write_atomically(path, content)
+            if path != usual:
+                print(f"{usual} exists, so this run's config is in {path.name} beside it.")
 
 
 class _ShowGuesses(Callback):

@@ -81,6 +81,17 @@ def test_a_method_is_laid_over_a_task_and_the_saved_config_runs_again():
     assert LabelRanking.load_from_checkpoint(fit("--config", "lightning_logs/version_0/config.yaml")).solver is None
 
 
+def test_a_run_that_logs_to_the_working_folder_keeps_the_users_config(capsys):
+    own = "# My notes.\ntrainer: {logger: false}\n"
+    Path("config.yaml").write_text(own)
+    for steps in (1, 2):
+        assert main(["fit", "--config=label-ranking", "--config=config.yaml", f"--trainer.max_steps={steps}"]) == 0
+        assert f"config-v{steps}.yaml" in capsys.readouterr().out
+        assert config.read(Path(f"config-v{steps}.yaml"))["trainer"]["max_steps"] == steps
+    assert Path("config.yaml").read_text() == own
+    assert len(list(Path.cwd().glob("config*.yaml"))) == 3
+
+
 def printed_config(capsys, *flags):
     with pytest.raises(SystemExit):
         main(["fit", *flags, "--print_config"])
