@@ -30,6 +30,7 @@ from .running.preparing import Preparer
 from .running.tune import Tuning
 from .running.workers import Workers
 from .storage.model_store import ModelStore, worth_keeping
+from .storage.output_folder import is_of_a_study, refuse_to_overwrite
 from .storage.published import paired_with, read_published, require_same_conditions, rivals
 from .storage.result_rows import FinalRun, result_rows, trials_table, with_earlier_trials
 from .storage.run_store import RunStore
@@ -42,6 +43,7 @@ from .storage.study_record import (
     write_record,
 )
 
+_FILES = ("study.json", "results.csv", "trials.csv", "summary.csv", "summary.md", "summary.tex", "report.html")
 _UNTUNED = "Nothing is tuned, so the results hold only for these settings. `search` and `trials` tune every method."
 
 
@@ -59,6 +61,8 @@ class Command:
 
     def __init__(self, plan: Study, selection: Selection, out: Path, pool: Workers) -> None:
         self.plan, self.selection, self.out, self.workers = plan, selection, out, pool.capacity
+        if not is_of_a_study(out):
+            refuse_to_overwrite(out, [*_FILES, "references.bib"] if plan.published else _FILES)
         self.store = RunStore(out, pool.execute)
         self.earlier = open_record(out)
         # It takes more seeds to tell the many methods of `auto` apart.

@@ -11,9 +11,10 @@ from .command import Command
 from .planning.boards import Board, all_boards
 from .planning.cells import Selection
 from .planning.entrant import Entrant, SolverSpec
-from .report.board_page import board_as_text, write_boards
+from .report.board_page import board_as_text, board_files, write_boards
 from .running.entering import BrokenContract, Unsupported
 from .running.workers import Workers, start_workers
+from .storage.output_folder import is_of_a_study, refuse_to_overwrite
 from .storage.published import read_published
 from .storage.study_record import Record, read_record
 
@@ -55,6 +56,8 @@ def leaderboard(
         if not (supported := [board for board in chosen if board.takes(entrant.solver())]):
             needs = "; ".join(f"{board.name} needs {' or '.join(board.problems)}" for board in chosen)
             raise ValueError(f"{entrant.name} supports no board: {needs}. List those that it solves in its `problems`.")
+        if not any(is_of_a_study(out / board.name / name) for board in all_boards() for name in board.studies):
+            refuse_to_overwrite(out, board_files(all_boards()))
         entrant = entrant.apart_from({each.name for board in all_boards() for each in board.solvers})
         with start_workers(workers, 1, None, 0, may_use_gpu=False) as pool:
             records = {board.name: _entered(board, entrant, out / board.name, pool, problems) for board in supported}

@@ -89,6 +89,12 @@ def board_figure(board: Board, standing: Standings) -> Figure:
     return figure
 
 
+def board_files(boards: Sequence[Board]) -> list[str]:
+    """List the files that `write_boards` writes."""
+    own = [f"{board.name}.{kind}" for board in boards for kind in ("png", "csv", "tex")]
+    return [*own, "references.bib", "report.html"]
+
+
 def write_boards(out: Path, boards: Sequence[tuple[Board, Standings]], records: Mapping[str, list[Record]]) -> None:
     """Write each board's picture and its tables as CSV and LaTeX, one bibliography, and a page that shows them all."""
     sections = []

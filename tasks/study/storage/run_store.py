@@ -18,6 +18,7 @@ from ..running import provenance
 from ..running.one_run import Job, failure
 
 _FILES = {"network": ".pt", "checkpoint": ".ckpt"}  # These lie beside a run's file, which holds their digests.
+_NAME_LENGTH = 24
 _RUN_FORMAT = 3  # The last format that changed what a run finds. It is in each run's name, so raising it trains anew.
 
 
@@ -28,6 +29,10 @@ def content_of(file: Path, digest: str | None) -> bytes | None:
     except FileNotFoundError:
         return None
     return content if hashlib.sha256(content).hexdigest() == digest else None
+
+
+def holds_runs(folder: Path) -> bool:
+    return any(folder.glob(f"runs/{'[0-9a-f]' * _NAME_LENGTH}.json"))
 
 
 class RunStore:
@@ -83,7 +88,7 @@ class RunStore:
         start = run.start and self.path(run.start).name
         choices = [run.score[:2], run.select, run.exact, run.threads, run.split, run.keeps_network]
         text = self.identify([_RUN_FORMAT, run.config, choices, start, run.data_digest, sources])
-        return self.folder / "runs" / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+        return self.folder / "runs" / f"{hashlib.sha256(text.encode()).hexdigest()[:_NAME_LENGTH]}.json"
 
     def identify(self, settings: Any) -> str:
         """Return a text that is equal for equal settings, also if they hold objects."""

@@ -59,6 +59,14 @@ def read_record(folder: Path) -> Record:
         raise _NoRecord(f"{path} is damaged. Run the study again, which takes up its finished runs.") from error
 
 
+def holds_record(folder: Path) -> bool:
+    try:
+        read_record(folder)
+    except _NoRecord:
+        return False
+    return True
+
+
 def write_record(folder: Path, record: Record) -> None:
     write_atomically(folder / "study.json", json.dumps({"format": FORMAT} | record))
 
