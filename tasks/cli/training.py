@@ -104,8 +104,11 @@ def _run(command: str, options: argparse.Namespace, config: Config, checkpoint: 
 
     defaults = {"num_sanity_val_steps": 0, "enable_progress_bar": sys.stdout.isatty()}
     with quiet_lightning():
-        callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
-        parts = assemble(config, defaults, callbacks)
+        if command == "predict":  # It has nothing to log, so it leaves no folder behind.
+            parts = assemble(config, defaults | {"logger": False}, (_ShowGuesses(),))
+        else:
+            callbacks = _SaveConfig(completed(config, defaults)), StampCheckpoints(config), _ShowGuesses()
+            parts = assemble(config, defaults, callbacks)
         stamp = {} if checkpoint is None else checkpoint_stamp(checkpoint)
         if stamp and isinstance(parts.model, Task):  # It hands the schema on, so files are read as in training.
             parts.model.adopt(stamp["schema"])

@@ -38,6 +38,11 @@ def test_the_input_and_the_training_file_are_known_by_any_name(capsys, monkeypat
         assert main(["predict", str(checkpoint), new]) == 0
 
 
+def test_the_predictions_are_the_only_file_that_is_written():
+    assert main(["predict", str(STORED / "label-ranking.ckpt"), f"--data.file={STORED / 'rankings.csv'}"]) == 0
+    assert [path.name for path in Path.cwd().iterdir()] == ["predictions.csv"]
+
+
 def test_an_older_checkpoint_knows_its_training_file_by_its_settings(capsys):
     for name in ("rankings.csv", "new.csv"):
         shutil.copy(STORED / "rankings.csv", name)
