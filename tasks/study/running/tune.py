@@ -51,6 +51,7 @@ class Tuning(NamedTuple):
             and len(set(values)) > 1
             and self.settings[name] in (min(values), max(values))
             and self.settings[name] != 0
+            and not (type(self.settings[name]) is int and self.settings[name] == min(values) == 1)  # The least count.
             and not (name == "annealing" and self.settings[name] == 1)
         ]
 

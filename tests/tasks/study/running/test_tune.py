@@ -9,6 +9,7 @@ import pytest
 import torch
 from diffopt.tasks.ranking import LabelRankingData
 from diffopt.tasks.study import compare, load_best
+from diffopt.tasks.study.running.tune import Trial, Tuning
 
 TUNING = {"trials": 4, "search": {"optimizer.lr": {"low": 1e-4, "high": 1.0, "log": True}}}
 
@@ -99,3 +100,19 @@ def test_test_rows_reach_neither_tuning_nor_scaling(small):
         features[test_rows] = -1000 * features[test_rows]
     assert records[0][:2] == records[1][:2]
     assert records[0][2] > records[1][2]
+
+
+@pytest.mark.parametrize(
+    ("tried", "best", "is_edge"),
+    [
+        ([0.1, 0.3, 1.0], 0.1, True),
+        ([0.1, 0.3, 1.0], 0.3, False),
+        ([1.0, 3.0, 9.0], 1.0, True),
+        ([1, 3, 9], 9, True),
+        ([1, 3, 9], 1, False),
+        ([0.0, 0.1], 0.0, False),
+    ],
+)
+def test_a_tuned_value_is_at_an_edge_only_if_a_better_one_may_lie_beyond(tried, best, is_edge):
+    trials = [Trial({"setting": value}, None, {}, False) for value in tried]
+    assert Tuning(trials, trials[tried.index(best)]).edges == ["setting"] * is_edge
