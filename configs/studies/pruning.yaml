@@ -12,19 +12,19 @@ datasets:
 # The untuned data sets take this rate and this penalty, which suit both kinds of mask on validation images.
 settings: {trainer.max_steps: 300, optimizer.lr: 0.03, penalty: 0.0002}
 seeds: 3
-trials: 8
+trials: 14
 search:
-  optimizer.lr: {low: 0.015, high: 0.12, log: true}
-  penalty: {low: 0.00005, high: 0.001, log: true}
+  optimizer.lr: {low: 0.012, high: 0.2, log: true}
+  penalty: {low: 0.00005, high: 0.003, log: true}
 methods:
   SoftTopK:
     solver.epsilon: 4.0
-    search: {solver.epsilon: {low: 1.0, high: 8.0, log: true}}
+    search: {solver.epsilon: {low: 0.5, high: 12.0, log: true}}
   sigmoid:
     solver: SigmoidThreshold
     solver.epsilon: 1.0
-    search: {solver.epsilon: {low: 0.5, high: 50.0, log: true}}
+    search: {solver.epsilon: {low: 1.0, high: 300.0, log: true}}
   straight-through: {solver: Identity}
 plain: auto
 entrant:
-  search: {solver.epsilon: {low: 0.5, high: 8.0, log: true}}
+  search: {solver.epsilon: {low: 0.5, high: 12.0, log: true}}
