@@ -21,7 +21,7 @@ boosted-trees:
     init_args: {loss: absolute_error, max_iter: 300, max_leaf_nodes: 63}
   search:
     estimator.loss: [absolute_error, squared_error]  # The second suits a high level.
-    estimator.learning_rate: {low: 0.05, high: 0.3, log: true}
+    estimator.learning_rate: {low: 0.015, high: 0.4, log: true}
     estimator.max_leaf_nodes: {low: 8, high: 2047, log: true, extend: false}
 neighbours-median:
   estimator: diffopt.tasks.quantile_regression.NeighbourMedian

@@ -10,7 +10,7 @@ datasets:
   bio-90: {data.dataset: bio, level: 0.9}
   bio-outliers-50: {data.dataset: bio, data.outliers: 0.2, level: 0.5}
 settings: {trainer.val_check_interval: 400}
-trials: 8
+trials: 14
 search:
   optimizer.lr: {low: 0.005, high: 0.05, log: true}
 methods:
