@@ -27,7 +27,7 @@ datasets:
   wisconsin: *within-an-hour
 settings: {data.validation: 0.0, optimizer.lr: 0.25, trainer.max_steps: 200, trainer.val_check_interval: 200}
 folds: 5
-trials: 4
+trials: 6
 trial_settings: {data.validation: 0.25}
 search:
   optimizer.weight_decay: {low: 0.003, high: 1.0, log: true}
