@@ -27,8 +27,9 @@ _ALWAYS: tuple[Check, ...] = (
     derivatives.under_transforms,
     derivatives.under_compile,
     copying.survives_copies,
-    copying.works_in_threads,
+    # The fork comes first. A thread that has just ended may still hold MKL's lock, which a child would never get.
     copying.works_after_fork,
+    copying.works_in_threads,
 )
 # Each is named after a field of `Traits`, and must pass exactly when the solver declares that field True.
 _AS_DECLARED: tuple[Check, ...] = (

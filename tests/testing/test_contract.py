@@ -2,7 +2,9 @@
 
 import inspect
 import math
+import os
 import shutil
+import threading
 
 import pytest
 import torch
@@ -238,3 +240,14 @@ def test_a_biased_estimator_is_caught(problem):
 def test_a_solver_without_problems_does_not_pass():
     with pytest.raises(ContractError, match="supports none"):
         check_solver(Softmax(), [Ranks])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs a fork")
+def test_the_fork_does_not_follow_the_end_of_other_threads(monkeypatch):
+    """Such a fork can inherit MKL's lock and hang, and a sound solver would be blamed."""
+    callers, seen_at_forks, fork, relax = set(), [], os.fork, solvers.Blackbox.relax
+    monkeypatch.setattr(solvers.Blackbox, "relax", lambda *given: callers.add(threading.get_ident()) or relax(*given))
+    monkeypatch.setattr(os, "fork", lambda: seen_at_forks.append(len(callers)) or fork())
+    check_solver(solvers.Blackbox(), [Argmax], compile_backend=None)
+    assert seen_at_forks == [1]
+    assert len(callers) > 1
