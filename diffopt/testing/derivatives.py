@@ -34,9 +34,11 @@ def true_gradient(trial: Trial) -> None:
         _require_refusal(lambda: torch.autograd.functional.hessian(lambda x: soft.value(x).square().sum(), scores[0]))
         return
     for solve in functions:
-        require(
-            torch.autograd.gradgradcheck(solve, scores, raise_exception=False, fast_mode=True), "gradgradcheck failed"
-        )
+        try:
+            holds = torch.autograd.gradgradcheck(solve, scores, raise_exception=False, fast_mode=True)
+        except NotImplementedError as error:  # A surrogate gradient gets this far where it happens to be zero.
+            raise AssertionError(f"a second derivative was refused: {error}") from error
+        require(holds, "gradgradcheck failed")
 
 
 def _require_refusal(call: Callable[[], object]) -> None:

@@ -251,3 +251,15 @@ def test_the_fork_does_not_follow_the_end_of_other_threads(monkeypatch):
     check_solver(solvers.Blackbox(), [Argmax], compile_backend=None)
     assert seen_at_forks == [1]
     assert len(callers) > 1
+
+
+class Overstated(solvers.Blackbox):
+    def traits(self, problem):
+        return Traits(shares_ties=False)
+
+
+def test_a_surrogate_gradient_that_happens_to_be_zero_passes_unless_it_is_declared_true():
+    all_chosen = [(TopK(4), torch.tensor([1.0, 2, 3, 4]))]
+    check_solver(solvers.Blackbox(), cases=all_chosen, compile_backend=None)
+    with pytest.raises(ContractError, match=r"true_gradient: .*a second derivative was refused"):
+        check_solver(Overstated(), cases=all_chosen, compile_backend=None)
