@@ -19,6 +19,7 @@ from diffopt.kernels.runtime.processes import WorkerPool
 
 from ..planning.runs import Outcome
 from .cluster import on_ray
+from .interrupts import remembering_interrupts
 from .one_run import Job, execute, failure, timed_out
 
 
@@ -37,12 +38,27 @@ def count_gpus() -> int:
 def start_workers(
     count: int | None, threads: int, cluster: str | None, gpus: float, may_use_gpu: bool, timeout: float | None = None
 ) -> Iterator[Workers]:
-    """Start `count` workers: by default one for each GPU, or else as many as fill the cores."""
+    """Start `count` workers. After Ctrl-C they begin no run, and return none."""
     count = None if count is None else whole_number("workers", count, 1)
-    if cluster is not None:
-        with on_ray(cluster, threads, gpus, timeout) as (execute_remotely, room):
-            yield Workers(execute_remotely, count or room)
-        return
+    workers = (
+        _local_workers(count, threads, may_use_gpu, timeout)
+        if cluster is None
+        else on_ray(cluster, threads, gpus, timeout)
+    )
+    with remembering_interrupts() as raise_if_interrupted, workers as (execute_there, room):
+
+        def execute_unless_interrupted(job: Job) -> Outcome:
+            raise_if_interrupted()
+            outcome = execute_there(job)
+            raise_if_interrupted()
+            return outcome
+
+        yield Workers(execute_unless_interrupted, count or room)
+
+
+@contextmanager
+def _local_workers(count: int | None, threads: int, may_use_gpu: bool, timeout: float | None) -> Iterator[Workers]:
+    """Start `count` workers on this machine: by default one for each GPU, or else as many as fill the cores."""
     local_gpus, accelerator = (count_gpus(), "auto") if may_use_gpu else (0, "cpu")
     count = count or local_gpus or max(1, joblib.cpu_count() // threads)
     cores = joblib.cpu_count() // count
