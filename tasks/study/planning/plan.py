@@ -48,6 +48,11 @@ class Study:
     note: str = ""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.task, str | Path | Mapping):
+            raise ValueError(
+                f"A study's task must be a name, a file or a mapping, got {self.task!r}. In the mapping, give a "
+                "function as `train`, or a LightningModule's class as `model`."
+            )
         for name in ("settings", "search", "trial_settings", "entrant"):
             if not isinstance(getattr(self, name), dict):
                 raise ValueError(f"A study's {name} must be a mapping, got {getattr(self, name)!r}")

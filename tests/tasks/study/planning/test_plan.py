@@ -43,6 +43,8 @@ def test_a_data_set_may_have_its_own_seeds(small):
         ({"search": TUNING["search"]}, "`search` but no `trials`"),
         ({"trials": 3}, "`trials` but no `search`"),
         ({"trials": 3, "search": {"dropout": {"low": 0, "high": 0.5, "log": True}}}, "above 0 for log"),
+        ({"task": lambda solver: {}}, "a function as `train`"),
+        ({"task": None}, "task must be a name, a file or a mapping"),
         ({"methods": "all"}, "must be auto, or a mapping"),
         ({"datasets": {"iris": "wine"}}, r"datasets: \[iris, wine\]"),
         ({"settings": {"data": {"seed": 7}}}, "its key `seeds`"),
