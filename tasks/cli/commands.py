@@ -205,6 +205,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _list()
         return 0
     except KeyboardInterrupt:
+        sys.unraisablehook = lambda _: None  # An object that was left half built would complain as the program ends.
         print("Interrupted. A study's finished runs are kept, and the same command resumes it.", file=sys.stderr)
         return 130
     except _USERS_MISTAKES as error:

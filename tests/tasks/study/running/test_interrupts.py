@@ -1,11 +1,13 @@
 """Ctrl-C ends a study, whatever the code that it lands in does with it."""
 
 import contextlib
+import gc
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from diffopt.tasks.cli import commands, main
 from diffopt.tasks.study import command, compare
 
 
@@ -88,6 +90,21 @@ def test_an_interrupt_that_is_lost_outside_the_runs(step, lost, study, monkeypat
     with pytest.raises(KeyboardInterrupt):
         compare(study, "out")
     assert begun == ([] if step == "forecast" else [0, 1, 2])
+
+
+def test_the_command_says_only_that_it_was_interrupted(monkeypatch, capsys):
+    class HalfBuilt(Finalizes):
+        def __init__(self):
+            press_ctrl_c()
+
+    printed = []
+    gc.collect()
+    monkeypatch.setattr(sys, "unraisablehook", printed.append)
+    monkeypatch.setattr(commands, "_list", HalfBuilt)
+    assert main(["list"]) == 130
+    gc.collect()
+    assert capsys.readouterr().err.startswith("Interrupted.")
+    assert not printed
 
 
 def test_a_programs_own_handler_decides(study):
